@@ -1,0 +1,1 @@
+"""nightbench: a nightly performance pipeline for ML workloads on GPUs."""

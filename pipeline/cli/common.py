@@ -1,0 +1,63 @@
+"""What all commands share. Commands import the rest inside their bodies, so that `--help` stays instant."""
+
+import json
+from collections.abc import Iterable, Sequence
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from pipeline.errors import InputError
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+FINE, REGRESSED, WRONG_INPUT, NO_ANSWER = 0, 1, 2, 3
+
+SuiteOption = Annotated[
+    Path | None, typer.Option("--suite", help="The suite file.", show_default="./nightbench.toml, else built in")
+]
+CasesOption = Annotated[list[str] | None, typer.Option("--case", metavar="GLOB", help="Only these cases. Repeatable.")]
+ExecutorOption = Annotated[str | None, typer.Option("--executor", help="Which of the suite's executors.")]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print only JSON on standard output.")]
+
+
+@cache
+def console(stderr: bool = False) -> "Console":
+    """Markup is off, so that users' names and log lines stay text."""
+    from rich.console import Console
+
+    made = Console(stderr=stderr, markup=False, emoji=False, highlight=False, soft_wrap=True)
+    if not made.is_terminal:
+        made.width = 200
+    return made
+
+
+def print_json(document: object) -> None:
+    from pydantic_core import to_json
+
+    print(json.dumps(json.loads(to_json(document, inf_nan_mode="null")), indent=2))
+
+
+def print_table(columns: Sequence[str], rows: Iterable[Sequence[object]], title: str | None = None) -> None:
+    """A column whose name starts with ">" is set to the right."""
+    from rich import box
+    from rich.table import Table
+    from rich.text import Text
+
+    table = Table(box=box.SIMPLE_HEAD, title=title and Text(title, "bold"), title_justify="left", pad_edge=False)
+    for name in columns:
+        table.add_column(Text(name.removeprefix(">")), justify="right" if name[:1] == ">" else "left", overflow="fold")
+    for row in rows:
+        table.add_row(*(cell if isinstance(cell, Text) else Text("" if cell is None else str(cell)) for cell in row))
+    console().print(table, soft_wrap=False)
+
+
+def duration(option: str, text: str) -> float:
+    from pipeline.suite import seconds
+
+    try:
+        return seconds(text)
+    except ValueError as error:
+        raise InputError(f"{option}: {error}") from None

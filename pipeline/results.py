@@ -1,0 +1,195 @@
+"""The documents that GPU stages return. They are plain JSON, so they travel as files and between Airflow tasks."""
+
+import math
+import statistics
+import uuid
+from datetime import UTC, datetime
+from typing import Any, Literal, Self
+
+from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, model_validator
+
+Params = dict[str, Any]
+Variant = Literal["default", "tuned"]
+Direction = Literal["higher", "lower"]
+
+LOCAL = "local"  # the executor of a suite that names none
+
+
+def now() -> datetime:
+    return datetime.now(UTC)
+
+
+def new_id() -> str:
+    return uuid.uuid4().hex
+
+
+class Document(BaseModel):
+    # NaN and Infinity are kept, as strings, so that the gate can say why it rejects a result.
+    model_config = ConfigDict(frozen=True, extra="forbid", ser_json_inf_nan="strings", defer_build=True)
+
+    def but(self, **changes: Any) -> Self:
+        return self.model_copy(update=changes)
+
+
+class Metric(Document):
+    """What a number means. Times are in seconds and sizes in bytes."""
+
+    unit: str
+    better: Direction | None = None  # None: shown, and never judged
+    floor: float = 0  # a change smaller than this, in `unit`, is nobody's concern
+
+
+METRICS = {
+    # Items over the mean step, so that occasional stalls count; `step_time` is the median step.
+    "throughput": Metric(unit="items/s", better="higher"),
+    "step_time": Metric(unit="s", better="lower"),
+    "step_time_p90": Metric(unit="s"),
+    "step_time_p99": Metric(unit="s"),
+    "device_time": Metric(unit="s", better="lower"),  # how long the device is busy in one step
+    "kernels": Metric(unit="count"),
+    "host_loop": Metric(unit="s"),  # a fixed Python loop beside the steps: the host's speed at that moment
+    "peak_memory": Metric(unit="B", better="lower", floor=64 * 2**20),
+    "setup_time": Metric(unit="s", better="lower", floor=2),
+    "compile_time_cold": Metric(unit="s", better="lower", floor=5),
+    "compile_time_cached": Metric(unit="s", better="lower", floor=2),
+    "energy": Metric(unit="J/item"),
+    "tflops": Metric(unit="TFLOP/s"),
+    "share_of_peak": Metric(unit="ratio"),
+}
+
+
+class Hardware(Document):
+    """Only `model` tells series apart; the rest annotates them."""
+
+    model: str  # "NVIDIA H200", "2 x NVIDIA H200", or the processor's name
+    host: str = ""
+    cpu: str = ""
+    driver: str = ""
+    cuda: str = ""
+
+
+class Software(Document):
+    """All that is needed to say what changed, and to run the same software again."""
+
+    environment: str = ""
+    python: str = ""  # its version
+    packages: dict[str, str] = {}
+    revision: str = ""  # the commit of the environment's `source`
+    variables: dict[str, str] = {}  # allow-listed names only
+    sources: dict[str, str] = {}  # the text of the user's own modules, by path from the suite file
+
+
+class Launch(Document):
+    """One fresh process: the unit of evidence."""
+
+    metrics: dict[str, float]
+    samples: list[float] = []  # seconds of every step, warm-up included
+    warmup: int = 0  # how many of them were warm-up
+    outputs: list[float] = []  # a fingerprint of what the first steps returned
+
+
+class ProfileRow(Document):
+    """Where one step's time goes."""
+
+    kind: Literal["kernel", "copy", "communication", "operator", "idle"]
+    name: str
+    operator: str = ""  # the operator that launched it
+    phase: str = ""  # the enclosing annotation, such as the optimizer's step
+    calls: float
+    ms: float
+
+
+class Profile(Document):
+    """A trace, reduced to one step."""
+
+    hardware: str = ""
+    steps: int
+    step_ms: float
+    busy_ms: float
+    rows: list[ProfileRow]
+
+
+class Telemetry(Document):
+    """The card's state during the timed steps."""
+
+    sm_clock_mhz: float | None = None
+    memory_clock_mhz: float | None = None
+    power_w: float | None = None
+    temperature_c: float | None = None
+    throttled: list[str] = []  # the reasons seen
+
+
+class Result(Document):
+    """One attempt at measuring one variant of one case."""
+
+    format: Literal[1] = 1
+    id: str = Field(default_factory=new_id)
+    run: str = Field(default_factory=new_id)
+    purpose: Literal["measure", "confirm"] = "measure"
+    started_at: AwareDatetime = Field(default_factory=now)
+    gpu_seconds: float = 0  # how long it held its lease, times the GPUs held (or one, on a CPU)
+
+    case: str
+    workload: str = ""
+    params: Params = {}  # as declared, less those that only spell out a default
+    tuned: Params = {}  # what tuning changed; empty for the default variant
+    executor: str = LOCAL
+
+    state: Literal["ok", "failed", "invalid", "contaminated", "missing", "unsupported"] = "ok"
+    failure: Literal["out_of_memory", "timed_out", "crashed"] | None = None
+    reason: str = ""  # why it is not ok, or else why measuring stopped
+
+    hardware: Hardware = Hardware(model="unknown")
+    software: Software = Software()
+    metrics: dict[str, Metric] = {}  # the meaning of every name that a launch reports
+    launches: list[Launch] = []
+    tolerance: float = 1e-4  # how far `outputs` may move, relatively, at the precision that ran
+    bound: Literal["host", "device"] | None = None
+    telemetry: Telemetry | None = None
+    profile: Profile | None = None
+    artifacts: dict[str, str] = {}  # "log" and "trace": where they are kept
+
+    @model_validator(mode="after")
+    def _every_number_has_a_meaning(self) -> Self:
+        if unknown := {name for launch in self.launches for name in launch.metrics} - self.metrics.keys():
+            raise ValueError(f"no unit is given for {', '.join(sorted(unknown))}")
+        return self
+
+    @property
+    def variant(self) -> Variant:
+        return "tuned" if self.tuned else "default"
+
+    def readings(self, metric: str) -> list[float]:
+        return [launch.metrics[metric] for launch in self.launches if metric in launch.metrics]
+
+    def value(self, metric: str) -> float | None:
+        """The median over launches."""
+        return statistics.median(readings) if (readings := self.readings(metric)) else None
+
+    @property
+    def fingerprint(self) -> list[float]:
+        """The outputs, where the launches agree on them: a workload that is random by nature has none."""
+        first, *others = [launch.outputs for launch in self.launches] or [[]]
+        return first if others and all(same_outputs(first, other, self.tolerance) for other in others) else []
+
+
+def same_outputs(a: list[float], b: list[float], tolerance: float) -> bool:
+    """Whether two fingerprints agree, number by number. NaN agrees with nothing."""
+    if len(a) != len(b) or not all(map(math.isfinite, a + b)):
+        return False
+    # Numbers near zero are held to the typical size of their neighbours, not to their own.
+    typical = statistics.median(map(abs, a)) if a else 0
+    return all(math.isclose(x, y, rel_tol=tolerance, abs_tol=tolerance * typical) for x, y in zip(a, b, strict=True))
+
+
+class Comparison(Document):
+    """Two sides that took turns under one lease. It never enters a baseline."""
+
+    verdict: Literal["faster", "slower", "same", "undecided"]  # of B
+    reason: str = ""
+    ratio: float | None = None  # B's step time over A's; None where a side did not run
+    low: float | None = None  # its 95% interval
+    high: float | None = None
+    gpu_seconds: float = 0
+    a: Result
+    b: Result

@@ -1,0 +1,150 @@
+"""Read a suite file, check it, and expand it into cases."""
+
+import itertools
+import json
+import os
+import tomllib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ValidationError
+
+from pipeline import paths
+from pipeline.errors import InputError, nearest
+from pipeline.results import LOCAL, Params
+from pipeline.suite import model
+from pipeline.suite.model import Case, CaseTable, Environment, Executor, Suite, SuiteFile
+from pipeline.workloads import catalog
+
+MOST_BYTES = 4 * 2**20
+MOST_CASES = 20_000
+
+# The table that stands at each key, for suggesting the nearest right key inside it.
+_TABLES: dict[str, type[BaseModel]] = {
+    "cases": CaseTable,
+    "environments": Environment,
+    "executors": Executor,
+    "gpu": Environment,
+    "source": model.Source,
+    "mute": model.Mute,
+    "limits": model.Limit,
+    "expectations": model.Expectation,
+    "service": model.Service,
+}
+
+
+def load_suite(path: Path | None = None) -> Suite:
+    """The suite at `path`, else at NIGHTBENCH_SUITE, else in ./nightbench.toml, else the built-in one."""
+    if path is None and (os.environ.get("NIGHTBENCH_SUITE") or Path("nightbench.toml").exists()):
+        path = Path(os.environ.get("NIGHTBENCH_SUITE") or "nightbench.toml")
+    if path is None:
+        return _expand(SuiteFile.model_validate(catalog.default_suite()), None)
+    try:
+        if path.stat().st_size > MOST_BYTES:
+            raise InputError(f"a suite file may hold {MOST_BYTES // 2**20} MiB at most")
+        return _expand(SuiteFile.model_validate(tomllib.loads(path.read_text("utf-8-sig"))), path.resolve())
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise InputError(f"{path}: this is not UTF-8 text; save it as UTF-8") from None
+    except ValidationError as error:
+        raise InputError("\n".join(f"{path}: {_describe(fault)}" for fault in error.errors())) from None
+    except (tomllib.TOMLDecodeError, InputError) as error:
+        raise InputError(f"{path}: {error}") from None
+
+
+def _describe(fault: Any) -> str:
+    # Pydantic also lists the branches of a union as if they were keys.
+    keys = [str(key) for key in fault["loc"] if "[" not in str(key)]
+    if fault["type"] == "extra_forbidden":
+        table = next((_TABLES[key] for key in reversed(keys[:-1]) if key in _TABLES), SuiteFile)
+        return f"{'.'.join(keys)}: unknown key; {nearest(keys[-1], list(table.model_fields))}"
+    return f"{'.'.join(keys)}: {fault['msg'].removeprefix('Value error, ')}"
+
+
+def _expand(file: SuiteFile, path: Path | None) -> Suite:
+    root = path.parent if path else Path.cwd()
+    pinned = tomllib.loads(paths.shipped("pyproject.toml").read_text("utf-8"))["tool"]["nightbench"]["environments"]
+    declared = {name: Environment.model_validate(table) for name, table in pinned.items()} | file.environments
+    environments = {name: _anchored(environment.but(name=name), root) for name, environment in declared.items()}
+    executors = {name: executor.but(name=name) for name, executor in (file.executors or {LOCAL: Executor()}).items()}
+
+    cases: list[Case] = []
+    for name, table in file.cases.items():
+        try:
+            for case in _cases(name, table, root, environments, executors):
+                cases.append(case)
+                if len(cases) > MOST_CASES:
+                    raise InputError(f"matrix: a suite may hold {MOST_CASES:,} cases at most")
+        except InputError as error:
+            raise InputError(f"cases.{name}.{error}") from None
+    _check_names(cases)
+    return Suite(**dict(file) | {"environments": environments, "executors": executors, "cases": cases, "path": path})
+
+
+def _anchored(environment: Environment, root: Path) -> Environment:
+    # Not resolved: a virtual environment's interpreter is a link that must be run by its own path.
+    python = environment.python
+    return environment.but(python=root / python.expanduser()) if python and len(python.parts) > 1 else environment
+
+
+def _cases(
+    name: str, table: CaseTable, root: Path, environments: dict[str, Environment], executors: dict[str, Executor]
+) -> Iterator[Case]:
+    builtin = None
+    if table.workload and ":" not in table.workload:
+        builtin = _look_up("workload", table.workload, catalog.BUILTINS, ', or write "file.py:function"')
+    environment_name = table.environment or (builtin.environment if builtin else None)
+    environment = _look_up("environment", environment_name, environments) if environment_name else Environment()
+    if not table.executor and len(executors) > 1 and LOCAL not in executors:
+        raise InputError(f"executor: say which to run on; choose from {', '.join(executors)}")
+    placed = table.executor or [LOCAL if LOCAL in executors else next(iter(executors))]
+    settings = {key: getattr(table, key) for key in model.Settings.model_fields}
+
+    for values in itertools.product(*table.matrix.values()):
+        cell: Params = dict(zip(table.matrix, values, strict=True))
+        suffix = f"[{','.join(f'{key}={_spell(value)}' for key, value in cell.items())}]" if cell else ""
+        params = table.params | cell
+        if builtin:
+            _check_params(builtin, params, table)
+        for executor in placed:
+            yield Case(
+                **settings | {"params": params, "previous_names": [old + suffix for old in table.previous_names]},
+                name=name + suffix,
+                root=root,
+                environment=environment,
+                executor=_look_up("executor", executor, executors),
+            )
+
+
+def _check_params(builtin: catalog.Builtin, params: Params, table: CaseTable) -> None:
+    try:
+        builtin.resolve(params)
+    except ValueError as error:
+        raise InputError(f"params: {error}") from None
+    for knob in table.tune or {}:
+        _look_up("tune", knob, builtin.defaults(params))
+
+
+def _check_names(cases: list[Case]) -> None:
+    seen: set[tuple[str, str]] = set()
+    names = dict.fromkeys(case.name for case in cases)
+    for case in cases:
+        if (case.name, case.executor.name) in seen:
+            raise InputError(f"cases: {case.name} stands twice on {case.executor.name}")
+        seen.add((case.name, case.executor.name))
+        if case.speedup_over:
+            _look_up(f"cases.{case.name}.speedup_over", case.speedup_over, names)
+        if taken := names.keys() & set(case.previous_names):
+            raise InputError(f"cases.{case.name}.previous_names: {min(taken)} is still a case")
+
+
+def _look_up(key: str, name: str, known: dict[str, Any], otherwise: str = "") -> Any:
+    if name not in known:
+        raise InputError(f"{key}: {name!r} is unknown; {nearest(name, list(known))}{otherwise}")
+    return known[name]
+
+
+def _spell(value: object) -> str:
+    return value if isinstance(value, str) else json.dumps(value)

@@ -1,0 +1,220 @@
+"""The keys of `nightbench.toml`."""
+
+import fnmatch
+import math
+import re
+from datetime import date
+from pathlib import Path
+from typing import Annotated, Literal, Self
+from zoneinfo import ZoneInfo
+
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, JsonValue, model_validator
+
+from pipeline.errors import InputError, nearest
+from pipeline.results import LOCAL, Document, Params
+
+_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
+_PART = r"(\d+(?:\.\d+)?)\s*(ms|s|m|h|d)\s*"
+
+
+def seconds(value: object) -> float:
+    """A number of seconds, or text such as "90s", "10m" or "1h30m"."""
+    text = str(value).strip()
+    if re.fullmatch(f"({_PART})+", text):
+        total = sum(float(number) * _SECONDS[unit] for number, unit in re.findall(_PART, text))
+    else:
+        total = float(text) if re.fullmatch(r"\d+(\.\d*)?(e[-+]?\d+)?", text) else math.nan
+    if not 0 < total < math.inf:
+        raise ValueError(f'{value!r} is not a duration; write it like "90s", "10m" or "6h"')
+    return total
+
+
+def share(value: object) -> float:
+    """A fraction, or text such as "2%"."""
+    text = str(value).strip()
+    fraction = float(text[:-1]) / 100 if text.endswith("%") else float(text)
+    if not 0 < fraction < 1:
+        raise ValueError(f'{value!r} is not a share below 100%; write it like "2%" or 0.02')
+    return fraction
+
+
+def _zone(name: str) -> str:
+    try:
+        return ZoneInfo(name).key
+    except (KeyError, ValueError, OSError):
+        raise ValueError(f'{name!r} is not a time zone; write it like "Europe/Berlin"') from None
+
+
+Duration = Annotated[float, BeforeValidator(seconds)]
+Share = Annotated[float, BeforeValidator(share)]
+Choices = dict[str, Annotated[list[JsonValue], Field(min_length=1)]]
+Names = Annotated[list[str], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
+
+
+class Table(Document):
+    model_config = ConfigDict(coerce_numbers_to_str=True, allow_inf_nan=False)
+
+
+class Source(Table):
+    repository: str
+    branch: str = "HEAD"
+    build: list[str] = []  # a command that leaves wheels; without one the checkout itself is installed
+    wheels: str = "dist/*.whl"
+
+
+class Environment(Table):
+    """With no key set, it is the interpreter that runs nightbench."""
+
+    name: str = "nightbench"
+    python: Path | None = None
+    python_version: str | None = None
+    requirements: list[str] = []
+    indexes: list[str] = []
+    prerelease: bool = False
+    upgrade: bool = False
+    source: Source | None = None
+    gpu: "Environment | None" = None  # the keys set here replace those above on a machine with a GPU
+
+    @model_validator(mode="after")
+    def _one_way_to_get_it(self) -> Self:
+        if self.python and (self.requirements or self.upgrade or self.source):
+            raise ValueError("`python` is used as it is, so it cannot go with `requirements`, `upgrade` or `source`")
+        return self
+
+
+class Executor(Table):
+    name: str = LOCAL
+    queue: str = "default"
+    gpus: int | None = Field(None, ge=0)  # None: as many as the machine has
+    window: Duration = 8 * 3600  # bounds the whole night
+    tuning_budget: Duration = 1800  # shared by a night's tunings
+    explain_budget: Duration = 1800  # shared by a night's bisections
+
+
+class Mute(Table):
+    until: date
+    why: str
+
+
+class Limit(Table):
+    min: float | None = None
+    max: float | None = None
+
+
+class Expectation(Table):
+    """Any Great Expectations type with its arguments, run over tonight's readings of the case."""
+
+    type: str
+    metric: str | None = None  # only this metric's rows
+    kwargs: dict[str, JsonValue] = {}
+
+
+class Service(Table):
+    command: list[str] = Field(min_length=1)
+    ready: str | None = None  # a path that answers 200 once it is up; without one, an open port will do
+    timeout: Duration = 600
+
+
+class Settings(Table):
+    """The keys that a case has both in the file and after loading."""
+
+    workload: str | None = None
+    params: dict[str, JsonValue] = {}
+    env: dict[str, str] = {}
+    items: str | Annotated[float, Field(gt=0)] | None = None
+
+    command: list[str] = []
+    format: str | None = None
+    output: str | None = None  # the file to read, in place of standard output
+    pattern: str | None = None
+    units: dict[str, str] = {}
+    service: Service | None = None
+
+    gpus: int = Field(1, ge=0)
+    exclusive: bool = False
+    priority: int = 0  # higher goes first
+    timeout: Duration = 600
+    interval: Share = 0.01  # measuring stops once the 95% interval is this narrow on either side
+
+    min_change: Share = 0.02
+    limits: dict[str, Limit] = {}
+    expectations: list[Expectation] = []
+    speedup_over: str | None = None  # another case; the ratio is shown and never alerts
+    previous_names: Names = []
+    mute: Mute | None = None
+
+    tune: Choices | Literal[False] = {}  # empty: a built-in's own knobs; false: nothing may be tuned
+    auto_tune: bool = True
+    tune_limits: dict[str, float] = {}  # the most that a winner may have of a metric, such as peak_memory
+
+    @model_validator(mode="after")
+    def _one_thing_to_run(self) -> Self:
+        if bool(self.workload) == bool(self.command):
+            raise ValueError("give either `workload` or `command`")
+        return self
+
+
+class CaseTable(Settings):
+    environment: str | None = None
+    executor: Names = []
+    matrix: Choices = {}
+
+
+class Case(Settings):
+    """One thing to measure on one executor. It carries all that a GPU stage needs."""
+
+    name: str
+    root: Path  # the suite file's folder
+    environment: Environment = Environment()
+    executor: Executor = Executor()
+
+    @property
+    def builtin(self) -> bool:
+        return bool(self.workload) and ":" not in str(self.workload)
+
+    def with_params(self, changes: Params) -> "Case":
+        return self.but(params=self.params | changes)
+
+    def muted(self, today: date) -> bool:
+        return self.mute is not None and today <= self.mute.until
+
+
+class SuiteSettings(Table):
+    schedule: str = "0 2 * * *"
+    timezone: Annotated[str, AfterValidator(_zone)] = "UTC"
+    notify: Names = []  # Apprise URLs; ${NAME} is read from the environment when sending
+    stale_after: Duration = 36 * 3600
+    artifacts: str | None = None  # a folder or an fsspec URL; by default under NIGHTBENCH_HOME
+    keep_artifacts: Duration = 30 * 86400
+    environments: dict[str, Environment] = {}
+    executors: dict[str, Executor] = {}
+
+
+class SuiteFile(SuiteSettings):
+    cases: dict[str, CaseTable] = Field(min_length=1)
+
+
+class Suite(SuiteSettings):
+    path: Path | None = None  # None: the built-in suite
+    cases: list[Case]
+
+    def select(self, patterns: list[str] | None = None) -> list[Case]:
+        """The cases that any pattern names, or all of them. Brackets are literal, as matrix names hold them."""
+        chosen: set[str] = set()
+        names = list(dict.fromkeys(case.name for case in self.cases))
+        for pattern in patterns or ["*"]:
+            glob = pattern.replace("[", "[[]")
+            found = {name for name in names if fnmatch.fnmatchcase(name, glob) or name.startswith(f"{pattern}[")}
+            if not found:
+                raise InputError(f"no case matches {pattern!r}; {nearest(pattern, names)}")
+            chosen |= found
+        return [case for case in self.cases if case.name in chosen]
+
+    def case(self, name: str, executor: str | None = None) -> Case:
+        """Exactly one case."""
+        found = [case for case in self.select([name]) if executor in (None, case.executor.name)]
+        found = [case for case in found if case.name == name] or found
+        if len(found) != 1:
+            listed = ", ".join(f"{case.name} on {case.executor.name}" for case in found or self.select([name]))
+            raise InputError(f"{name!r} must name one case on one executor; choose from {listed}")
+        return found[0]

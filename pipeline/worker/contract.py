@@ -1,0 +1,43 @@
+"""What a built-in workload is given and what it hands back. A user's bare `step` is wrapped in the same shape."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Callable, NamedTuple
+
+
+class Unsupported(Exception):
+    """This machine or build cannot do what was asked, or would silently do something else."""
+
+
+@dataclass(frozen=True)
+class Context:
+    scratch: Path  # an empty folder that all ranks share and that ends with the launch
+    gpus: int = 0  # how many are leased and visible; 0 means the CPU
+    rank: int = 0
+    ranks: int = 1
+    port: int = 0  # free on loopback, for the ranks to meet at
+    checking: bool = False  # this launch only yields outputs to compare, so dropout is off
+
+
+class Reading(NamedTuple):
+    """A number that a workload measured itself. Times are in seconds."""
+
+    value: float
+    unit: str
+    better: str | None = None  # "higher" or "lower"; None is shown and never judged
+
+
+@dataclass(frozen=True)
+class Workload:
+    # Returns what the fingerprint is made of: a number, a tensor, a list of those, or None. It need not wait
+    # for the device. Compiling belongs in the first call, which is timed as such.
+    step: Callable[[], Any]
+    items: float = 1  # processed by one step, over all ranks
+    precision: str = "fp32"  # fp32, tf32, fp16 or bf16: sets the tolerance of outputs and the card's peak
+    flops: float | None = None  # of one step, over all ranks
+    compiles: bool = False  # the first step compiles or captures
+    between: Callable[[], None] | None = None  # runs after each step, off the clock: checkpoints
+    # Called once after the timed steps, with their seconds, for further metrics and for exports.
+    report: Callable[[list[float]], dict[str, Reading]] | None = None
