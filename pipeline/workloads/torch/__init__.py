@@ -1,0 +1,138 @@
+"""The workloads on PyTorch. This file is read by the host, so it imports no framework."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal
+
+from .. import params
+from ..builtin import Builtin
+from ..params import Knob, require
+
+_SWITCH = (False, True)
+_COMPILE = Knob("compile", _SWITCH, compiles=(True,))
+_CUDA_GRAPH = Knob("cuda_graph", _SWITCH, recompiles=False)
+_FUSED_OPTIMIZER = Knob("fused_optimizer", _SWITCH, recompiles=False)
+_FUSED_ATTENTION = Knob("fused_attention", _SWITCH)
+
+
+@dataclass(frozen=True)
+class Torch(params.Params):
+    compile: bool = False
+    cuda_graph: bool = False
+
+    def needs_gpu(self) -> str | None:
+        return "a CUDA graph needs a GPU" if self.cuda_graph else super().needs_gpu()
+
+    def knobs(self, gpus: int) -> list[Knob]:
+        if not gpus:
+            return [_COMPILE]
+        precisions = ("fp32", "tf32", "bf16") if self.precision in ("fp32", "tf32") else ("fp16", "bf16")
+        graph = [_CUDA_GRAPH] if self.ranks == 1 else []
+        return [Knob("precision", precisions, changes_precision=True), _COMPILE, *graph]
+
+    def check(self) -> None:
+        require(not self.cuda_graph or self.ranks == 1, "cuda_graph: captures one rank only; use compile")
+        super().check()
+
+
+@dataclass(frozen=True)
+class TrainStep(Torch, params.TrainStep):
+    fused_attention: bool = True
+    fused_optimizer: bool = False
+
+    REFUSED: ClassVar[dict[str, str]] = {"mode": "use compile and cuda_graph"}
+
+    def knobs(self, gpus: int) -> list[Knob]:
+        return [*super().knobs(gpus), _FUSED_ATTENTION, _FUSED_OPTIMIZER]
+
+
+@dataclass(frozen=True)
+class Generate(Torch, params.Generate):
+    static_cache: bool = False  # on by default with compile or cuda_graph, which need it
+
+    REFUSED: ClassVar[dict[str, str]] = dict.fromkeys(("pipeline_parallel", "micro_batch"), "use tensor_parallel")
+
+    @classmethod
+    def implied(cls, declared: dict[str, Any]) -> dict[str, Any]:
+        return super().implied(declared) | {"static_cache": bool(declared.get("compile") or declared.get("cuda_graph"))}
+
+    def check(self) -> None:
+        require(
+            self.static_cache or not (self.compile or self.cuda_graph), "static_cache: compile and cuda_graph need it"
+        )
+        super().check()
+
+    def knobs(self, gpus: int) -> list[Knob]:
+        return [*super().knobs(gpus), Knob("static_cache", _SWITCH)]
+
+
+@dataclass(frozen=True)
+class Moe(Torch, params.Moe):
+    kernel: Literal["loop", "grouped"] = "loop"
+
+    def check(self) -> None:
+        for name in ("compile", "cuda_graph"):
+            looped = getattr(self, name) and self.kernel == "loop"
+            require(not looped, f'{name}: the loop\'s shapes depend on its data; use kernel = "grouped"')
+        for name in ("hidden", "intermediate"):
+            require(self.kernel == "loop" or getattr(self, name) % 8 == 0, f"{name}: grouping needs a multiple of 8")
+        super().check()
+
+    def knobs(self, gpus: int) -> list[Knob]:
+        attention = [] if self.scope == "mlp" else [Knob("attention", ("flash", "eager"), hungrier=True)]
+        return [*super().knobs(gpus), Knob("kernel", ("loop", "grouped")), *attention]
+
+
+@dataclass(frozen=True)
+class Pretrain(Torch, params.Pretrain):
+    fused_optimizer: bool = False
+    masked_only: bool = False  # predict at the masked tokens alone; the loss is the same
+
+    def knobs(self, gpus: int) -> list[Knob]:
+        own = [_FUSED_ATTENTION, _FUSED_OPTIMIZER, Knob("masked_only", (True, False), hungrier=True)]
+        return [*super().knobs(gpus), *own, *self.memory_knobs()]
+
+
+def _builtin(name: str, kind: type[Torch]) -> Builtin:
+    # One list for all four, so that they share a fork server.
+    preload = ("torch", "torch._dynamo", *(f"transformers.models.{m}.modeling_{m}" for m in ("bert", "ernie", "gpt2")))
+    return Builtin(f"torch.{name}", kind, preload, env={"HF_HUB_DISABLE_TELEMETRY": "1"})
+
+
+BUILTINS = [
+    _builtin("train_step", TrainStep),
+    _builtin("generate", Generate),
+    _builtin("moe", Moe),
+    _builtin("pretrain", Pretrain),
+]
+
+
+def cases(gpus: int) -> dict[str, dict[str, Any]]:
+    """This framework's part of the built-in suite. Without a GPU the catalog makes each case tiny."""
+    found: dict[str, dict[str, Any]] = {}
+
+    def add(name: str, workload: str, base: dict[str, Any], **faster: dict[str, Any]) -> None:
+        plain = found[f"torch-{name}"] = {"workload": f"torch.{workload}", "params": base}
+        for mode, changes in faster.items():
+            found[f"torch-{name}-{mode}"] = plain | {"params": base | changes, "speedup_over": f"torch-{name}"}
+
+    compiled, graph = {"compile": True}, {"cuda_graph": True}
+    if not gpus:  # a compile takes a CPU a minute, so there is only one
+        add("train-ernie", "train_step", {}, compiled=compiled, graph=graph)
+        add("generate", "generate", {})
+        add("moe-mlp", "moe", {}, grouped={"kernel": "grouped"})
+        add("pretrain", "pretrain", {})
+        return found
+
+    for name, model in {"ernie": "ernie-3.0-nano-zh", "bert": "bert-base-uncased", "gpt2": "gpt2-medium-en"}.items():
+        add(f"train-{name}", "train_step", {"model": model}, compiled=compiled, graph=graph)
+    add("generate", "generate", {"precision": "fp16"}, compiled=compiled | graph)
+    grouped = compiled | {"kernel": "grouped", "precision": "bf16"}
+    add("moe-mlp", "moe", {}, grouped=grouped)
+    add("moe-layer", "moe", {"scope": "layer"}, grouped=grouped | {"attention": "flash"})
+    add("moe-model", "moe", {"scope": "model", "layers": 4}, grouped=grouped | {"attention": "flash"})
+    fused = dict.fromkeys(("fused_attention", "fused_optimizer", "masked_only"), True)
+    add("pretrain", "pretrain", {}, compiled=compiled | fused)
+    if gpus >= 2:
+        add("generate-tp2", "generate", {"precision": "fp16", "tensor_parallel": 2})
+        found["torch-generate-tp2"] |= {"gpus": 2, "speedup_over": "torch-generate"}
+    return found
