@@ -88,6 +88,7 @@ class TrainStep(ModelParams):
     IDS_BELOW: ClassVar[int] = 1000
 
     def check(self) -> None:
+        super().check()
         self.check_length("seq_len", self.seq_len)
 
     def flops(self, shape: Shape) -> float:
@@ -122,6 +123,7 @@ class Generate(ModelParams):
         return super().implied(declared) | {"micro_batch": max(1, batch // declared.get("pipeline_parallel", 1))}
 
     def check(self) -> None:
+        super().check()
         self.check_length("new_tokens", self.prompt_len + self.new_tokens)
         require(self.top_p <= 1, "top_p: must be 1 at most")
         for name in ("prompt", "tokenizer", "output"):
@@ -173,6 +175,7 @@ class Moe(Params):
     }  # fmt: skip
 
     def check(self) -> None:
+        super().check()
         require(self.top_k <= self.experts, f"top_k: there are only {self.experts} experts")
         require(self.hidden % (2 * self.heads) == 0, f"heads: must split hidden, {self.hidden}, into even parts")
         require(self.scope != "mlp" or self.attention == "eager", 'attention: scope "mlp" has none; use scope "layer"')
@@ -227,6 +230,7 @@ class Pretrain(ModelParams):
         return super().implied(declared) | {"seq_len": seq_len, "batch_size": batch, "micro_batch": share}
 
     def check(self) -> None:
+        super().check()
         if not self.config:
             self.check_length("seq_len", self.seq_len)
         require(not (self.config and self.weights), "config: `weights` bring their own")

@@ -16,6 +16,8 @@ _FUSED_ATTENTION = Knob("fused_attention", _SWITCH)
 
 @dataclass(frozen=True)
 class Torch(params.Params):
+    """Stands last among the bases, or the defaults that it inherits would replace the workload's own."""
+
     compile: bool = False
     cuda_graph: bool = False
 
@@ -35,7 +37,7 @@ class Torch(params.Params):
 
 
 @dataclass(frozen=True)
-class TrainStep(Torch, params.TrainStep):
+class TrainStep(params.TrainStep, Torch):
     fused_attention: bool = True
     fused_optimizer: bool = False
 
@@ -46,7 +48,7 @@ class TrainStep(Torch, params.TrainStep):
 
 
 @dataclass(frozen=True)
-class Generate(Torch, params.Generate):
+class Generate(params.Generate, Torch):
     static_cache: bool = False  # on by default with compile or cuda_graph, which need it
 
     REFUSED: ClassVar[dict[str, str]] = dict.fromkeys(("pipeline_parallel", "micro_batch"), "use tensor_parallel")
@@ -66,7 +68,7 @@ class Generate(Torch, params.Generate):
 
 
 @dataclass(frozen=True)
-class Moe(Torch, params.Moe):
+class Moe(params.Moe, Torch):
     kernel: Literal["loop", "grouped"] = "loop"
 
     def check(self) -> None:
@@ -83,7 +85,7 @@ class Moe(Torch, params.Moe):
 
 
 @dataclass(frozen=True)
-class Pretrain(Torch, params.Pretrain):
+class Pretrain(params.Pretrain, Torch):
     fused_optimizer: bool = False
     masked_only: bool = False  # predict at the masked tokens alone; the loss is the same
 
