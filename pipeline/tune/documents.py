@@ -18,7 +18,9 @@ class Trial(Document):
     state: TrialState = "ok"
     reason: str = ""  # why it is not ok
     step_time: float | None = None  # the median; a pruned trial has one too, from fewer steps
+    throughput: float | None = None  # items a second: what trials are ranked by
     steps: int = 0
+    over_limit: str = ""  # the metric whose limit it broke, for which it was pruned
     setup_time: float | None = None  # from its start to its first warm step, compiling included
     peak_memory: float | None = None
     gpu_seconds: float = 0
