@@ -1,0 +1,68 @@
+"""Applies sql/migrations once each, in order, and sql/views whenever their text changes.
+
+Migration libraries keep their lock in a table, which a killed night would leave taken, and cannot print plain SQL
+for an administrator.
+"""
+
+import hashlib
+from functools import cache
+from typing import TYPE_CHECKING
+
+from psycopg2.errors import InsufficientPrivilege, UndefinedTable
+
+from pipeline import paths
+from pipeline.errors import SetupError
+
+if TYPE_CHECKING:
+    from pipeline.store.database import Database
+
+NAME = "nightbench"
+
+
+@cache
+def _steps() -> dict[str, str]:
+    """Each step's SQL, by the name under which it is recorded."""
+    folder = paths.shipped("sql")
+    steps = {path.stem: path.read_text("utf-8") for path in sorted(folder.glob("migrations/*.sql"))}
+    views = "\n".join(path.read_text("utf-8") for path in sorted(folder.glob("views/*.sql")))
+    return steps | {f"views {hashlib.sha256(views.encode()).hexdigest()[:16]}": views}
+
+
+def script(applied: frozenset[str] = frozenset()) -> str:
+    """The SQL that brings a store with these steps applied up to date."""
+    parts = [
+        # CREATE SCHEMA IF NOT EXISTS would ask for a right that the owner of an existing schema need not have.
+        f"DO $$ BEGIN IF to_regnamespace('{NAME}') IS NULL THEN CREATE SCHEMA {NAME}; END IF; END $$;",
+        f"SET search_path = {NAME};",
+        "CREATE TABLE IF NOT EXISTS migration (name text PRIMARY KEY, applied_at timestamptz NOT NULL DEFAULT now());",
+        "DELETE FROM migration WHERE name LIKE 'views %';",
+    ]
+    for name, text in _steps().items():
+        if name not in applied or name.startswith("views"):
+            parts += [text, f"INSERT INTO migration (name) VALUES ('{name}');"]
+    return "\n".join(parts)
+
+
+def applied(db: "Database") -> frozenset[str]:
+    try:
+        names = frozenset(db.column("SELECT name FROM migration"))
+    except UndefinedTable:
+        return frozenset()
+    if newer := [name for name in names - _steps().keys() if not name.startswith("views")]:
+        raise SetupError(f"this store was written by a newer nightbench (migration {max(newer)}); upgrade nightbench")
+    return names
+
+
+def migrate(db: "Database") -> None:
+    if applied(db) >= _steps().keys():
+        return
+    try:
+        with db.lock("migration"):
+            if not (done := applied(db)) >= _steps().keys():
+                with db.transaction():
+                    db.execute(script(done))
+    except InsufficientPrivilege as error:
+        raise SetupError(
+            f"this database user may not update the schema ({error.diag.message_primary}); "
+            "give the output of `nightbench database schema` to an administrator"
+        ) from error
