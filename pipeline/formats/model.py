@@ -1,0 +1,125 @@
+"""What goes into a reader, and what comes out."""
+
+import gzip
+import json
+import re
+import zlib
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, Self
+
+from pipeline.errors import InputError
+from pipeline.results import Result
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+MOST_BYTES = 256 * 2**20
+
+# The module that reads each format, in the order in which they are asked whether a file is theirs.
+FORMATS = {
+    "nightbench": "own",
+    "pytest-benchmark": "pytest_benchmark",
+    "google-benchmark": "google_benchmark",
+    "github-action-benchmark": "github_action",
+    "vllm": "vllm",
+    "dllogger": "dllogger",
+    "moe": "moe",
+    "csv": "table",
+    "pattern": "pattern",
+}
+
+
+@dataclass(frozen=True)
+class Hints:
+    """What a file leaves unsaid."""
+
+    format: str | None = None
+    case: str | None = None
+    hardware: str | None = None
+    time: datetime | str | None = None
+    unit: str | None = None  # of every metric that has none
+    units: dict[str, str] = field(default_factory=dict)  # by metric; a unit may end in ":higher", ":lower" or ":shown"
+    higher_is_better: bool | None = None  # of every metric that is neither a time nor a rate
+    pattern: str | None = None
+
+
+@dataclass(frozen=True)
+class Readings:
+    """`table` has time (UTC), case, hardware, metric, value, unit, better and revision, in order of time.
+
+    Rows that share a time and a series are repetitions. Every value is positive and finite.
+    """
+
+    format: str
+    table: "pd.DataFrame"
+    rejected: "pd.DataFrame"  # case, metric, better and reason of each row that is no measurement
+    results: list[Result] = field(default_factory=list)  # the whole documents, where the file is our own
+    dated: bool = True  # False: the time is only the file's own
+
+
+class Row(NamedTuple):
+    """One number as its file gives it."""
+
+    metric: str
+    value: Any
+    unit: str = ""  # empty: the metric's name or a hint must say
+    better: str = ""  # "higher", "lower" or "shown"; empty: the unit or a hint must say
+    case: str = ""
+    time: Any = None
+    hardware: str = ""
+    revision: str = ""
+    fault: str = ""  # why the tool itself says that this is no measurement
+
+
+@dataclass(frozen=True)
+class Source:
+    name: str
+    data: bytes
+    modified: datetime
+
+    @classmethod
+    def open(cls, path: Path) -> Self:
+        try:
+            status = path.stat()
+            with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rb") as file:
+                if status.st_size > MOST_BYTES or len(data := file.read(MOST_BYTES + 1)) > MOST_BYTES:
+                    raise InputError(f"{path}: a file may hold {MOST_BYTES // 2**20} MiB at most; split it")
+        except (OSError, EOFError, zlib.error) as error:
+            raise InputError(f"{path}: {getattr(error, 'strerror', None) or error}") from None
+        return cls(str(path), data, datetime.fromtimestamp(status.st_mtime, UTC))
+
+    @cached_property
+    def head(self) -> str:
+        return self.data[: 2**16].decode("utf-8-sig", "replace")
+
+    @cached_property
+    def lines(self) -> list[str]:
+        """As a log, which may hold anything: stray bytes and colours are not a reason to refuse it."""
+        return re.sub(r"\x1b\[[\d;]*[A-Za-z]", "", self.data.decode("utf-8-sig", "replace")).splitlines()
+
+    @cached_property
+    def documents(self) -> list[Any]:
+        """As JSON: one value, or one after another. A `data.js` is one with an assignment in front."""
+        if not (opening := re.match(r"\s*(window\.\w+\s*=\s*)?(?=\{\s*[\"}]|\[\s*[{\]])", self.head)):
+            return []
+        text, decoder, gap = self.data.decode("utf-8-sig"), json.JSONDecoder(), re.compile(r"[^\s;]")
+        found, position = [], opening.end()
+        while start := gap.search(text, position):
+            document, position = decoder.raw_decode(text, start.start())
+            found.append(document)
+        return found
+
+    def holds(self, *keys: str) -> bool:
+        """Whether it is JSON whose first object has these keys."""
+        return any(isinstance(first, dict) and first.keys() >= set(keys) for first in self.documents[:1])
+
+
+class Reader(Protocol):
+    def recognises(self, source: Source) -> bool: ...
+
+    def rows(self, source: Source, hints: Hints) -> "Iterable[Row] | pd.DataFrame":
+        """A frame has the columns of `Row`, or some of them."""
