@@ -13,6 +13,7 @@ Variant = Literal["default", "tuned"]
 Direction = Literal["higher", "lower"]
 
 LOCAL = "local"  # the executor of a suite that names none
+OUTPUTS = "outputs"  # the series that follows a case's fingerprint
 
 
 def now() -> datetime:
