@@ -10,8 +10,6 @@ from ..params import Knob, require
 _SWITCH = (False, True)
 _COMPILE = Knob("compile", _SWITCH, compiles=(True,))
 _CUDA_GRAPH = Knob("cuda_graph", _SWITCH, recompiles=False)
-_FUSED_OPTIMIZER = Knob("fused_optimizer", _SWITCH, recompiles=False)
-_FUSED_ATTENTION = Knob("fused_attention", _SWITCH)
 
 
 @dataclass(frozen=True)
@@ -37,14 +35,23 @@ class Torch(params.Params):
 
 
 @dataclass(frozen=True)
-class TrainStep(params.TrainStep, Torch):
-    fused_attention: bool = True
+class Training(Torch):
+    fused_attention: bool = False
     fused_optimizer: bool = False
 
-    REFUSED: ClassVar[dict[str, str]] = {"mode": "use compile and cuda_graph"}
+    def check(self) -> None:
+        waits = self.cuda_graph and self.precision == "fp16" and not self.fused_optimizer
+        require(not waits, "cuda_graph: fp16's loss scaling can be captured only with fused_optimizer")
+        super().check()
 
     def knobs(self, gpus: int) -> list[Knob]:
-        return [*super().knobs(gpus), _FUSED_ATTENTION, _FUSED_OPTIMIZER]
+        attention = [Knob("fused_attention", _SWITCH)] if gpus else []  # a CPU's fused kernel has no dropout
+        return [*super().knobs(gpus), *attention, Knob("fused_optimizer", _SWITCH, recompiles=False)]
+
+
+@dataclass(frozen=True)
+class TrainStep(params.TrainStep, Training):
+    REFUSED: ClassVar[dict[str, str]] = {"mode": "use compile and cuda_graph"}
 
 
 @dataclass(frozen=True)
@@ -75,6 +82,10 @@ class Moe(params.Moe, Torch):
         for name in ("compile", "cuda_graph"):
             looped = getattr(self, name) and self.kernel == "loop"
             require(not looped, f'{name}: the loop\'s shapes depend on its data; use kernel = "grouped"')
+        require(
+            not self.compile or self.precision == "bf16",
+            'compile: torch compiles grouped products only in bf16; set precision = "bf16"',
+        )
         for name in ("hidden", "intermediate"):
             require(self.kernel == "loop" or getattr(self, name) % 8 == 0, f"{name}: grouping needs a multiple of 8")
         super().check()
@@ -85,13 +96,12 @@ class Moe(params.Moe, Torch):
 
 
 @dataclass(frozen=True)
-class Pretrain(params.Pretrain, Torch):
-    fused_optimizer: bool = False
+class Pretrain(params.Pretrain, Training):
+    fused_gemm_epilogue: bool = True  # as torch's own Linear has it
     masked_only: bool = False  # predict at the masked tokens alone; the loss is the same
 
     def knobs(self, gpus: int) -> list[Knob]:
-        own = [_FUSED_ATTENTION, _FUSED_OPTIMIZER, Knob("masked_only", (True, False), hungrier=True)]
-        return [*super().knobs(gpus), *own, *self.memory_knobs()]
+        return [*super().knobs(gpus), Knob("masked_only", (True, False), hungrier=True), *self.memory_knobs()]
 
 
 def _builtin(name: str, kind: type[Torch]) -> Builtin:
