@@ -32,6 +32,10 @@ def is_number(cell: str) -> bool:
     return bool(re.fullmatch(f"{_POINT}|{_COMMA}", _squeezed(cell)))
 
 
+def is_blank(cell: str) -> bool:
+    return bool(re.fullmatch(_NO_NUMBER, _squeezed(cell)))
+
+
 def _squeezed(cell: str) -> str:
     return re.sub(r"(?<=\d)[ '\u2019](?=\d{3}\b)", "", unicodedata.normalize("NFKC", cell).strip().lower())
 

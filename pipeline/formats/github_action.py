@@ -10,7 +10,9 @@ _BIGGER_IS_BETTER = ("customBiggerIsBetter", "benchmarkjs", "pytest")
 
 def recognises(source: Source) -> bool:
     listed = [first for document in source.documents[:1] if isinstance(document, list) for first in document[:1]]
-    return source.holds("entries") or any(isinstance(first, dict) and "name" in first for first in listed)
+    return source.holds("entries") or any(
+        isinstance(first, dict) and {"name", "unit"} & first.keys() for first in listed
+    )
 
 
 def rows(source: Source, hints: Hints) -> Iterator[Row]:

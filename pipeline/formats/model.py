@@ -19,6 +19,9 @@ if TYPE_CHECKING:
 
 MOST_BYTES = 256 * 2**20
 
+# A code fence, comments, or the assignment that opens a `data.js`.
+_BEFORE_JSON = re.compile(r"(\s*+(```|//|#).*+)*+\s*+(window\.\w+\s*=\s*)?(?=\{\s*[\"}]|\[\s*[{\]])")
+
 # The module that reads each format, in the order in which they are asked whether a file is theirs.
 FORMATS = {
     "nightbench": "own",
@@ -103,10 +106,10 @@ class Source:
 
     @cached_property
     def documents(self) -> list[Any]:
-        """As JSON: one value, or one after another. A `data.js` is one with an assignment in front."""
-        if not (opening := re.match(r"\s*(window\.\w+\s*=\s*)?(?=\{\s*[\"}]|\[\s*[{\]])", self.head)):
+        """As JSON: one value, or one after another."""
+        if not (opening := _BEFORE_JSON.match(self.head)):
             return []
-        text, decoder, gap = self.data.decode("utf-8-sig"), json.JSONDecoder(), re.compile(r"[^\s;]")
+        text, decoder, gap = self.data.decode("utf-8-sig"), json.JSONDecoder(), re.compile(r"[^\s;`]")
         found, position = [], opening.end()
         while start := gap.search(text, position):
             document, position = decoder.raw_decode(text, start.start())
@@ -122,4 +125,4 @@ class Reader(Protocol):
     def recognises(self, source: Source) -> bool: ...
 
     def rows(self, source: Source, hints: Hints) -> "Iterable[Row] | pd.DataFrame":
-        """A frame has the columns of `Row`, or some of them."""
+        """A frame has the columns of `Row`, or some of them, with numbers as values and times in UTC."""

@@ -3,6 +3,7 @@
 import importlib
 import json
 import re
+from collections.abc import Iterable
 from pathlib import Path
 from typing import cast
 
@@ -61,9 +62,7 @@ def _parse(source: Source, hints: Hints) -> Readings:
     reader = _reader(name)
     try:
         found = reader.rows(source, hints)
-        rows = (
-            found if isinstance(found, pd.DataFrame) else pd.DataFrame(list(found), columns=Row._fields, dtype=object)
-        )
+        rows = found if isinstance(found, pd.DataFrame) else _frame(found)
     except ValidationError as error:
         fault = error.errors()[0]
         raise InputError(f"as {name}: {'.'.join(map(str, fault['loc']))}: {fault['msg']}") from None
@@ -78,14 +77,18 @@ def _parse(source: Source, hints: Hints) -> Readings:
 
     for column in _TEXTS:
         rows[column] = cells.each_distinct(rows[column], _name) if column in rows else pd.Series("", rows.index, object)
-    if rows["value"].dtype != float:
-        rows["value"] = cells.numbers(rows["value"].map(str).astype(object))
     if (rows["metric"] == "").any():
         raise InputError("a reading has no metric name")
     dated = _fill_times(rows, source, hints)
     _settle_units(rows, hints)
     _fill_names(rows, source, hints, nest=name in _SUITES)
     return Readings(name, *_sift(rows), own.results(source) if reader is own else [], dated)
+
+
+def _frame(found: Iterable[Row]) -> pd.DataFrame:
+    texts = [["" if cell is None else str(cell) for cell in row] for row in found]
+    rows = pd.DataFrame(texts, columns=Row._fields, dtype=object)
+    return rows.assign(value=cells.numbers(rows["value"]))
 
 
 def _name(cell: object) -> str:

@@ -3,13 +3,14 @@
 import csv
 import io
 import re
+import unicodedata
 
 import pandas as pd
 
 from pipeline.errors import InputError
 from pipeline.formats import cells
 from pipeline.formats.model import Hints, Source
-from pipeline.formats.units import unit_in_name, unit_of
+from pipeline.formats.units import unit_in_name
 
 MOST_CELLS = 30_000_000
 
@@ -31,6 +32,7 @@ _REMARK = r"|.*_id|id|index|row|run|build|job|launch|rep(eat|etition)?|iter(atio
 _REMARK += r"|host(name)?|notes?|comments?|url|verdict"
 _SIZE = r"(micro_|global_)?batch(_size)?|bs|seq(uence)?_len(gth)?|(num_)?(threads|workers|gpus)|concurrency|size|n"
 _FAILED = r"fail\w*|error\w*|invalid|contaminated|crash\w*|time[d_ ]*out|oom|skip\w*|missing|unsupported|excluded"
+_DATUM = re.compile(r"^[-+.]?\d[\d\W_TZeE]*$|: \d")  # a number, a date or a log line: never a header
 
 
 def recognises(source: Source) -> bool:
@@ -46,22 +48,13 @@ def rows(source: Source, hints: Hints) -> pd.DataFrame:
         body[roles["time"]] += " " + body[keys["time"]]  # the date and the hour stand apart
         others.remove(keys["time"])
     measured = [roles["value"]] if "value" in roles else [h for h in others if _is_metric(h, body[h], hints)]
+    if body.empty:
+        raise InputError("it has a header but no rows")
     if not measured:
         raise InputError(f"no column holds measurements; the columns are {', '.join(headers)}")
 
     body, units = _less_units_row(body, measured)
-    labels = pd.DataFrame({role: body[header] for role, header in roles.items() if role != "value"}, body.index)
-    for role in labels.columns.drop("time", errors="ignore"):
-        labels[role] = cells.each_distinct(labels[role], _unguarded)
-    if "time" in labels:
-        labels["time"] = cells.times(labels["time"])
-        if labels["time"].isna().any() and not hints.time:
-            raise InputError(f"line {labels['time'].isna().idxmax()} has no time; fill it in, or add --time")
-    if "better" in labels:
-        labels["better"] = cells.each_distinct(labels["better"], lambda cell: _direction(cell, _key(roles["better"])))
-    if "state" in labels:
-        failed = re.compile(_FAILED, re.I).fullmatch
-        labels["fault"] = cells.each_distinct(labels["state"], lambda cell: f"its state is {cell}" * bool(failed(cell)))
+    labels = _labels(body, roles, hints)
     labels["params"] = _params(labels, body[[header for header in others if header not in measured]])
 
     # All the numbers at once, so that one column's "10,43" says what another's "154.023" means.
@@ -74,17 +67,40 @@ def rows(source: Source, hints: Hints) -> pd.DataFrame:
             part = part.assign(metric=prefix + header)[body[header] != ""]
         elif "metric" not in part:
             part["metric"] = "value"
-        parts.append(part.assign(unit=units[header]) if units.get(header) else part)
+        if units.get(header):
+            part["unit"] = part["unit"].replace("", units[header]) if "unit" in part else units[header]
+        parts.append(part)
     return pd.concat(parts, ignore_index=True)
 
 
+def _labels(body: pd.DataFrame, roles: dict[str, str], hints: Hints) -> pd.DataFrame:
+    """All that a row says of its numbers."""
+    labels = pd.DataFrame(index=body.index)
+    for role, header in roles.items():
+        if role != "value":
+            labels[role] = (
+                cells.times(body[header]) if role == "time" else cells.each_distinct(body[header], _unguarded)
+            )
+    if "time" in labels and labels["time"].isna().any() and not hints.time:
+        raise InputError(f"line {labels['time'].isna().idxmax()} has no time; fill it in, or add --time")
+    for role in labels.columns.intersection(["case", "hardware", "metric"]):
+        if role != "hardware" and (unnamed := labels[role] == "").any() and not unnamed.all():
+            raise InputError(f"line {unnamed.idxmax()} has no {roles[role]}; fill it in")
+        _one_spelling(labels, role)
+    if "better" in labels:
+        labels["better"] = cells.each_distinct(labels["better"], lambda cell: _direction(cell, _key(roles["better"])))
+    if "state" in labels:
+        failed = re.compile(_FAILED, re.I).fullmatch
+        labels["fault"] = cells.each_distinct(
+            labels["state"], lambda cell: f"its state is {cell}" if failed(cell) else ""
+        )
+    return labels
+
+
 def _key(header: str) -> str:
-    key = re.sub(r"[\s-]+", "_", header.lower()).removesuffix("_(utc)")
-    return "value" if _key_is_value(header) else key
-
-
-def _key_is_value(header: str) -> bool:
-    return unit_in_name(header)[0].lower() == "value"
+    if unit_in_name(header)[0].lower() == "value":
+        return "value"
+    return re.sub(r"[\s-]+", "_", header.lower()).removesuffix("_(utc)")
 
 
 def _header(source: Source) -> tuple[int, str, list[str]] | None:
@@ -95,11 +111,7 @@ def _header(source: Source) -> tuple[int, str, list[str]] | None:
             names = [cells.name(cell) for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True))]
             filled = [name for name in names if name]
             known = sum(_key(name) in _KNOWN or bool(unit_in_name(name)[1]) for name in filled)
-            if (
-                known
-                and (known, len(filled)) > best
-                and not any(re.fullmatch(r"[-+.]?\d[\d\W_TZeE]*", n) for n in filled)
-            ):
+            if known and (known, len(filled)) > best and not any(map(_DATUM.search, filled)):
                 best, found = (known, len(filled)), (number, separator, names)
     return found
 
@@ -154,11 +166,25 @@ def _is_metric(header: str, column: pd.Series, hints: Hints) -> bool:
 
 def _less_units_row(body: pd.DataFrame, measured: list[str]) -> tuple[pd.DataFrame, dict[str, str]]:
     """Units may stand in a row below the header, or in the header of the `value` column."""
-    units = {header: unit_in_name(header)[1] for header in measured if _key_is_value(header)}
-    first = body.iloc[0] if len(body) else None
-    if first is None or any(map(cells.is_number, first)) or not any(unit_of(first[h]).better for h in measured):
+    units = {header: unit_in_name(header)[1] for header in measured if _key(header) == "value"}
+    first = body.iloc[0] if len(body) > 1 else None
+    if first is None or any(re.search(r"\d\d", cell) or cells.is_number(cell) for cell in first):
         return body, units
-    return body.iloc[1:], {header: first[header] for header in measured}
+    said = {header: first[header].strip(" ()[]") for header in measured if not cells.is_blank(first[header])}
+    return (body.iloc[1:], units | said) if said or all(map(cells.is_blank, first)) else (body, units)
+
+
+def _one_spelling(labels: pd.DataFrame, role: str) -> None:
+    """A name typed as "BERT" on one night and "bert" on the next is one name. Side by side, they are two."""
+    counts = labels[role].value_counts()
+    alike: dict[str, list[str]] = {}
+    for name in counts.index:
+        alike.setdefault(unicodedata.normalize("NFKC", str(name)).casefold().rstrip("."), []).append(str(name))
+    night = [other for other in ("time", "case", "hardware", "metric") if other in labels and other != role]
+    for names in (names for names in alike.values() if len(names) > 1 and "time" in labels):
+        theirs = labels[labels[role].isin(names)]
+        if theirs.groupby(night)[role].nunique().max() == 1:
+            labels.loc[theirs.index, role] = theirs[role].iloc[::-1].value_counts(sort=False).idxmax()
 
 
 def _unguarded(cell: str) -> str:

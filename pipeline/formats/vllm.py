@@ -49,6 +49,8 @@ def _case(run: dict[str, Any]) -> str:
 
 def _fault(run: dict[str, Any]) -> str:
     """A server that drops requests answers the rest sooner."""
-    sent = run.get("num_prompts", 0)
-    failed = run.get("failed") or sent - run.get("completed", sent) or sum(map(bool, run.get("errors", [])))
+    sent = float(run.get("num_prompts", 0))
+    failed = (
+        float(run.get("failed", 0)) or sent - float(run.get("completed", sent)) or sum(map(bool, run.get("errors", [])))
+    )
     return f"{failed:g} of its requests failed" if failed > 0 else ""
