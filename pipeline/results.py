@@ -14,6 +14,7 @@ Direction = Literal["higher", "lower"]
 
 LOCAL = "local"  # the executor of a suite that names none
 OUTPUTS = "outputs"  # the series that follows a case's fingerprint
+MIN_CHANGE = 0.02  # the smallest change worth reporting, unless a case sets its own
 
 
 def now() -> datetime:

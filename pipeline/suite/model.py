@@ -11,7 +11,7 @@ from zoneinfo import ZoneInfo
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, JsonValue, model_validator
 
 from pipeline.errors import InputError, nearest
-from pipeline.results import LOCAL, Document, Params
+from pipeline.results import LOCAL, MIN_CHANGE, Document, Params
 
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
 _PART = r"(\d+(?:\.\d+)?)\s*(ms|s|m|h|d)\s*"
@@ -136,7 +136,7 @@ class Settings(Table):
     timeout: Duration = 600
     interval: Share = 0.01  # measuring stops once the 95% interval is this narrow on either side
 
-    min_change: Share = 0.02
+    min_change: Share = MIN_CHANGE
     limits: dict[str, Limit] = {}
     expectations: list[Expectation] = []
     speedup_over: str | None = None  # another case; the ratio is shown and never alerts
