@@ -44,8 +44,10 @@ def diff_profiles(before: Profile, after: Profile) -> KernelDiff:
     if _stands_out(others, noise, before):
         causes.append(others.but(kernel_before="", kernel_after=""))
 
-    # Idle time shrinks when kernels grow into it, which is no gain; what points the way that the step went comes first.
     direction = 1 if after.step_ms >= before.step_ms else -1
+    if any(cause.kind != "idle" and cause.delta_ms * direction > 0 for cause in causes):
+        # Idle time shrinks when kernels grow into it, which is no gain.
+        causes = [cause for cause in causes if cause.kind != "idle" or cause.delta_ms * direction > 0]
     causes.sort(key=lambda cause: (cause.delta_ms * direction < 0, -abs(cause.delta_ms)))
     split: dict[str, float] = defaultdict(float)
     for sign, profile in ((-1, before), (1, after)):
