@@ -1,5 +1,7 @@
 """What one night says about each series."""
 
+import math
+import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from typing import Any, Self
@@ -39,11 +41,22 @@ class Evidence:
         if not np.all(np.isfinite(self.value) & (self.value > 0)):
             raise ValueError("only positive, finite values can be judged")
 
+    @property
+    def live(self) -> np.ndarray:
+        """Where there is more to go on than one bare number a night."""
+        return (self.launches > 1) | self.confirmed
+
     def __getitem__(self, index: Any) -> Self:
         return type(self)(*(getattr(self, field.name)[index] for field in fields(self)))
 
 
 def summarize(launch_values: Sequence[float]) -> tuple[float, float]:
     """The `value` and `spread` of one series' launches."""
-    spread = np.log(launch_values).std(ddof=1) if len(launch_values) > 1 else np.nan
-    return float(np.median(launch_values)), float(spread)
+    value, logs = statistics.median(launch_values), sorted(map(math.log, launch_values))
+    if len(logs) < 2:
+        return value, math.nan
+    if len(logs) > 4:  # one stalled launch does not move the median, so it should not cast doubt on it
+        logs[-1], logs[0] = min(logs[-1], 2 * logs[-2] - logs[1]), max(logs[0], 2 * logs[1] - logs[-2])
+    offsets = [log - logs[0] for log in logs]  # equal launches give exactly zero
+    mean = statistics.fmean(offsets)
+    return value, math.sqrt(sum((offset - mean) ** 2 for offset in offsets) / (len(logs) - 1))

@@ -15,5 +15,9 @@ def replay(memory: Memory, nights: Iterable[tuple[np.ndarray, Evidence]]) -> Ite
     `memory` is updated in place before each yield, so `memory[i] = accept(memory[i])` works between nights.
     """
     for series, evidence in nights:
-        judgement, memory[series] = judge(memory[series], evidence)
+        if np.array_equal(series, np.arange(len(memory))):  # the usual night, for which nothing need be copied
+            judgement, after = judge(memory, evidence)
+            memory.table = after.table
+        else:
+            judgement, memory[series] = judge(memory[series], evidence)
         yield series, judgement

@@ -1,0 +1,62 @@
+"""`nightbench backtest`."""
+
+import logging
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from pipeline.cli.common import JsonOption, console, print_json, print_table
+from pipeline.errors import InputError
+from pipeline.wording import count, percent, quantity
+
+if TYPE_CHECKING:
+    from pipeline.night.backtest import Backtest
+
+app = typer.Typer()
+
+
+@app.command()
+def backtest(
+    file: Annotated[Path, typer.Argument(help="A CSV with time, case, hardware, metric, value and unit.")],
+    min_change: Annotated[str, typer.Option(help="The smallest change worth a report.")] = "2%",
+    as_json: JsonOption = False,
+) -> None:
+    """Replay a history night by night, and list what would have been reported."""
+    from pipeline import formats
+    from pipeline.night import backtest as replaying
+    from pipeline.suite.model import share
+
+    try:
+        smallest = share(min_change)
+    except ValueError as error:
+        raise InputError(f"--min-change: {error}") from None
+    readings = formats.read(file)
+    if not readings.dated:
+        raise InputError(f"{file}: a history needs a time for each reading")
+    if left_out := len(readings.rejected):
+        reason = readings.rejected["reason"].iloc[0]
+        logging.getLogger(__name__).warning("left out %s; the first: %s", count(left_out, "row"), reason)
+    result = replaying.backtest(readings.table, smallest)
+    (print_json if as_json else show)(result)
+
+
+def show(result: "Backtest") -> None:
+    reports = sorted(result.regressions + result.recoveries + result.improvements, key=lambda one: one.reported_at)
+    rows = [
+        (
+            f"{report.reported_at:%Y-%m-%d %H:%M}",
+            report.event,
+            report.case,
+            report.hardware,
+            report.metric,
+            percent(report.change),
+            quantity(report.reference, report.unit),
+            f"{report.onset:%Y-%m-%d %H:%M}",
+        )
+        for report in reports
+    ]
+    if rows:
+        print_table(["reported (UTC)", "event", "case", "hardware", "metric", ">change", ">reference", "onset"], rows)
+    found = count(len(result.regressions), "regression")
+    console().print(f"{found} in {result.series:,} series over {count(result.nights, 'night')}")

@@ -1,0 +1,124 @@
+"""Replay a table of readings night by night, and list what a person would have been told. No database."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import datetime
+
+import numpy as np
+import pandas as pd
+
+from pipeline.detect import Evidence, Memory, replay, summarize
+from pipeline.errors import InputError
+from pipeline.results import METRICS
+from pipeline.suite.model import Settings
+
+MIN_CHANGE: float = Settings.model_fields["min_change"].default
+_SERIES = ["case", "hardware", "metric", "unit", "better"]
+
+
+@dataclass(frozen=True)
+class Report:
+    case: str
+    hardware: str
+    metric: str
+    unit: str
+    event: str  # opened, worsened, recovered or improved
+    reported_at: datetime
+    onset: datetime
+    reference: float
+    change: float  # signed, of the value against the reference
+
+
+@dataclass(frozen=True)
+class Backtest:
+    series: int
+    nights: int
+    regressions: list[Report]
+    recoveries: list[Report]
+    improvements: list[Report]
+
+
+def backtest(readings: pd.DataFrame, min_change: float = MIN_CHANGE) -> Backtest:
+    """`readings` is a `Readings.table`. Rows that share a time and a series are the launches of one night."""
+    readings = readings[readings["better"].isin(["higher", "lower"])]
+    if readings.empty:
+        raise InputError("no metric has a direction, so there is nothing to judge")
+    points = _points(readings)
+    series = points["series"].to_numpy()
+    evidence = _evidence(points, min_change)
+    turns = _turns(points)
+
+    def nights() -> Iterator[tuple[np.ndarray, Evidence]]:
+        return ((series[rows], evidence[rows]) for rows in turns)
+
+    found = []
+    for rows, (_, judgement) in zip(turns, replay(Memory.blank(series[-1] + 1), nights()), strict=True):
+        for event in ("opened", "worsened", "recovered", "improved"):
+            for at in np.flatnonzero(getattr(judgement, event)):
+                found.append((rows[at], event, judgement.onset[at], judgement.reference[at], judgement.change[at]))
+
+    reports = _reports(points, found)
+    return Backtest(
+        series=int(series[-1]) + 1,
+        nights=points["time"].nunique(),
+        regressions=[report for report in reports if report.event in ("opened", "worsened")],
+        recoveries=[report for report in reports if report.event == "recovered"],
+        improvements=[report for report in reports if report.event == "improved"],
+    )
+
+
+def _points(readings: pd.DataFrame) -> pd.DataFrame:
+    """One row for each night of each series, in order of series and then time."""
+    rows = readings.assign(series=readings.groupby(_SERIES, dropna=False, observed=True).ngroup())
+    rows = rows.sort_values(["series", "time"], ignore_index=True)
+    starts = np.flatnonzero(rows["series"].diff().ne(0) | rows["time"].ne(rows["time"].shift()))
+    launches, values = np.diff(starts, append=len(rows)), rows["value"].to_numpy(float)
+    value, spread = values[starts], np.full(len(starts), np.nan)
+    for at in np.flatnonzero(launches > 1):
+        value[at], spread[at] = summarize(values[starts[at] : starts[at] + launches[at]].tolist())
+    return rows.iloc[starts].assign(value=value, spread=spread, launches=launches)
+
+
+def _evidence(points: pd.DataFrame, min_change: float) -> Evidence:
+    floor = np.zeros(len(points))
+    for name, metric in METRICS.items():
+        if metric.floor:
+            floor[(points["metric"] == name) & (points["unit"] == metric.unit)] = metric.floor
+    return Evidence(
+        value=points["value"],
+        higher_is_better=points["better"] == "higher",
+        min_change=min_change,
+        group=pd.factorize(points["hardware"])[0],
+        case=pd.factorize(points["case"])[0],
+        spread=points["spread"],
+        launches=points["launches"],
+        floor=floor,
+    )
+
+
+def _turns(points: pd.DataFrame) -> list[np.ndarray]:
+    """The rows to judge together, in order.
+
+    A series of bare numbers is judged alone, whatever else ran that night. So all their n-th points can share a turn,
+    which keeps the replay fast when every row has a time of its own. The others go by the clock.
+    """
+    by_series = points.groupby("series")
+    bare = by_series["launches"].transform("max").to_numpy() == 1
+    turn = np.where(bare, by_series.cumcount(), len(points) + pd.factorize(points["time"], sort=True)[0])
+    order = np.argsort(turn, kind="stable")
+    return np.split(order, np.flatnonzero(np.diff(turn[order])) + 1)
+
+
+def _reports(points: pd.DataFrame, found: list[tuple]) -> list[Report]:
+    events = pd.DataFrame(found, columns=["row", "event", "ago", "reference", "change"])
+    told = points.iloc[events["row"]].reset_index(drop=True)
+    onsets = points["time"].iloc[events["row"] - events["ago"]].reset_index(drop=True)
+    table = told[["case", "hardware", "metric", "unit"]].assign(
+        event=events["event"],
+        reported_at=told["time"],
+        onset=onsets,
+        reference=events["reference"],
+        change=events["change"],
+    )
+    table = table.sort_values(["reported_at", "case", "hardware", "metric"])
+    return [Report(*row) for row in table.itertuples(index=False)]
