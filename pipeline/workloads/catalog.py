@@ -17,14 +17,14 @@ BUILTINS: dict[str, Builtin] = {builtin.module: builtin for each in _FRAMEWORKS 
 
 def default_suite(gpus: int | None = None) -> dict[str, Any]:
     """In the form of a suite file: full sizes on a machine with a GPU, and tiny ones without."""
-    gpus = _count_gpus() if gpus is None else gpus
+    gpus = count_gpus() if gpus is None else gpus
     cases = {name: case for each in _FRAMEWORKS for name, case in each.cases(gpus).items()}
     if not gpus:
         cases = {name: case | {"params": case.get("params", {}) | {"size": "tiny"}} for name, case in cases.items()}
     return {"cases": cases}
 
 
-def _count_gpus() -> int:
+def count_gpus() -> int:
     # Device files, as NVML would slow every command that reads the suite. WSL has one file for all its GPUs.
     present = len(list(Path("/dev").glob("nvidia[0-9]*"))) or int(Path("/usr/lib/wsl/lib/libcuda.so").exists())
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")

@@ -107,7 +107,9 @@ class Pretrain(params.Pretrain, Training):
 def _builtin(name: str, kind: type[Torch]) -> Builtin:
     # One list for all four, so that they share a fork server.
     preload = ("torch", "torch._dynamo", *(f"transformers.models.{m}.modeling_{m}" for m in ("bert", "ernie", "gpt2")))
-    return Builtin(f"torch.{name}", kind, preload, env={"HF_HUB_DISABLE_TELEMETRY": "1"})
+    # Asked through NVML whether there is a GPU, an import does not start CUDA, and so can be forked.
+    env = {"HF_HUB_DISABLE_TELEMETRY": "1", "PYTORCH_NVML_BASED_CUDA_CHECK": "1"}
+    return Builtin(f"torch.{name}", kind, preload, env=env)
 
 
 BUILTINS = [

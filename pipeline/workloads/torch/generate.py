@@ -1,5 +1,6 @@
 """GPT text generation, with a growing or a static cache, on one rank or split over several."""
 
+import math
 import time
 from collections.abc import Callable
 from typing import Any
@@ -11,6 +12,7 @@ from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
 
 from ...worker.contract import Context, Reading, Workload
+from ...worker.fingerprint import MOST
 from .. import reports
 from . import Generate, labels, models, runtime
 
@@ -31,6 +33,7 @@ def build(params: Generate, context: Context) -> Workload:
     seen.check_precision(dtype)
     if context.ranks > 1:
         _split(model, device, context.ranks)
+    runtime.forget_peak(device)
 
     decoder = Decoder(model, params, tokens, forced=context.checking)
     first, following = decoder.first, decoder.following
@@ -45,7 +48,7 @@ def build(params: Generate, context: Context) -> Workload:
         first_token.append(time.perf_counter() - start)
         for _ in range(params.new_tokens - 1):
             following()
-        return decoder.scores
+        return decoder.scores.flatten()[:: math.ceil(decoder.scores.numel() / MOST)]
 
     def report(seconds: list[float]) -> dict[str, Reading]:
         if params.output and context.rank == 0:

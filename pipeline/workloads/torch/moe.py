@@ -18,6 +18,7 @@ def build(params: Moe, context: Context) -> Workload:
     seen.check_precision(runtime.DTYPES[params.precision])
     seen.check_attention(params.attention == "flash")
 
+    runtime.forget_peak(device)
     if params.compile:  # a model's layers are alike, so they share one compile
         for part in module.layers if isinstance(module, minicpm.Model) else [module]:
             part.forward = runtime.compiled(part.forward)
@@ -27,7 +28,7 @@ def build(params: Moe, context: Context) -> Workload:
 
     step = runtime.Captured(forward) if params.cuda_graph else forward
     return Workload(
-        step=(lambda: _spread(step())) if context.checking else step,
+        step=(lambda: spread(step())) if context.checking else step,
         items=params.batch_size * params.seq_len,
         precision=params.precision,
         flops=params.flops,
@@ -46,7 +47,7 @@ def parts(params: Moe, device: torch.device, fixed_routes: bool = False) -> tupl
         return module, minicpm.random(params, *size, params.hidden, scale=1)
 
 
-def _spread(output: torch.Tensor) -> torch.Tensor:
+def spread(output: torch.Tensor) -> torch.Tensor:
     """Single numbers from all over the output. They lie around 0, where a relative tolerance means nothing, so they
     are lifted by a few times their typical size: rounding then passes, and a token sent astray does not."""
     output = output.flatten(0, 1).float()

@@ -51,6 +51,13 @@ def wait(device: torch.device) -> None:
         torch.cuda.synchronize(device)
 
 
+def forget_peak(device: torch.device) -> None:
+    """Weights are made in fp32 and then rounded, and that must not pass for the workload's peak memory."""
+    if device.type == "cuda":
+        torch.cuda.empty_cache()
+        torch.cuda.reset_peak_memory_stats(device)
+
+
 def autocast(params: Torch, device: torch.device) -> torch.autocast:
     half = params.precision in ("fp16", "bf16")
     # Its cache of cast weights cannot be captured, and saves nothing where each weight is used once.
