@@ -4,6 +4,7 @@ import math
 import statistics
 import uuid
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import Any, Literal, Self
 
 from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, model_validator
@@ -160,6 +161,12 @@ class Result(Document):
     @property
     def variant(self) -> Variant:
         return "tuned" if self.tuned else "default"
+
+    def save(self, folder: Path) -> Path:
+        """The file appears whole or not at all."""
+        draft = folder / f"{self.id}.draft"
+        draft.write_text(self.model_dump_json(), "utf-8")
+        return draft.replace(draft.with_suffix(".json"))
 
     def readings(self, metric: str) -> list[float]:
         return [launch.metrics[metric] for launch in self.launches if metric in launch.metrics]

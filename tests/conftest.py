@@ -3,9 +3,12 @@
 import json
 import subprocess
 import sys
+import uuid
 from dataclasses import dataclass
 
 import pytest
+
+from pipeline.store import connect, embedded
 
 
 @pytest.fixture(autouse=True)
@@ -14,6 +17,35 @@ def home(tmp_path, monkeypatch):
     for name in ("NIGHTBENCH_SUITE", "NIGHTBENCH_DATABASE_URL"):
         monkeypatch.delenv(name, raising=False)
     return tmp_path / "home"
+
+
+@pytest.fixture(scope="session")
+def server(tmp_path_factory):
+    """One real Postgres for the whole run."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("NIGHTBENCH_HOME", str(tmp_path_factory.mktemp("server")))
+        return embedded.url()
+
+
+@pytest.fixture
+def new_database(server):
+    """Makes an empty database and returns its URL."""
+
+    def make():
+        name = f"test_{uuid.uuid4().hex}"
+        with connect(server, migrate=False) as admin:
+            admin.execute(f"CREATE DATABASE {name}")
+        return f"{server.rpartition('/')[0]}/{name}"
+
+    return make
+
+
+@pytest.fixture
+def db(new_database, home, monkeypatch):
+    """An empty store, which the commands that the test runs use too."""
+    monkeypatch.setenv("NIGHTBENCH_DATABASE_URL", new_database())
+    with connect() as connection:
+        yield connection
 
 
 @dataclass
@@ -38,3 +70,10 @@ def nightbench(tmp_path):
         return Reply(done.returncode, done.stdout, done.stderr)
 
     return run
+
+
+@pytest.fixture
+def nights(db, tmp_path):
+    from tests.nights import Nights
+
+    return Nights(tmp_path)
