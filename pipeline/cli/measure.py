@@ -1,0 +1,219 @@
+"""Commands that measure and need no database: `measure`, `compare` and `profile`."""
+
+import json
+import shutil
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from pipeline.cli import common
+from pipeline.cli.common import CasesOption, ExecutorOption, JsonOption, SuiteOption
+from pipeline.errors import InputError, nearest
+from pipeline.wording import percent, quantity
+
+if TYPE_CHECKING:
+    from pipeline.measure import Side
+    from pipeline.results import Comparison, Result
+    from pipeline.suite import Case, Suite
+
+app = typer.Typer()
+
+CaseArgument = Annotated[str, typer.Argument(metavar="CASE", show_default=False)]
+_SIDE = "environment=NAME, revision=REF or PARAM=VALUE. Repeatable; without it, the case as it is."
+_SHOWN = ("step_time", "throughput", "device_time", "peak_memory", "setup_time")
+
+
+@app.command()
+def measure(
+    out: Annotated[Path, typer.Option("--out", help="The folder for the results, one JSON file each.")],
+    suite: SuiteOption = None,
+    cases: CasesOption = None,
+    executor: ExecutorOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Measure cases on this machine and write the results as files."""
+    from datetime import timedelta
+
+    from pipeline.measure import Job, measure_all
+    from pipeline.results import new_id, now
+    from pipeline.suite import load_suite
+
+    loaded = load_suite(suite)
+    chosen = _on_one_executor(loaded.select(cases), executor)
+    _make_folder(out)
+    run, deadline = new_id(), now() + timedelta(seconds=chosen[0].executor.window)
+    results = []
+    for result in measure_all([Job(case) for case in chosen], run=run, deadline=deadline):
+        draft = out / f".{result.id}.part"
+        draft.write_text(result.model_dump_json(), "utf-8")
+        draft.replace(out / f"{result.id}.json")
+        results.append(result)
+    if as_json:
+        common.print_json({"run": run, "cases": [_summary(r) | {"file": out / f"{r.id}.json"} for r in results]})
+    else:
+        rows = ([r.case, r.state, *(_cell(r, name) for name in _SHOWN), r.bound, r.reason] for r in results)
+        common.print_table(["case", "state", *(f">{name.replace('_', ' ')}" for name in _SHOWN), "bound", "note"], rows)
+    muted = {case.name for case in chosen if case.muted(now().date())}
+    states = {result.state for result in results if result.case not in muted} - {"ok", "unsupported"}
+    if states or all(result.state != "ok" for result in results):
+        raise typer.Exit(common.NO_ANSWER)
+
+
+@app.command()
+def compare(
+    case: CaseArgument,
+    a: Annotated[list[str] | None, typer.Option("-a", metavar="SIDE", help=_SIDE)] = None,
+    b: Annotated[list[str] | None, typer.Option("-b", metavar="SIDE", help=_SIDE)] = None,
+    budget: Annotated[str, typer.Option(help="The most time to spend on the GPU.")] = "5m",
+    fail_above: Annotated[
+        str | None, typer.Option(help="The change that counts, such as 5%.", show_default="the case's min_change")
+    ] = None,
+    suite: SuiteOption = None,
+    executor: ExecutorOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Is B slower than A? They take turns on one GPU. Prints Markdown for a pull request."""
+    from pipeline import measure as measuring
+    from pipeline.suite import load_suite
+    from pipeline.suite.model import share
+
+    loaded = load_suite(suite)
+    chosen = loaded.case(case, executor)
+    try:
+        threshold = share(fail_above) if fail_above else chosen.min_change
+    except ValueError:
+        raise InputError(f'--fail-above: {fail_above!r} is not a share below 100%; write it like "5%"') from None
+    sides = [_side(loaded, chosen, words or []) for words in (a, b)]
+    found = measuring.compare(*sides, budget=common.duration("--budget", budget), threshold=threshold)
+    if as_json:
+        common.print_json(found.model_dump(exclude={"a", "b"}) | {"a": _summary(found.a), "b": _summary(found.b)})
+    else:
+        print(_markdown(found, [" ".join(words or ["as it is"]) for words in (a, b)]))
+    raise typer.Exit({"slower": common.REGRESSED, "undecided": common.NO_ANSWER}.get(found.verdict, common.FINE))
+
+
+@app.command()
+def profile(
+    case: CaseArgument,
+    out: Annotated[Path | None, typer.Option("--out", help="A folder to copy the Chrome trace to.")] = None,
+    top: Annotated[int, typer.Option(min=1, help="Rows in each table.")] = 15,
+    suite: SuiteOption = None,
+    executor: ExecutorOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Show where a step's time goes, by operator and by kernel, and write a Chrome trace."""
+    from pipeline import measure as measuring
+    from pipeline.errors import SetupError
+    from pipeline.results import new_id
+    from pipeline.suite import load_suite
+
+    chosen = load_suite(suite).case(case, executor)
+    if out:
+        _make_folder(out)
+    result = measuring.measure(chosen, run=new_id(), launches=1, trace=True)
+    if not result.profile:
+        raise SetupError(f"{chosen.name} gave no profile" + (f": {result.reason}" if result.state != "ok" else ""))
+    trace = shutil.copy(result.artifacts["trace"], out) if out else result.artifacts["trace"]
+    if as_json:
+        common.print_json(_summary(result) | {"trace": trace, "profile": result.profile})
+        return
+    working = [row for row in result.profile.rows if row.kind != "idle"]
+    total = sum(row.ms for row in working) or 1
+    operators = [(row.operator or row.name, row) for row in working]
+    kernels = [(row.name, row) for row in working if row.kind != "operator"]
+    for title, named in (("operator", operators), ("kernel", kernels)):
+        sums: dict[str, tuple[float, float]] = {}
+        for name, row in named:
+            ms, calls = sums.get(name, (0, 0))
+            sums[name] = ms + row.ms, calls + row.calls
+        largest = sorted(sums.items(), key=lambda item: item[1], reverse=True)[:top]
+        rows = [[n[:100], f"{c:g}", quantity(ms / 1000, "s"), percent(ms / total, False)] for n, (ms, c) in largest]
+        if rows:
+            common.print_table([title, ">calls", ">a step", ">share"], rows)
+    busy = f", the device busy for {_cell(result, 'device_time')}: {result.bound}-bound" if result.bound else ""
+    common.console().print(f"{_cell(result, 'step_time')} a step{busy}\nTrace: {trace}")
+
+
+def _on_one_executor(cases: "list[Case]", executor: str | None) -> "list[Case]":
+    """This machine can stand for only one: its results would otherwise be filed under another's name."""
+    names = list(dict.fromkeys(case.executor.name for case in cases))
+    if executor is None and len(names) > 1:
+        raise InputError(f"say with --executor which this machine is; choose from {', '.join(names)}")
+    if executor not in (None, *names):
+        raise InputError(f"--executor: no chosen case runs on {executor!r}; {nearest(executor or '', names)}")
+    return [case for case in cases if executor in (None, case.executor.name)]
+
+
+def _make_folder(folder: Path) -> None:
+    import tempfile
+
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise InputError(f"--out: cannot write in {folder}: {error.strerror}") from None
+
+
+def _side(suite: "Suite", case: "Case", words: list[str]) -> "Side":
+    from pipeline.measure import Side
+    from pipeline.workloads.catalog import BUILTINS
+
+    changes, revision = {}, None
+    for word in words:
+        name, equals, value = word.partition("=")
+        if not equals or not name:
+            raise InputError(f"{word!r} is not a side; write environment=NAME, revision=REF or PARAM=VALUE")
+        if name == "revision":
+            revision = value
+        elif name == "environment":
+            if value not in suite.environments:
+                raise InputError(f"environment {value!r} is unknown; {nearest(value, list(suite.environments))}")
+            case = case.but(environment=suite.environments[value])
+        else:
+            changes[name] = _value(value, case.params.get(name))
+    if case.builtin:
+        try:
+            BUILTINS[case.workload or ""].resolve(case.params | changes)
+        except ValueError as error:
+            raise InputError(str(error)) from None
+    return Side(case, changes, revision=revision)
+
+
+def _value(text: str, declared: object) -> object:
+    """As JSON where it reads as such. "False" must not arrive as text, which is true."""
+    try:
+        value = json.loads({"True": "true", "False": "false", "None": "null"}.get(text, text))
+    except ValueError:
+        return text
+    return text if isinstance(declared, str) and not isinstance(value, str) else value
+
+
+def _summary(result: "Result") -> dict[str, object]:
+    said = {key: getattr(result, key) for key in ("case", "variant", "state", "reason", "bound")}
+    return said | {"metrics": {name: result.value(name) for name in result.metrics}}
+
+
+def _cell(result: "Result", metric: str) -> str:
+    return quantity(result.value(metric), result.metrics[metric].unit) if metric in result.metrics else ""
+
+
+def _markdown(found: "Comparison", labels: list[str]) -> str:
+    import re
+
+    def text(words: str) -> str:
+        return re.sub(r"([\\`*_\[\]<>|~@#&])", r"\\\1", " ".join(words.split()))
+
+    said = {"same": "B is as fast as A", "undecided": "undecided"}.get(found.verdict, f"B is {found.verdict}")
+    lines = [f"**{text(found.a.case)}: {said}.**"]
+    if found.ratio and found.low and found.high:
+        interval = f"{percent(found.low - 1)} to {percent(found.high - 1)}"
+        lines.append(f"B's mean step is {percent(found.ratio - 1)} against A's (95% interval {interval}).")
+    lines += [f"{text(found.reason)}; {quantity(found.gpu_seconds, 's')} on {text(found.a.hardware.model)}.", ""]
+    lines += [f"| | A: {text(labels[0])} | B: {text(labels[1])} | Change |", "|---|--:|--:|--:|"]
+    for name in _SHOWN:
+        before, after = found.a.value(name), found.b.value(name)
+        if before and after:
+            cells = [name.replace("_", " "), _cell(found.a, name), _cell(found.b, name), percent(after / before - 1)]
+            lines.append(f"| {' | '.join(cells)} |")
+    return "\n".join(lines if found.ratio else [lines[0], text(found.reason)])

@@ -1,0 +1,91 @@
+"""A case's place on the machine: its lease and its fork servers, for as many launches as the holder wants."""
+
+import contextlib
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from datetime import datetime
+
+from pipeline.measure import telemetry
+from pipeline.measure.faults import Fault
+from pipeline.measure.launch import CHECKED_STEPS, Running
+from pipeline.measure.lease import Lease, lease
+from pipeline.measure.limits import Limit
+from pipeline.measure.record import Record
+from pipeline.measure.servers import Servers
+from pipeline.measure.side import Plan, Side
+from pipeline.results import Params, Result
+from pipeline.suite import Case
+
+RETRIES = 2  # after meeting a neighbour on the card
+RETRY_AFTER = 5.0
+
+
+@dataclass(frozen=True)
+class Bench:
+    plan: Plan
+    lease: Lease
+    servers: Servers
+    limit: Limit
+
+    @property
+    def shortest(self) -> float:
+        """Seconds of steady steps that a launch is worth. One on a GPU costs far more to start."""
+        return 1.0 if self.lease.cards else 0.3
+
+    def start(
+        self, changes: Params, *, timeout: float | None = None, checking: bool = False
+    ) -> contextlib.AbstractContextManager[Running]:
+        """One launch of the case with `changes`, built and waiting for its first step."""
+        plan = replace(self.plan, side=replace(self.plan.side, tuned=changes))
+        return self.launch(plan, self.limit.within(timeout or plan.side.case.timeout), checking=checking)
+
+    def outputs(self, changes: Params, *, timeout: float | None = None) -> Result:
+        """A launch of a fixed number of steps with dropout off: see its `launches[0].outputs` and `tolerance`."""
+        with self.start(changes, timeout=timeout, checking=True) as running:
+            running.steps(CHECKED_STEPS)
+            return running.finish()
+
+    def fill_cache(self, changes: Params, *, timeout: float | None = None) -> float:
+        """Take only the first step, which compiles, and return its seconds. Threads may call this at once."""
+        with self.start(changes, timeout=timeout) as running:
+            return running.steps(1)[0]
+
+    @contextlib.contextmanager
+    def launch(
+        self, plan: Plan, limit: Limit, record: Record | None = None, checking: bool = False
+    ) -> Iterator[Running]:
+        running = Running(plan, self.lease, limit)
+        try:
+            with running:
+                running.start(self.servers, checking)
+                yield running
+        finally:
+            if record:
+                record.add(running.result)
+                record.add_log(running.log)
+
+    def wait_until_alone(self, limit: Limit) -> None:
+        for retry in range(RETRIES + 1):
+            if not (busy := telemetry.neighbour(self.lease.cards)):
+                return
+            if retry == RETRIES or limit.left < 2 * RETRY_AFTER:
+                raise Fault(busy, "contaminated")
+            time.sleep(RETRY_AFTER)
+
+
+@contextlib.contextmanager
+def open_bench(case: Case, *, deadline: datetime | None = None, run: str | None = None) -> Iterator[Bench]:
+    """Raises Fault where the case cannot be run here, or not before the deadline."""
+    limit = Limit.at(deadline)
+    limit.check()
+    plan = Plan.make(Side(case), run)
+    with Servers() as servers, leased(plan, servers, limit) as held:
+        held.wait_until_alone(limit)
+        yield held
+
+
+@contextlib.contextmanager
+def leased(plan: Plan, servers: Servers, limit: Limit) -> Iterator[Bench]:
+    with lease(plan.side.case, limit, servers.closed) as held:
+        yield Bench(plan, held, servers, limit)

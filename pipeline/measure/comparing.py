@@ -1,0 +1,230 @@
+"""A against B, taking turns under one lease, so that both meet the same moods of the host."""
+
+import contextlib
+import logging
+import statistics
+import time
+from collections.abc import Iterator
+from datetime import datetime
+
+from pipeline.errors import SetupError
+from pipeline.measure import stopping, telemetry
+from pipeline.measure.bench import RETRIES, Bench, leased
+from pipeline.measure.faults import Fault
+from pipeline.measure.launch import CHECKED_STEPS, Running
+from pipeline.measure.limits import Limit
+from pipeline.measure.record import Record
+from pipeline.measure.sequential import FEWEST_PAIRS, MOST_PAIRS, Evidence
+from pipeline.measure.servers import Servers
+from pipeline.measure.side import Plan, Side
+from pipeline.results import Comparison, Result, new_id
+from pipeline.wording import count, percent, quantity
+
+log = logging.getLogger(__name__)
+
+TURN = 0.02  # seconds: long beside the cost of changing sides, short beside the host's moods
+FEWEST_TURNS, MOST_TURNS = 4, 200
+
+
+def compare(
+    a: Side,
+    b: Side,
+    *,
+    budget: float,
+    threshold: float = 0.02,
+    deadline: datetime | None = None,
+    run: str | None = None,
+    bench: Bench | None = None,
+) -> Comparison:
+    """`budget` is in seconds under the lease. A caller that holds the case's bench must pass it."""
+    name = run or new_id()
+    duel, limit = _Duel(_Party("A", a, name), _Party("B", b, name), threshold), Limit.at(deadline)
+    try:
+        limit.check()
+        for party in duel.parties:
+            with party.blamed():
+                party.plan = Plan.make(party.side, run)
+        if a.case.gpus != b.case.gpus:
+            raise Fault("the two sides must ask for as many GPUs")
+        with contextlib.ExitStack() as stack:
+            bench = bench or stack.enter_context(leased(duel.parties[0].plan, stack.enter_context(Servers()), limit))
+            before = bench.lease.gpu_seconds
+            try:
+                duel.fight(bench, limit.within(budget))
+            finally:
+                duel.gpu_seconds = bench.lease.gpu_seconds - before
+    except Fault as fault:
+        return duel.outcome(fault)
+    except (OSError, SetupError) as error:
+        return duel.outcome(Fault(str(error)))
+    return duel.outcome()
+
+
+class _Party:
+    plan: Plan
+    running: Running
+
+    def __init__(self, name: str, side: Side, run: str) -> None:
+        self.name, self.side = name, side
+        self.record = Record(side, run=run, purpose="confirm")
+        self.fault: Fault | None = None
+
+    @contextlib.contextmanager
+    def blamed(self) -> Iterator[None]:
+        try:
+            yield
+        except Fault as fault:
+            self.fault = fault
+            raise
+
+    def start(self, bench: Bench, limit: Limit, stack: contextlib.ExitStack) -> None:
+        with self.blamed():
+            within = limit.within(self.side.case.timeout)
+            self.running = stack.enter_context(bench.launch(self.plan, within, self.record))
+            self.running.steps(CHECKED_STEPS)
+            self.running.pause()
+
+    @contextlib.contextmanager
+    def awake(self, limit: Limit) -> Iterator[Running]:
+        with self.blamed():
+            self.running.limit = limit.within(self.side.case.timeout)
+            self.running.pause(False)
+            yield self.running
+            self.running.pause()
+
+    def turn(self, steps: int, limit: Limit) -> float:
+        """Its mean step. Where steps overlap, a first one fills the pipeline and does not count."""
+        with self.awake(limit) as running:
+            return statistics.fmean(running.steps(steps + running.overlaps)[-steps:])
+
+    def finish(self, bench: Bench, limit: Limit) -> Result:
+        with self.awake(limit) as running:
+            launched = running.finish()
+            if bench.lease.cards and not self.record.profiled:
+                launched = self.record.profile(running, launched, on_gpu=True)
+            return launched
+
+
+class _Duel:
+    def __init__(self, a: _Party, b: _Party, threshold: float) -> None:
+        self.parties = [a, b]
+        self.evidence = Evidence(threshold)
+        self.together = True  # both stay in memory and alternate every few steps
+        self.gpu_seconds = 0.0
+        self._timed = 0.0  # seconds of the last pair that went into its samples
+
+    def fight(self, bench: Bench, limit: Limit) -> None:
+        bench.wait_until_alone(limit)
+        rule, retries = stopping.Rule(self.evidence.threshold / 2, 2 * bench.shortest), RETRIES
+        while (pairs := len(rule.costs)) < MOST_PAIRS:
+            if pairs >= FEWEST_PAIRS and self.evidence.verdict != "undecided":
+                return
+            if pairs and rule.overhead + min(rule.timed) > limit.left:
+                return
+            started = time.monotonic()
+            try:
+                self._pair(bench, limit, min(rule.seconds(), limit.left / 4), flipped=bool(pairs % 2))
+            except Fault as fault:
+                at_fault = [party for party in self.parties if party.fault]
+                if limit.left <= 0:
+                    self._pardon()
+                    return
+                if fault.state == "contaminated" and retries:
+                    retries -= 1
+                    bench.wait_until_alone(limit)
+                elif self.together and at_fault and fault.failure in ("out_of_memory", "crashed"):
+                    self.together = False  # it may have wanted the other's memory, port or file
+                else:
+                    raise
+                self._pardon()
+                continue
+            rule.note(self.evidence.logs[-1], self.evidence.errors[-1], self._timed, time.monotonic() - started)
+            log.info("pair %d: B takes %s against A", pairs + 1, percent((self.evidence.ratio or 1) - 1))
+
+    def _pardon(self) -> None:
+        for party in self.parties:
+            party.fault = None
+
+    def _pair(self, bench: Bench, limit: Limit, seconds: float, flipped: bool) -> None:
+        first, second = self.parties[::-1] if flipped else self.parties
+        times: dict[_Party, list[float]] = {}
+        launched: dict[_Party, Result] = {}
+        with contextlib.ExitStack() as stack:
+            first.start(bench, limit, stack)
+            if self.together and not self.evidence.logs:
+                with first.awake(limit) as running:
+                    self.together = 1.2 * running.peak_memory < telemetry.memory_used(bench.lease.cards)[1]
+            if self.together:
+                second.start(bench, limit, stack)
+                times = self._take_turns(first, second, limit, seconds)
+                launched = {party: party.finish(bench, limit) for party in times}
+            else:
+                for party in (first, second):
+                    if party is second:
+                        stack.close()
+                        party.start(bench, limit, stack)
+                    with party.awake(limit) as running:
+                        running.run_for(seconds / 2)
+                    launched[party], times[party] = party.finish(bench, limit), running.steady
+                self._timed = sum(map(sum, times.values()))
+        if busy := telemetry.neighbour(bench.lease.cards):
+            raise Fault(busy, "contaminated")
+        for party, result in launched.items():
+            party.record.add(result)
+        a, b = (times[party] for party in self.parties)
+        self.evidence.add(a, b, paired=self.together)
+
+    def _take_turns(self, first: _Party, second: _Party, limit: Limit, seconds: float) -> dict[_Party, list[float]]:
+        """The mean step of each turn. Both take the same steps, in the order ABBA, until both are warm."""
+        launches = [first.running, second.running]
+        slower = max(min(running.samples[1:]) for running in launches)
+        steps = max(min(round(TURN / max(slower, 1e-6)), 100), *(running.fewest_steps() - 1 for running in launches), 1)
+        turns: dict[_Party, list[float]] = {first: [], second: []}
+        spoiled: set[int] = set()
+        started = time.monotonic()
+        for turn in range(MOST_TURNS):
+            for party in (second, first) if turn % 2 else (first, second):
+                turns[party].append(party.turn(steps, limit))
+                if party.running.throttled:
+                    spoiled.add(turn)
+            spent = time.monotonic() - started
+            if turn % 2 and turn + 1 >= FEWEST_TURNS and spent >= seconds:
+                warm = all(stopping.settled(running.samples) for running in launches)
+                if warm or spent >= 4 * seconds:
+                    break
+        self._timed = time.monotonic() - started
+        cold = max((stopping.warmup(each.samples) - CHECKED_STEPS) / (steps + each.overlaps) for each in launches)
+        taken = len(turns[first])
+        kept = [turn for turn in range(taken) if turn >= min(cold, taken / 2) and turn not in spoiled]
+        if not kept:
+            raise Fault("every sample was discarded, as the GPU was throttled", "invalid")
+        return {party: [times[turn] for turn in kept] for party, times in turns.items()}
+
+    def outcome(self, fault: Fault | None = None) -> Comparison:
+        evidence, pairs = self.evidence, len(self.evidence.logs)
+        how = f"{count(pairs, 'pair')} of launches, {'step by step' if self.together else 'launch by launch'}"
+        verdict = evidence.verdict
+        if fault:
+            blamed = "".join(f"side {party.name}: " for party in self.parties if party.fault)
+            verdict, reason = "undecided", blamed + fault.reason
+        elif verdict == "undecided":
+            reason = f"not settled in {quantity(self.gpu_seconds, 's')}, by {how}" if pairs else "out of time"
+        else:
+            reason = how
+        results = []
+        for party in self.parties:
+            ending = {"reason": how}
+            if party.fault or not pairs:
+                ending = (party.fault or Fault(reason, "missing")).fields
+            results.append(party.record.close(gpu_seconds=self.gpu_seconds / 2, **ending))
+        low, high = evidence.interval or (None, None)
+        return Comparison(
+            verdict=verdict,
+            reason=reason,
+            ratio=evidence.ratio,
+            low=low,
+            high=high,
+            gpu_seconds=self.gpu_seconds,
+            a=results[0],
+            b=results[1],
+        )

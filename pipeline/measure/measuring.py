@@ -1,0 +1,147 @@
+"""Measure cases: launch after launch, until the stopping rule is content."""
+
+import logging
+import statistics
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Literal
+
+from pipeline.errors import SetupError
+from pipeline.measure import gpus, telemetry
+from pipeline.measure.bench import RETRIES, Bench, leased
+from pipeline.measure.faults import Fault
+from pipeline.measure.limits import Limit
+from pipeline.measure.record import Record
+from pipeline.measure.servers import Servers
+from pipeline.measure.side import Plan, Side
+from pipeline.measure.stopping import Rule
+from pipeline.results import Params, Result, now
+from pipeline.suite import Case
+from pipeline.wording import quantity
+
+log = logging.getLogger(__name__)
+
+TRACED_STEPS = 5  # where a trace is asked for
+
+
+@dataclass(frozen=True)
+class Job:
+    case: Case
+    tuned: Params = field(default_factory=dict)
+
+
+def measure(
+    case: Case,
+    *,
+    run: str,
+    tuned: Params | None = None,
+    purpose: Literal["measure", "confirm"] = "measure",
+    launches: int | None = None,
+    deadline: datetime | None = None,
+    trace: bool = False,
+) -> Result:
+    """A fault of the workload, the environment or the machine is the result's state, never an exception."""
+    side = Side(case, tuned or {})
+    with Servers() as servers:
+        return _measure(side, Record(side, run=run, purpose=purpose), servers, Limit.at(deadline), launches, trace)
+
+
+def measure_all(
+    jobs: Sequence[Job], *, run: str, deadline: datetime | None = None, trace: bool = False
+) -> Iterator[Result]:
+    """Each result as it finishes. Jobs start by priority, as many at once as there are GPUs."""
+    limit = Limit.at(deadline)
+    sides = [Side(job.case, job.tuned) for job in sorted(jobs, key=lambda job: (-job.case.priority, bool(job.tuned)))]
+    turns = [threading.Event() for _ in range(len(sides) + 1)]
+    turns[0].set()
+    # The servers close first, which is what ends the threads after an interruption.
+    with ThreadPoolExecutor(max(gpus.gpu_count(), 1)) as threads, Servers() as servers:
+
+        def one(index: int) -> Result:
+            try:
+                turns[index].wait()
+                record = Record(sides[index], run=run)
+                return _measure(sides[index], record, servers, limit, None, trace, turns[index + 1])
+            finally:
+                turns[index + 1].set()
+
+        try:
+            for done in as_completed([threads.submit(one, index) for index in range(len(sides))]):
+                yield done.result()
+        finally:
+            threads.shutdown(wait=False, cancel_futures=True)
+
+
+def _measure(
+    side: Side,
+    record: Record,
+    servers: Servers,
+    limit: Limit,
+    launches: int | None,
+    trace: bool,
+    has_lease: threading.Event | None = None,
+) -> Result:
+    name = side.case.name + " (tuned)" * bool(side.tuned)
+    gpu_seconds = 0.0
+    try:
+        limit.check()
+        with leased(Plan.make(side, record.result.run), servers, limit) as bench:
+            if has_lease:
+                has_lease.set()
+            log.info("measuring %s", name)
+            record.result = record.result.but(started_at=now(), hardware=gpus.hardware(bench.lease.cards))
+            try:
+                ending = {"reason": _take_launches(bench, record, launches, trace)}
+            finally:
+                gpu_seconds = bench.lease.gpu_seconds
+    except Fault as fault:
+        ending = fault.fields
+    except (OSError, SetupError) as error:
+        ending = Fault(str(error)).fields
+    result = record.close(gpu_seconds=gpu_seconds, **ending)
+    said = f"{quantity(result.value('step_time'), 's')} a step" if result.state == "ok" else result.state
+    log.info("%s: %s; %s", name, said, result.reason)
+    return result
+
+
+def _take_launches(bench: Bench, record: Record, exactly: int | None, trace: bool) -> str:
+    """Returns why it stopped."""
+    case = bench.plan.side.case
+    rule = Rule(case.interval, bench.shortest)
+    bench.wait_until_alone(bench.limit)
+    limit, retries = bench.limit.within(case.timeout), RETRIES
+    while True:
+        started, left = time.monotonic(), limit.left
+        try:
+            launched, steady = _launch(bench, record, limit, rule.seconds(), trace)
+            if busy := telemetry.neighbour(bench.lease.cards):
+                raise Fault(busy, "contaminated")
+        except Fault as fault:
+            if fault.state == "contaminated" and retries:
+                retries -= 1
+                bench.wait_until_alone(limit)
+                continue
+            # A launch that had ample time has hung. One that had little was only cut short.
+            if rule.costs and limit.left <= 0 and left < 3 * max(rule.costs):
+                return rule.says("stopped by the time limit")
+            raise
+        record.add(launched)
+        rule.add(statistics.fmean(steady), steady, time.monotonic() - started)
+        if len(rule.costs) == exactly:
+            return rule.says("as many as asked for")
+        if not exactly and (reason := rule.stop(limit.left)):
+            return reason
+
+
+def _launch(bench: Bench, record: Record, limit: Limit, seconds: float, trace: bool) -> tuple[Result, list[float]]:
+    on_gpu = bool(bench.lease.cards)
+    with bench.launch(bench.plan, limit, record) as running:
+        running.run_for(seconds)
+        launched = running.finish()
+        if (trace or on_gpu) and not record.profiled:
+            launched = record.profile(running, launched, on_gpu, TRACED_STEPS if trace else None)
+        return launched, running.steady

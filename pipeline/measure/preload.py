@@ -1,0 +1,78 @@
+"""Which libraries can be imported ahead of a user's workload without changing what it does."""
+
+import ast
+import os
+import re
+import sys
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+# Worth importing early even where only a function asks for them, and known to do no harm.
+_FRAMEWORKS = {"numpy", "torch", "paddle", "transformers", "paddlenlp"}
+# A library that is imported after one of these may depend on it.
+_SETS_THE_SCENE = re.compile(
+    r"environ\[[^\]\n]*\]\s*=(?!=)|environ\s*\|=|environ\.(setdefault|update|pop)|putenv|load_dotenv|sys\.path\b"
+)
+
+
+@dataclass
+class Imports:
+    folders: list[Path]  # the suite's comes first
+    old: Mapping[str, str]
+    early: list[str] = field(default_factory=list)  # for the fork server
+    late: list[str] = field(default_factory=list)  # for the launch, once the module has run
+    _read: set[Path] = field(default_factory=set)
+    _scene_set: bool = False
+    _set_in_function: bool = False
+
+    def scan(self, file: Path) -> "Imports":
+        self._follow(file)
+        if self._set_in_function:
+            self.late = []
+        if not self._scene_set:
+            self.early += self.late
+        self.early, self.late = list(dict.fromkeys(self.early)), list(dict.fromkeys(self.late))
+        return self
+
+    def _follow(self, file: Path) -> None:
+        self._read.add(file)
+        try:
+            statements = ast.parse(self.old.get(self._key(file)) or file.read_bytes()).body
+        except (OSError, SyntaxError, ValueError):
+            self._scene_set = True  # the launch will say what is wrong, or its newer Python will understand
+            return
+        for statement in statements:
+            plain = isinstance(statement, ast.Import | ast.ImportFrom)
+            if not plain and _SETS_THE_SCENE.search(ast.unparse(statement)):
+                self._scene_set = True
+                self._set_in_function |= isinstance(statement, ast.FunctionDef | ast.ClassDef)
+            for name, folders in self._imported(statement, file):
+                if own := self._own_files(name, folders):
+                    for each in own:
+                        if each not in self._read:
+                            self._follow(each)
+                elif folders is not self.folders or name.partition(".")[0] in sys.stdlib_module_names:
+                    continue
+                elif plain and not self._scene_set:
+                    self.early.append(name)
+                elif name.partition(".")[0] in _FRAMEWORKS:
+                    self.late.append(name)
+
+    def _imported(self, statement: ast.stmt, file: Path) -> Iterator[tuple[str, list[Path]]]:
+        """Dotted names, whose last part may be an attribute, and where the user's files of that name would be."""
+        for node in ast.walk(statement):
+            if isinstance(node, ast.Import):
+                yield from ((alias.name, self.folders) for alias in node.names)
+            elif isinstance(node, ast.ImportFrom):
+                folders = list(file.parents)[node.level - 1 : node.level] if node.level else self.folders
+                yield from ((".".join(filter(None, [node.module, alias.name])), folders) for alias in node.names)
+
+    def _own_files(self, name: str, folders: list[Path]) -> list[Path]:
+        parts = name.split(".")
+        stems = [folder.joinpath(*parts[: end + 1]) for folder in folders for end in range(len(parts))]
+        files = [file for stem in stems for file in (stem / "__init__.py", stem.with_name(f"{stem.name}.py"))]
+        return [file for file in files if self._key(file) in self.old or file.is_file()]
+
+    def _key(self, file: Path) -> str:
+        return os.path.relpath(file, self.folders[0])

@@ -1,0 +1,130 @@
+"""When warm-up is over, how long a launch should run, and when there are launches enough. No clock, no I/O."""
+
+import math
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from pipeline.wording import count, percent
+
+FEWEST_LAUNCHES, MOST_LAUNCHES = 3, 20
+PATIENT_LAUNCHES = 5  # the interval of five is half that of three, so a noisy case gets these before we give up
+FEWEST_STEPS, MOST_STEPS = 5, 2000
+SANE_COST = 3  # times that of the fewest launches
+LONGEST = 8  # times the shortest launch
+_BATCHES = 8
+
+
+def warmup(samples: Sequence[float]) -> int:
+    """How many steps passed before they ran as fast as in the last third. The first step is always among them."""
+    tail = samples[-max(len(samples) // 3, 1) :]
+    level = statistics.median(tail)
+    ceiling = level + max(2 * statistics.median(abs(sample - level) for sample in tail), 0.02 * level)
+    for index in range(1, len(samples)):
+        if samples[index] <= ceiling and statistics.median(samples[index : index + 5]) <= ceiling:
+            return index
+    return min(1, len(samples) - 1)
+
+
+def settled(samples: Sequence[float]) -> bool:
+    """Whether most of the steps came after the warm-up. While they still get faster, it keeps ending late."""
+    return len(samples) >= FEWEST_STEPS and warmup(samples) <= max(len(samples) / 2, 2)
+
+
+def next_block(samples: Sequence[float], seconds: float, fewest: int = 1) -> int:
+    """How many more steps a launch should take at once, to have `seconds` of steady ones. None is 0."""
+    timed = samples[warmup(samples) :]
+    pace = max(statistics.fmean(timed), 1e-9)
+    missing = seconds - sum(timed)
+    if len(samples) >= FEWEST_STEPS and sum(samples[1:]) > 4 * seconds and len(timed) >= 3:
+        return 0
+    if missing <= pace / 2 and settled(samples):
+        return 0
+    steps = math.ceil(min(max(missing, seconds / 4), seconds / 2) / pace)
+    return max(min(max(steps, fewest), MOST_STEPS - len(samples)), 0)
+
+
+def error_of_mean(samples: Sequence[float]) -> float:
+    """Relative. From the means of batches, as neighbouring steps are alike."""
+    batches = min(_BATCHES, len(samples))
+    if batches < 2:
+        return 0
+    size = len(samples) // batches
+    means = [statistics.fmean(samples[n * size : (n + 1) * size]) for n in range(batches)]
+    return statistics.stdev(means) / math.sqrt(batches) / statistics.fmean(means)
+
+
+def half_width(logs: Sequence[float], errors: Sequence[float], risk: float = 0.05) -> float:
+    """Of Student's interval for the mean of `logs`, each of which has an error of its own.
+
+    Launches cannot truly agree better than their own errors allow. Without that floor, stopping at the first
+    narrow interval would favour the lucky ones.
+    """
+    from scipy.special import stdtrit
+
+    if len(logs) < 2:
+        return math.inf
+    variance = max(statistics.variance(logs), statistics.fmean(error**2 for error in errors))
+    return float(stdtrit(len(logs) - 1, 1 - risk / 2)) * math.sqrt(variance / len(logs))
+
+
+@dataclass
+class Rule:
+    """Told of each launch, it says how long the next should run, or why there should be none."""
+
+    target: float  # the interval asked for, on either side
+    shortest: float  # seconds of steady steps in a launch
+    logs: list[float] = field(default_factory=list)
+    errors: list[float] = field(default_factory=list)
+    timed: list[float] = field(default_factory=list)
+    costs: list[float] = field(default_factory=list)
+
+    def add(self, step: float, samples: Sequence[float], cost: float) -> None:
+        """A launch's mean step, its steady samples if it has any, and all the seconds that it took."""
+        self.note(math.log(step), error_of_mean(samples), sum(samples), cost)
+
+    def note(self, log: float, error: float, timed: float, cost: float) -> None:
+        self.logs.append(log)
+        self.errors.append(error)
+        self.timed.append(timed)
+        self.costs.append(cost)
+
+    @property
+    def width(self) -> float:
+        return half_width(self.logs, self.errors)
+
+    @property
+    def overhead(self) -> float:
+        """Of one more launch. The first also paid for the import and a cold compile."""
+        return min(cost - timed for cost, timed in zip(self.costs, self.timed, strict=True))
+
+    def seconds(self) -> float:
+        """The split between steps and launches that buys the narrowest interval for a second."""
+        if len(self.logs) < 2:
+            return self.shortest
+        within = statistics.fmean(error**2 for error in self.errors)
+        between = max(statistics.variance(self.logs) - within, within / 2, self.target**2 / 16)
+        best = math.sqrt(max(self.overhead, 0) * within * statistics.fmean(self.timed) / between)
+        return min(max(best, self.shortest), LONGEST * self.shortest)
+
+    def next_cost(self) -> float:
+        return self.overhead + max(self.seconds(), min(self.timed))
+
+    def stop(self, left: float) -> str:
+        """Why to stop, with `left` seconds to the time limit; empty to go on."""
+        launches = len(self.logs)
+        if launches >= FEWEST_LAUNCHES and self.width <= self.target:
+            return self.says("the precision asked for")
+        if launches and 1.2 * self.next_cost() > left:
+            return self.says("stopped by the time limit")
+        if launches >= PATIENT_LAUNCHES:
+            spare = SANE_COST * sum(self.costs[:FEWEST_LAUNCHES]) - sum(self.costs)
+            affordable = min(launches + int(spare / self.next_cost()), MOST_LAUNCHES)
+            # More launches also shrink Student's factor, by about a fifth.
+            if affordable <= launches or 0.8 * self.width * math.sqrt(launches / affordable) > self.target:
+                return self.says(f"±{percent(self.target, signed=False)} would cost too much")
+        return ""
+
+    def says(self, why: str) -> str:
+        width = f"±{percent(self.width, signed=False)} after " if len(self.logs) > 1 else ""
+        return f"{width}{count(len(self.logs), 'launch')}: {why}"

@@ -1,0 +1,67 @@
+"""Reduce what a step returned to a few numbers that another run can be held to."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+import numbers
+import sys
+import zlib
+from collections.abc import Mapping
+from typing import Any
+
+MOST = 64  # numbers kept as they are; more are summarised
+_PICKED = 8
+
+
+def fingerprint(output: Any) -> list[float]:
+    values = _flatten(output)
+    if len(values) <= MOST:
+        return values
+    # The weights make the order count.
+    mean_size = sum(map(abs, values)) / len(values)
+    weighted = sum(abs(value) * (index % 7) for index, value in enumerate(values)) / (3 * len(values))
+    return [mean_size, weighted, *values[:: math.ceil(len(values) / MOST)]]
+
+
+def precision(output: Any) -> str:
+    kind = str(getattr(output, "dtype", "")).lower()
+    return "bf16" if "bfloat16" in kind else "fp16" if "float16" in kind else "fp32"
+
+
+def _flatten(output: Any) -> list[float]:
+    if isinstance(output, numbers.Integral) and abs(int(output)) >= 2**1023:
+        return [float(int(output) % 2**32)]
+    if isinstance(output, numbers.Real):
+        return [float(output)]
+    if isinstance(output, (str, bytes)):
+        return [float(zlib.crc32(output if isinstance(output, bytes) else output.encode(errors="replace")))]
+    if isinstance(output, Mapping):
+        return _flatten(list(output.values()))
+    if isinstance(output, (list, tuple)):
+        return [value for part in output for value in _flatten(part)]
+    if dataclasses.is_dataclass(output):
+        return _flatten([getattr(output, field.name) for field in dataclasses.fields(output)])
+    array = _as_vector(output)
+    if array is None:
+        return []
+    size = int(array.shape[0])
+    if size <= MOST:
+        return [float(value) for value in array.tolist()]
+    sizes = abs(array)
+    picked = array[:: math.ceil(size / _PICKED)].tolist()
+    return [float(sizes.mean()), float(sizes[: size // 2].mean()), float(sizes[::3].mean()), *map(float, picked)]
+
+
+def _as_vector(output: Any) -> Any:
+    """On its own device, and without a copy where it can be, since the copy would count as the step's memory."""
+    torch, paddle, numpy = map(sys.modules.get, ("torch", "paddle", "numpy"))
+    if torch and isinstance(output, torch.Tensor):
+        flat = (output.detach().to_dense() if output.is_sparse else output.detach()).reshape(-1)
+        return flat.abs() if flat.is_complex() else flat if flat.is_floating_point() else flat.double()
+    if paddle and isinstance(output, paddle.Tensor):
+        return output.detach().reshape([-1]).astype("float32")
+    if numpy and hasattr(output, "__array__"):
+        flat = numpy.asarray(output).reshape(-1)
+        return abs(flat) if flat.dtype.kind == "c" else flat if flat.dtype.kind in "biuf" else None
+    return None

@@ -1,0 +1,110 @@
+"""What differs between frameworks. Each is used only if the workload itself has imported it."""
+
+from __future__ import annotations
+
+import random
+import resource
+import sys
+from pathlib import Path
+from typing import Any, Callable
+
+SEED = 42
+
+
+def seed() -> None:
+    random.seed(SEED)
+    if numpy := sys.modules.get("numpy"):
+        numpy.random.seed(SEED)
+    if torch := sys.modules.get("torch"):
+        torch.manual_seed(SEED)
+    if paddle := sys.modules.get("paddle"):
+        paddle.seed(SEED)
+
+
+def torch_on_gpu() -> Any:
+    torch = sys.modules.get("torch")
+    return torch if torch and torch.cuda.is_initialized() else None
+
+
+def paddle_on_gpu() -> Any:
+    paddle = sys.modules.get("paddle")
+    return paddle if paddle and paddle.device.get_device().startswith("gpu") else None
+
+
+def _torch_devices(torch: Any) -> list[int]:
+    # Waiting on a card that was never used would open a context on it.
+    count, current = torch.cuda.device_count(), torch.cuda.current_device()
+    return [index for index in range(count) if index == current or torch.cuda.memory_reserved(index)]
+
+
+def device_wait() -> Callable[[], object]:
+    """A function that returns once the device has caught up."""
+    if torch := torch_on_gpu():
+        devices = _torch_devices(torch)
+        return lambda: [torch.cuda.synchronize(index) for index in devices]
+    if paddle := paddle_on_gpu():
+        return paddle.device.synchronize
+    return lambda: None
+
+
+def peak_memory(gpus: int) -> float | None:
+    """Of the fullest card, or of the process on a CPU. None where the card's memory is not a framework's."""
+    if torch := torch_on_gpu():
+        return max(map(torch.cuda.max_memory_allocated, _torch_devices(torch))) or None
+    if paddle := paddle_on_gpu():
+        return paddle.device.cuda.max_memory_allocated()
+    return None if gpus else resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+
+
+def has_compiled() -> bool:
+    dynamo = sys.modules.get("torch._dynamo.utils")
+    return bool(dynamo and dynamo.counters["stats"]["unique_graphs"])
+
+
+def switch_dropout_off() -> None:
+    def unchanged(*args: Any, **named: Any) -> Any:
+        return args[0] if args else named.get("input", named.get("x"))
+
+    def without(function: Callable[..., Any], position: int, name: str) -> Callable[..., Any]:
+        def call(*args: Any, **named: Any) -> Any:
+            if len(args) > position:
+                return function(*args[:position], 0.0, *args[position + 1 :], **named)
+            return function(*args, **{**named, name: 0.0})
+
+        return call
+
+    for framework in filter(None, map(sys.modules.get, ("torch", "paddle"))):
+        functional = framework.nn.functional
+        for name in ("dropout", "dropout1d", "dropout2d", "dropout3d", "alpha_dropout", "feature_alpha_dropout"):
+            setattr(functional, name, unchanged)
+        if attention := getattr(functional, "scaled_dot_product_attention", None):
+            functional.scaled_dot_product_attention = without(attention, 4, "dropout_p")
+    if torch := sys.modules.get("torch"):
+        # This one draws its masks without passing through the names above.
+        functional = torch.nn.functional
+        functional.multi_head_attention_forward = without(functional.multi_head_attention_forward, 10, "dropout_p")
+
+
+def write_trace(step: Callable[[], object], steps: int, path: Path) -> None:
+    """A Chrome trace of `steps` steps, after one that absorbs the profiler's own start."""
+    if "paddle" in sys.modules and not torch_on_gpu():
+        from paddle import profiler
+
+        targets = [profiler.ProfilerTarget.CPU] + [profiler.ProfilerTarget.GPU] * bool(paddle_on_gpu())
+        recorder = profiler.Profiler(
+            targets=targets, scheduler=(1, 1 + steps), on_trace_ready=lambda done: done.export(str(path), "json")
+        )
+    elif "torch" in sys.modules:
+        from torch import profiler
+
+        recorder = profiler.profile(
+            activities=[profiler.ProfilerActivity.CPU] + [profiler.ProfilerActivity.CUDA] * bool(torch_on_gpu()),
+            schedule=profiler.schedule(wait=0, warmup=1, active=steps, repeat=1),
+            on_trace_ready=lambda done: done.export_chrome_trace(str(path)),
+        )
+    else:
+        raise RuntimeError("only workloads on torch or Paddle can be profiled")
+    with recorder:
+        for _ in range(1 + steps):
+            step()
+            recorder.step()

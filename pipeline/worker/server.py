@@ -1,0 +1,80 @@
+"""Import a framework once, then fork a launch whenever the host asks for one."""
+
+from __future__ import annotations
+
+import contextlib
+import gc
+import json
+import os
+import pkgutil
+import re
+import signal
+import socket
+import sys
+from pathlib import Path
+from typing import NoReturn
+
+from . import keeper, launch
+from .sources import OwnModules
+
+
+def serve(descriptor: int) -> None:
+    control = socket.socket(fileno=descriptor)
+    control.set_inheritable(False)
+    with control.makefile("rb") as lines:
+        request = json.loads(lines.readline())
+    software = {"python": sys.version.split()[0], "packages": _packages()}
+    with OwnModules(request["folders"], refuse=True):
+        for name in request["preload"]:
+            # The launch meets the same error, if it needs the module, and reports it in its place.
+            with contextlib.suppress(Exception):
+                pkgutil.resolve_name(name)
+    gc.freeze()  # or the first full collection of each launch would copy every page
+    forkable = not request["preload"] or _forkable(request["trusted"])
+    control.sendall(json.dumps({**software, "forkable": forkable}).encode() + b"\n")
+
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    while descriptors := socket.recv_fds(control, 1, 250)[1]:
+        if os.fork() == 0:
+            control.close()
+            _fork_launch(*descriptors)
+        for each in descriptors:
+            os.close(each)
+    os._exit(0)
+
+
+def _fork_launch(lifeline: int, log: int, channel: int, *leases: int) -> NoReturn:
+    def work() -> NoReturn:
+        for lease in leases:  # only the keeper holds them, until the last descendant is gone
+            os.close(lease)
+        launch.main(channel)
+
+    os.dup2(log, 1)
+    os.dup2(log, 2)
+    os.close(log)
+    keeper.keep(lifeline, work, [channel])
+
+
+def _packages() -> dict[str, str]:
+    """From the first lines of their metadata: importlib would parse it all, which takes longer than a launch."""
+    found: dict[str, str] = {}
+    for entry in (entry for folder in sys.path for entry in sorted(Path(folder).glob("*.*-info"))):
+        file = entry / ("METADATA" if entry.suffix == ".dist-info" else "PKG-INFO") if entry.is_dir() else entry
+        with contextlib.suppress(OSError, KeyError), file.open(encoding="utf-8", errors="replace") as text:
+            about = dict(re.findall(r"^(Name|Version): *(\S+)", text.read(2**16).partition("\n\n")[0], re.M))
+            found.setdefault(re.sub(r"[-_.]+", "-", about["Name"]).lower(), about["Version"])
+    return found
+
+
+def _forkable(trusted: bool) -> bool:
+    """A fork inherits neither a CUDA context nor threads."""
+    if "torch" in sys.modules and sys.modules["torch"].cuda.is_initialized():
+        return False
+    if trusted:
+        return True
+    # Libraries that are ready for a fork, such as OpenBLAS, put their threads away at the first one.
+    if (child := os.fork()) == 0:
+        os._exit(0)
+    os.waitpid(child, 0)
+    threads = [(task / "comm").read_text().strip() for task in Path("/proc/self/task").iterdir()]
+    return sum(name != "jemalloc_bg_thd" for name in threads) == 1
