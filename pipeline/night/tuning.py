@@ -1,10 +1,33 @@
-"""The tune stage: search, check the winner's outputs, and hold it to a fresh A/B. It touches no database."""
+"""The tune stage: search, hold the leader to a fresh A/B, and say what that did for the loss. No database."""
+
+import contextlib
+import logging
+import zlib
 
 from pydantic import AwareDatetime, Field
 
-from pipeline.results import Document, Params, Result, new_id
+from pipeline.errors import SetupError, nearest
+from pipeline.measure import Bench, Fault, Side, compare, open_bench
+from pipeline.measure.bench import leased
+from pipeline.measure.lease import usable
+from pipeline.measure.limits import Limit
+from pipeline.measure.record import Record
+from pipeline.night.trials import Lab, broken_limit, failed
+from pipeline.results import Comparison, Document, Params, Result, new_id
 from pipeline.suite import Case
 from pipeline.tune import Mode, Trial, Tuning
+from pipeline.tune.forecast import predicted
+from pipeline.tune.journal import Journal
+from pipeline.tune.knobs import changes, knobs_of, space_of
+from pipeline.tune.outcome import gain_in, recovery, spelled
+from pipeline.tune.search import PATIENCE, Search
+from pipeline.wording import percent, quantity
+
+log = logging.getLogger(__name__)
+
+RESERVE = 0.22  # of the budget, kept from the search for the A/Bs
+PAIRS = 12  # an A/B may cost about this many trials of each side
+WORTH_A_GPU = 10  # start-ups that the budget must hold for each further GPU
 
 
 class TuneRequest(Document):
@@ -16,13 +39,195 @@ class TuneRequest(Document):
     deadline: AwareDatetime | None = None
     mode: Mode = "profile"
     max_trials: int = 100
-    patience: int = 20  # stop after this many trials with no gain
+    patience: int = PATIENCE  # stop after this many trials with no gain
     good: Result | None = None  # the last good night, where an incident triggered this
 
 
 def tunable(case: Case) -> bool:
-    return case.tune is not False and (bool(case.tune) or case.builtin)
+    return bool(knobs_of(case, case.gpus))
 
 
 def tune(request: TuneRequest) -> Tuning:
-    raise NotImplementedError
+    """A fault of the workload, the environment or the machine is the tuning's reason, never an exception."""
+    case = request.case
+    blank = Tuning(id=request.id, case=case.name, executor=case.executor.name, params=Side(case).blank().params)
+    if not tunable(case):
+        return blank.but(reason="Nothing was tuned: the case has no knobs.")
+    if request.mode == "costmodel":
+        return predicted(blank, case, request.history)
+    journal = Journal(request.id)
+    with journal.lock:
+        tuning = journal.read() or blank
+        if not tuning.reason:
+            tuning = _Session(request, tuning, journal).run()
+            journal.write(tuning)
+        return tuning
+
+
+class _Session:
+    def __init__(self, request: TuneRequest, tuning: Tuning, journal: Journal) -> None:
+        self.request, self.case, self.tuning, self.journal = request, request.case, tuning, journal
+        self._benches: list[Bench] = []
+        self._items = 1.0  # of the winner's step, over the default's
+        self._spent = tuning.gpu_seconds  # on benches that are no longer held
+
+    @property
+    def spent(self) -> float:
+        return self._spent + sum(bench.lease.gpu_seconds for bench in self._benches)
+
+    @property
+    def left(self) -> float:
+        """GPU seconds, by the budget and by the deadline."""
+        gpus = sum(len(bench.lease.cards) for bench in self._benches) or 1
+        return min(self.request.budget - self.spent, Limit.at(self.request.deadline).left * gpus)
+
+    def run(self) -> Tuning:
+        try:
+            with contextlib.ExitStack() as stack:
+                bench = self._hold(stack, open_bench(self.case, deadline=self.request.deadline, run=self.journal.run))
+                lab = self._begin(bench)
+                reason = self._contest(bench, lab, self._search(bench, lab))
+        except (Fault, OSError, SetupError) as error:
+            reason = f"Nothing was tuned: {error}."
+        if self.request.good:
+            self._note(recovery=self._recovery(self.request.good))
+        return self.tuning.but(reason=reason, gpu_seconds=self.spent)
+
+    def _hold(self, stack: contextlib.ExitStack, opening: contextlib.AbstractContextManager[Bench]) -> Bench:
+        def release() -> None:
+            self._spent += self._benches.pop().lease.gpu_seconds
+
+        self._benches.append(stack.enter_context(opening))
+        stack.callback(release)
+        return self._benches[-1]
+
+    def _note(self, **fields: object) -> None:
+        self.tuning = self.tuning.but(gpu_seconds=self.spent, **fields)
+        self.journal.write(self.tuning)
+
+    def _begin(self, bench: Bench) -> Lab:
+        lab, record = Lab(bench, self.journal.run), Record(Side(self.case), run=self.journal.run)
+        if self.left <= 0:
+            raise Fault("the GPU time ran out")
+        try:
+            lab.learn_default(bench, record, self.left / (len(bench.lease.cards) or 1))
+        except Fault as fault:
+            seen = record.close()
+            trial = failed(Trial(params={}, log=seen.artifacts.get("log", "")), fault)
+            self._note(trials=[trial], hardware=seen.hardware, software=seen.software)
+            raise Fault(f"the default setting did not run ({fault})") from None
+        found, before = lab.reference, self.tuning
+        if unknown := sorted(self.case.tune_limits.keys() - found.metrics.keys()):
+            raise Fault(f"tune_limits: a trial has no {unknown[0]!r}; {nearest(unknown[0], list(found.metrics))}")
+        # Trials from before an interruption count only if they measured the same thing.
+        same = (before.params, before.hardware.model, before.software) == (
+            found.params,
+            found.hardware.model,
+            found.software,
+        )
+        self._note(params=found.params, hardware=found.hardware, software=found.software, trials=before.trials * same)
+        return lab
+
+    def _search(self, bench: Bench, lab: Lab) -> Search:
+        request, cards = self.request, bench.lease.cards
+        space = space_of(self.case, len(cards), lab.default, checkable=bool(lab.reference.fingerprint))
+        default = {knob.name: lab.default.get(knob.name) for knob in space.knobs}
+        self._note(default=default, best=default | request.current)
+        capacity = cards and cards[0].read("MemoryInfo")
+        search = Search(
+            space,
+            starts=[self.tuning.best, default],
+            trials=[trial for trial in self.tuning.trials if space.point(trial.params)],
+            history=request.history,
+            memory=self.case.tune_limits.get("peak_memory") or (capacity.total if capacity else None),
+            max_trials=request.max_trials,
+            patience=request.patience,
+            seed=zlib.crc32(request.id.encode()),
+        )
+        startup = self.spent - self._spent
+
+        def fund() -> None:
+            reserve = RESERVE * (self.spent + self.left)
+            search.budget = sum(trial.gpu_seconds for trial in search.trials) + self.left - reserve
+
+        with contextlib.ExitStack() as stack:
+            most = min(len(usable(self.case)) // (len(cards) or 1), space.size, self.left / startup / WORTH_A_GPU)
+            with contextlib.suppress(Fault):  # the other GPUs are busy
+                while len(self._benches) + 1 <= most and not self.case.exclusive:
+                    free = self._hold(stack, leased(bench.plan, bench.servers, Limit().within(0.1)))
+                    free.wait_until_alone(free.limit)
+                    lab.idle.put(Bench(free.plan, free.lease, free.servers, bench.limit))
+            fund()
+            for trial in search.run(lab.attempt, workers=lab.idle.qsize()):
+                self._note(trials=list(search.trials))
+                fund()
+                said = trial.reason or f"{quantity(trial.step_time, 's')} a step"
+                log.info(
+                    "trial %d, %s: %s; %s",
+                    len(search.trials),
+                    spelled(changes(trial.params, default)),
+                    trial.state,
+                    said,
+                )
+        return search
+
+    def _contest(self, bench: Bench, lab: Lab, search: Search) -> str:
+        """Promote the leader if it beats the default and the present setting afresh. Returns the outcome."""
+        current, leader = self.request.current, search.leader
+        timed = {spelled(changes(t.params, self.tuning.default)): t for t in search.trials if t.throughput}
+        default, present = timed.get(spelled({})), timed.get(spelled(changes(self.tuning.best, self.tuning.default)))
+        self._note(default_step_time=default and default.step_time, best_step_time=present and present.step_time)
+        if leader is None:
+            return f"Nothing won: no setting ran{' within the limits' * bool(self.case.tune_limits)}; {search.ended}."
+        tuned = changes(leader.params, self.tuning.default)
+        rivals = [("the default", {}, default)]
+        if current and present and present.state in ("ok", "pruned") and not present.over_limit:
+            rivals.append(("the present tuned setting", current, present))
+        for name, _, rival in reversed(rivals):
+            if rival and (leader.throughput or 0) <= (rival.throughput or 0) * (1 + self.case.min_change):
+                within = f", and within the limits {spelled(tuned)} is fastest" * bool(rival.over_limit)
+                return f"Nothing won: no setting beat {name}{within}; {search.ended}."
+
+        duels, self._items = [], leader.items / lab.items
+        for index, (name, setting, rival) in enumerate(rivals):
+            log.info("A/B of %s against %s", spelled(tuned), name)
+            enough = PAIRS * (leader.gpu_seconds + (rival or leader).gpu_seconds + 4 * bench.shortest)
+            seconds = min(self.left / (len(rivals) - index), enough) / (len(bench.lease.cards) or 1)
+            duels.append(duel := self._compare(Side(self.case, setting), Side(self.case, tuned), seconds, bench))
+            if broken := broken_limit(self.case, duel.b):
+                return f"Nothing won: {spelled(tuned)} led the search, but in a fresh A/B {broken[1]}."
+            items = leader.items / (rival.items if rival else lab.items)
+            gain, least = gain_in(duel, items), gain_in(duel, items, surely=True)
+            if (least or 0) <= 0 or (gain or 0) <= self.case.min_change:
+                seen = ", ".join(filter(None, [percent(gain), duel.reason]))
+                return f"Nothing won: {spelled(tuned)} led the search, but did not beat {name} in a fresh A/B ({seen})."
+        verified, duel = bool(lab.reference.fingerprint), duels[0]
+        self.tuning = self.tuning.but(
+            best=leader.params,
+            tuned=tuned,
+            promoted=True,
+            verified=verified,
+            gain=gain_in(duel, self._items),
+            default_step_time=duel.a.value("step_time"),
+            best_step_time=duel.b.value("step_time"),
+        )
+        outputs = "the same outputs" if verified else "outputs unverified, as the default has none that repeat"
+        return f"{spelled(tuned)} won: throughput {percent(self.tuning.gain)} over the default, with {outputs}."
+
+    def _compare(self, a: Side, b: Side, seconds: float, bench: Bench | None = None) -> Comparison:
+        options = {"threshold": self.case.min_change, "deadline": self.request.deadline, "run": self.journal.run}
+        return compare(a, b, budget=max(seconds, 0), bench=bench, **options)
+
+    def _recovery(self, good: Result) -> str:
+        """Measures what the winner gained on the good night's software, where that differs from today's."""
+        tuning, then = self.tuning, None
+        if tuning.promoted and good.software.python and good.software != tuning.software and self.left > 0:
+            log.info("A/B of the winner against the default on the last good software")
+            old = self._compare(
+                Side(self.case, {}, good.software),
+                Side(self.case, tuning.tuned, good.software),
+                min(self.left, self.spent) / (self.case.gpus or 1),
+            )
+            self._spent += old.gpu_seconds
+            then = gain_in(old, self._items)
+        return recovery(tuning, good, then, self.request.history)

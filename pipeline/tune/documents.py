@@ -19,6 +19,7 @@ class Trial(Document):
     reason: str = ""  # why it is not ok
     step_time: float | None = None  # the median; a pruned trial has one too, from fewer steps
     throughput: float | None = None  # items a second: what trials are ranked by
+    items: float = 1  # processed by one step
     steps: int = 0
     over_limit: str = ""  # the metric whose limit it broke, for which it was pruned
     setup_time: float | None = None  # from its start to its first warm step, compiling included
@@ -51,6 +52,7 @@ class Tuning(Document):
     software: Software = Software()
 
     trials: list[Trial] = []
+    default: Params = {}  # every knob's value in the case as it is declared
     best: Params = {}  # every knob's value in the setting to run from now on: the winner, else what ran before
     tuned: Params = {}  # where the winner differs from the default; empty if nothing won
     promoted: bool = False  # the winner beat the default, and the setting promoted before it, in a fresh A/B

@@ -1,0 +1,156 @@
+"""One trial on real hardware: time a setting, drop it if it loses, and check its outputs if it takes the lead."""
+
+import contextlib
+import statistics
+import time
+from collections.abc import Iterator
+from dataclasses import replace
+from queue import SimpleQueue
+
+from pipeline.measure import Bench, Fault, Running, Side
+from pipeline.measure.launch import CHECKED_STEPS
+from pipeline.measure.limits import Limit
+from pipeline.measure.record import Record
+from pipeline.measure.stopping import MOST_STEPS
+from pipeline.results import Params, Result, same_outputs
+from pipeline.suite import Case
+from pipeline.tune import Trial, steps
+from pipeline.tune.knobs import changes
+from pipeline.wording import quantity
+
+BLOCK = 0.1  # seconds of steps between looks at a trial
+HUNG = 30  # times slower than the steps before them, and warm steps are taken to hang
+
+
+class Lab:
+    """Runs the trials of one case, each on a bench that no other trial is using."""
+
+    reference: Result  # the default, with dropout off
+    default: Params  # as it ran, with the workload's own defaults
+    items: float  # of the default's step
+
+    def __init__(self, bench: Bench, run: str) -> None:
+        self.case, self._run = bench.plan.side.case, run
+        self.idle: SimpleQueue[Bench] = SimpleQueue()
+        self.idle.put(bench)
+
+    def learn_default(self, bench: Bench, record: Record, seconds: float) -> None:
+        """Twice, as a workload that is random by nature has no outputs to hold another setting to."""
+        limit = bench.limit.within(seconds)
+        for _ in range(2):
+            with self._launch(bench, {}, limit, record, checking=True) as running:
+                running.steps(CHECKED_STEPS)
+                record.add(result := running.finish())
+                self.default, self.items = running.params, _items(running, result)
+            if not running.outputs:
+                break
+        self.reference = record.result
+
+    def attempt(self, setting: Params, to_beat: float | None, gpu_seconds: float) -> Trial:
+        bench = self.idle.get()
+        try:
+            before, limit = bench.lease.gpu_seconds, bench.limit.within(gpu_seconds / max(len(bench.lease.cards), 1))
+            try:
+                trial = self._try(bench, setting, to_beat, limit)
+            except Fault:  # it met a neighbour on the card; a second meeting ends the tuning
+                bench.wait_until_alone(limit)
+                trial = self._try(bench, setting, to_beat, limit)
+            return trial.but(gpu_seconds=bench.lease.gpu_seconds - before)
+        finally:
+            self.idle.put(bench)
+
+    def _try(self, bench: Bench, setting: Params, to_beat: float | None, limit: Limit) -> Trial:
+        tuned = changes(setting, self.default)
+        trial, record = Trial(params=setting), Record(Side(self.case, tuned), run=self._run)
+        try:
+            trial = self._time(bench, trial, to_beat, limit, record)
+            leads = trial.state == "ok" and (trial.throughput or 0) > (to_beat or 0)
+            if trial.items != self.items and not self.reference.fingerprint:
+                reason = f"it changes the work: {trial.items:g} items a step, against {self.items:g}"
+                trial = trial.but(state="wrong_output", reason=reason)
+            elif leads and tuned and self.reference.fingerprint:
+                trial = self._check(bench, trial, limit, record)
+        except Fault as fault:
+            if fault.state == "contaminated":
+                raise
+            trial = failed(trial, fault)
+        return trial.but(log=record.close().artifacts.get("log", ""))
+
+    def _time(self, bench: Bench, trial: Trial, to_beat: float | None, limit: Limit, record: Record) -> Trial:
+        """Starting gets half of the time, as a leader has to start twice."""
+        began, lost = time.monotonic(), False
+        with self._launch(bench, changes(trial.params, self.default), limit.within(limit.left / 2), record) as running:
+            samples = running.steps(1)
+            startup = time.monotonic() - began
+            worth = max(startup, 2 * bench.shortest)
+            # Items are known only at the end, so a knob that sets them is never dropped early.
+            bar = self.items / to_beat if to_beat and self.case.items not in trial.params else None
+            while not (lost or steps.settled(samples, worth) or len(samples) >= MOST_STEPS):
+                count = max(min(len(samples), int(BLOCK / max(samples[-1], 1e-9))), running.fewest_steps())
+                if len(samples) >= CHECKED_STEPS:  # before that, a workload may still compile
+                    allowed = max(HUNG * count * max(samples[1:]), 2 * startup, 5)
+                    running.limit = limit.within(min(allowed, self.case.timeout))
+                running.steps(count)
+                samples = running.samples
+                lost = steps.lost(samples, bar, worth)
+            result = running.finish()
+        items = _items(running, result)
+        throughput = items / max(steps.typical(samples), 1e-9)
+        trial = trial.but(
+            step_time=statistics.median(steps.warm(samples)),
+            throughput=throughput,
+            items=items,
+            steps=len(samples),
+            setup_time=startup,
+            peak_memory=result.value("peak_memory"),
+        )
+        if broken := broken_limit(self.case, result):
+            return trial.but(state="pruned", over_limit=broken[0], reason=broken[1])
+        if lost and to_beat:
+            return trial.but(state="pruned", reason=f"{to_beat / throughput:.2f} times as slow as the leader")
+        return trial
+
+    def _check(self, bench: Bench, trial: Trial, limit: Limit, record: Record) -> Trial:
+        with self._launch(bench, changes(trial.params, self.default), limit, record, checking=True) as running:
+            running.steps(CHECKED_STEPS)
+            tolerance = max(running.finish().tolerance, self.reference.tolerance)
+        expected, found = self.reference.fingerprint, running.outputs
+        if same_outputs(expected, found, tolerance):
+            return trial
+        if len(found) != len(expected):
+            how = f"{len(found)} numbers, against the default's {len(expected)}"
+        else:
+            size = statistics.median(map(abs, expected))
+            wanted, got = max(
+                zip(expected, found, strict=True), key=lambda p: abs(p[0] - p[1]) / (max(abs(p[0]), size) or 1)
+            )
+            how = f"{got:.6g} where the default gives {wanted:.6g}, beyond a tolerance of {tolerance:g}"
+        return trial.but(state="wrong_output", reason=f"it gives {how}")
+
+    @contextlib.contextmanager
+    def _launch(
+        self, bench: Bench, tuned: Params, limit: Limit, record: Record, checking: bool = False
+    ) -> Iterator[Running]:
+        plan = replace(bench.plan, side=Side(self.case, tuned))
+        with bench.launch(plan, limit.within(self.case.timeout), record, checking) as running:
+            yield running
+
+
+def failed(trial: Trial, fault: Fault) -> Trial:
+    state = {"unsupported": "unsupported", "missing": "timed_out"}.get(fault.state, fault.failure or "crashed")
+    return trial.but(
+        state="wrong_output" if "NaN" in fault.reason and not fault.failure else state, reason=fault.reason
+    )
+
+
+def broken_limit(case: Case, result: Result) -> tuple[str, str] | None:
+    """A metric that is over its limit, and a sentence that says so."""
+    for metric, most in case.tune_limits.items():
+        if (value := result.value(metric)) is not None and value > most:
+            unit = result.metrics[metric].unit
+            return metric, f"its {metric} of {quantity(value, unit)} is over the limit of {quantity(most, unit)}"
+    return None
+
+
+def _items(running: Running, result: Result) -> float:
+    return float(f"{result.readings('throughput')[0] * statistics.fmean(running.steady):.9g}")

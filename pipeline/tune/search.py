@@ -1,0 +1,125 @@
+"""Try next the setting with the best chance of a real gain for each GPU second, until a limit is reached."""
+
+import math
+import threading
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from queue import SimpleQueue
+
+import numpy as np
+
+from pipeline.results import Params
+from pipeline.tune.documents import Trial
+from pipeline.tune.model import Model
+from pipeline.tune.space import Point, Space
+from pipeline.wording import count
+
+GAIN = 0.03  # a smaller one is not searched for
+PATIENCE = 20
+STEPS = 3  # that a trial is expected to take
+
+# Given a setting, the throughput to beat (None until a trial is ok) and the GPU seconds that it may spend.
+Attempt = Callable[[Params, float | None, float], Trial]
+
+
+@dataclass
+class Search:
+    space: Space
+    starts: list[Params]  # tried first, in this order
+    trials: list[Trial] = field(default_factory=list)  # those already run, which a resumed search begins with
+    history: list[Trial] = field(default_factory=list)  # of earlier tunings: evidence, but never a winner
+    memory: float | None = None  # the most that a setting may use
+    budget: float = 1e9  # GPU seconds of all trials
+    max_trials: float = math.inf
+    patience: float = math.inf
+    seed: int = 0
+    ended: str = field(default="", init=False)  # why
+
+    def __post_init__(self) -> None:
+        self._rng = np.random.default_rng(self.seed)
+        self._model = Model(self.space, self.history, self.memory, self._rng)
+        self._running: dict[Point, float] = {}  # the seconds that each may spend
+
+    @property
+    def leader(self) -> Trial | None:
+        return max((t for t in self.trials if t.state == "ok"), key=lambda t: t.throughput or 0, default=None)
+
+    def run(self, attempt: Attempt, workers: int = 1) -> Iterator[Trial]:
+        """Yields each trial as it ends. Up to `workers` run side by side, and share what is left of the budget."""
+        finished: SimpleQueue[tuple[Point, Trial | BaseException]] = SimpleQueue()
+
+        def work(point: Point, to_beat: float | None, seconds: float) -> None:
+            try:
+                finished.put((point, attempt(self.space.params(point), to_beat, seconds)))
+            except BaseException as error:
+                finished.put((point, error))
+
+        while True:
+            while (idle := workers - len(self._running)) and (choice := self._choose()):
+                point, cost = choice
+                seconds = self._running[point] = min(self._left(), max(self._left() / idle, 4 * cost))
+                arguments = (point, self.leader and self.leader.throughput, seconds)
+                if workers == 1:  # in this thread, where an interrupt reaches it
+                    work(*arguments)
+                else:
+                    threading.Thread(target=work, args=arguments, daemon=True).start()
+            if not self._running:
+                return
+            point, outcome = finished.get()
+            del self._running[point]
+            if isinstance(outcome, BaseException):
+                raise outcome
+            self.trials.append(outcome)
+            yield outcome
+
+    def _choose(self) -> tuple[Point, float] | None:
+        """The next setting and the seconds that it should take, or None with the reason in `ended`."""
+        stale = self._stale()
+        if len(self.trials) + len(self._running) >= self.max_trials:
+            return self._end(f"the limit of {count(int(self.max_trials), 'trial')} was reached")
+        if stale >= self.patience:
+            return self._end(f"{count(stale, 'trial')} in a row gained nothing")
+        if self._left() <= 0:
+            return self._end("the GPU time ran out")
+        tried = {self.space.point(trial.params) for trial in self.trials} | self._running.keys()
+        if starts := [point for point in map(self.space.point, self.starts) if point and point not in tried]:
+            return starts[0], 0
+
+        # A running trial is taken to tie with the leader, so that the next one looks elsewhere.
+        to_beat = self.leader and self.leader.throughput
+        self._model.learn(self.trials + [Trial(params=self.space.params(p), throughput=to_beat) for p in self._running])
+        untried = [point for point in self.space.sample(self._rng, self._model.fastest(2)) if point not in tried]
+        points = np.array(untried)
+        if not untried or not (chance := self._model.chance_to_work(points)).any():
+            return self._end("no setting was left to try")
+
+        cost = self._model.setup(points)
+        if time := self._model.time(points):
+            chance *= 1e-12 + time.below(-math.log(to_beat) - GAIN if to_beat else time.mean.min())
+            cost += STEPS * self._model.items * np.exp(time.mean)
+        # A trial that takes the lead is run again to check its outputs, so it must fit twice.
+        chance[2 * cost > self._left()] = 0
+        if not chance.any():
+            return self._end("the GPU time ran out")
+        # Cost counts for less as patience runs out, or a promising compile would be put off for ever.
+        thrift = min(2 * (1 - (stale + 1) / self.patience), 1)
+        worth = chance / (cost + 1e-3) ** thrift
+        best = np.argmax(worth * self._rng.uniform(1, 1.001, len(worth)))  # ties owe nothing to the order of knobs
+        if 3 * cost[chance.argmax()] > self._left() - 2 * cost[best]:  # the last call for the likeliest
+            best = chance.argmax()
+        return untried[best], cost[best]
+
+    def _left(self) -> float:
+        return self.budget - sum(trial.gpu_seconds for trial in self.trials) - sum(self._running.values())
+
+    def _stale(self) -> int:
+        """How many trials have run since the last gain."""
+        record, stale = 0.0, 0
+        for trial in self.trials:
+            stale += 1
+            if trial.state == "ok" and (trial.throughput or 0) > record * (1 + GAIN):
+                record, stale = trial.throughput or 0, 0
+        return stale
+
+    def _end(self, reason: str) -> None:
+        self.ended = reason
