@@ -74,7 +74,7 @@ def _expand(file: SuiteFile, path: Path | None) -> Suite:
     for name, table in file.cases.items():
         try:
             for case in _cases(name, table, root, environments, executors):
-                cases.append(case)
+                cases.append(case.but(suite=path))
                 if len(cases) > MOST_CASES:
                     raise InputError(f"matrix: a suite may hold {MOST_CASES:,} cases at most")
         except InputError as error:

@@ -165,6 +165,7 @@ class Case(Settings):
 
     name: str
     root: Path  # the suite file's folder
+    suite: Path | None = None  # the file itself, for commands that name the case
     environment: Environment = Environment()
     executor: Executor = Executor()
 
