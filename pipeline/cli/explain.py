@@ -5,11 +5,22 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from pipeline.cli.common import JsonOption, console, print_json, print_table
+from pipeline.cli.common import (
+    NO_ANSWER,
+    ExecutorOption,
+    JsonOption,
+    SuiteOption,
+    console,
+    duration,
+    print_json,
+    print_table,
+)
+from pipeline.errors import InputError, nearest
 from pipeline.wording import percent, quantity
 
 if TYPE_CHECKING:
-    from pipeline.explain import KernelDiff
+    from pipeline.explain import Explanation, KernelDiff
+    from pipeline.results import Result
 
 app = typer.Typer()
 
@@ -31,6 +42,79 @@ def diff(
         print_json(found)
     else:
         print_diff(found)
+
+
+@app.command()
+def bisect(
+    case: Annotated[str, typer.Argument(metavar="CASE", show_default=False)],
+    good: Annotated[str, typer.Argument(metavar="GOOD", help="A git revision, or a result's .json file.")],
+    bad: Annotated[str, typer.Argument(metavar="BAD", help="A later one of the same sort.")],
+    metric: Annotated[str, typer.Option(help="What got worse.")] = "step_time",
+    budget: Annotated[str, typer.Option(help="The most time to spend on the GPU. Builds do not count.")] = "30m",
+    suite: SuiteOption = None,
+    executor: ExecutorOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Find the commit, package, file or variable that made a case slower."""
+    from pipeline.night import explaining
+    from pipeline.results import METRICS, OUTPUTS
+    from pipeline.suite import load_suite
+
+    chosen, seconds = load_suite(suite).case(case, executor), duration("--budget", budget)
+    if good.endswith(".json") != bad.endswith(".json"):
+        raise InputError("give two revisions or two result files, not one of each")
+    if good.endswith(".json"):
+        old, new = (_result(Path(file), [chosen.name, *chosen.previous_names]) for file in (good, bad))
+        if metric not in (known := [*new.metrics, OUTPUTS]):
+            raise InputError(f"--metric: {bad} has no {metric!r}; {nearest(metric, known)}")
+        found = explaining.explain(chosen, old, new, None, budget=seconds, metric=metric)
+    else:
+        if not chosen.builtin and metric not in (known := [*METRICS, OUTPUTS]):
+            raise InputError(f"--metric: {metric!r} is unknown; {nearest(metric, known)}")
+        found = explaining.explain_revisions(chosen, good, bad, budget=seconds, metric=metric)
+    if as_json:
+        print_json(found)
+    else:
+        print_explanation(found)
+    if found.conclusion != "machine" and not (found.culprit and found.culprit.checked):
+        raise typer.Exit(NO_ANSWER)
+
+
+def _result(path: Path, names: list[str]) -> "Result":
+    from pydantic import ValidationError
+
+    from pipeline.results import Result
+
+    try:
+        result = Result.model_validate_json(path.read_text("utf-8-sig"))
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from None
+    except (ValidationError, UnicodeDecodeError):
+        raise InputError(f"{path}: this is not a result; `nightbench measure --out DIR` writes them") from None
+    if result.case not in names:
+        raise InputError(f"{path}: this is a result of {result.case}, not of {names[0]}")
+    if result.state != "ok":
+        raise InputError(f"{path}: this result is {result.state}: {result.reason}")
+    return result
+
+
+def print_explanation(found: "Explanation") -> None:
+    console().print(found.reason)
+    if found.what_changed and not (found.culprit and found.culprit.checked):
+        console().print(f"What changed: {found.what_changed}.")
+    if found.changes:
+        rows = [(each.kind, each.name, each.before[:40], each.after[:40]) for each in found.changes]
+        print_table(["changed", "name", "before", "after"], rows)
+    if found.probes:
+        probes = [
+            (each.a, each.b, each.outcome, each.ratio and percent(each.ratio - 1), each.reason.partition("\n")[0])
+            for each in found.probes
+        ]
+        print_table(["A", "B", "B is", ">worse by", "why"], probes)
+    if found.kernels:
+        print_diff(found.kernels)
+    if found.reproduce:
+        console().print(f"Reproduce: {found.reproduce}")
 
 
 def print_diff(found: "KernelDiff") -> None:

@@ -30,8 +30,11 @@ class Finding:
     probes: list[Probe] = field(default_factory=list)
 
 
-def bisect(labels: list[str], whole: float, compare: Compare) -> Finding:
-    """`labels` names every state, and `whole` is how much worse the last is than the first, as a ratio."""
+def bisect(labels: list[str], whole: float, compare: Compare, guess: int | None = None) -> Finding:
+    """`labels` names every state, and `whole` is how much worse the last is than the first, as a ratio.
+
+    `guess` is a change to check before searching.
+    """
     last = len(labels) - 1
     found = Finding(0, last, "checked" if last == 1 else "unchecked")
     broken: set[int] = set()
@@ -48,7 +51,11 @@ def bisect(labels: list[str], whole: float, compare: Compare) -> Finding:
                 break
         return probe.outcome
 
+    # A change must carry a third of the whole by itself: it may share the blame with another.
+    alone = whole ** (2 / 3)
     try:
+        if guess and last > 1 and ask(guess - 1, guess, alone) == "bad":
+            return Finding(guess - 1, guess, "checked", found.probes)
         for _ in range(_SEARCHES if last > 1 else 0):
             found.good, found.bad, found.end = 0, last, "unchecked"
             noisy: set[int] = set()
@@ -61,8 +68,7 @@ def bisect(labels: list[str], whole: float, compare: Compare) -> Finding:
                         found.bad = state
                     case outcome:
                         (broken if outcome == "broken" else noisy).add(state)
-            # The change must carry a third of the whole by itself: it may share the blame with another.
-            outcome = ask(found.good, found.bad, whole ** (2 / 3))
+            outcome = ask(found.good, found.bad, alone)
             found.end = "checked" if outcome == "bad" else "refuted" if outcome == "good" else "unchecked"
             if found.end != "refuted":
                 break

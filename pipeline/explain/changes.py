@@ -1,7 +1,7 @@
 """What differs between the records of two results."""
 
 import hashlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 from packaging.utils import canonicalize_name
 
@@ -77,6 +77,18 @@ def with_changes(good: Software, bad: Software, changes: list[Change]) -> Softwa
     )
 
 
+def in_order(changes: list[Change]) -> list[Change]:
+    """What is new comes first and what is gone comes last, so that few states on the way lack something they need."""
+    kinds = ["python", "package", "revision", "file", "variable"]
+    return sorted(changes, key=lambda change: (bool(change.before), not change.after, kinds.index(change.kind)))
+
+
+def label(change: Change) -> str:
+    if change.kind == "revision":
+        return f"commit {change.after[:10]}"
+    return change.name if change.kind == "file" else f"{change.name} {change.after or 'removed'}"
+
+
 def describe(change: Change) -> str:
     """As a clause: "torch went from 2.10.0 to 2.11.0"."""
     name, before, after = change.name, change.before, change.after
@@ -104,6 +116,14 @@ def describe_all(changes: list[Change]) -> str:
     if len(changes) <= 2:
         return " and ".join(map(describe, changes))
     return f"{describe(changes[0])}, with {count(len(changes) - 1, 'other change')}"
+
+
+def describe_range(changes: Sequence[Change]) -> str:
+    """Of changes that were not told apart."""
+    if all(change.kind == "revision" for change in changes):
+        return f"the cause is among the {len(changes)} commits {changes[0].before[:10]}..{changes[-1].after[:10]}"
+    more = f" and {len(changes) - 3} more" if len(changes) > 3 else ""
+    return f"the cause is among {', '.join(map(label, changes[:3]))}{more}"
 
 
 def _differences(kind: ChangeKind, old: Mapping[str, str], new: Mapping[str, str]) -> Iterator[Change]:

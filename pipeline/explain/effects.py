@@ -4,8 +4,10 @@ import math
 import statistics
 from typing import Literal, NamedTuple
 
-from pipeline.results import METRICS, Comparison, Result
+from pipeline.results import METRICS, OUTPUTS, Comparison, Result, same_outputs
+from pipeline.wording import percent
 
+SPEED = ("step_time", "throughput")  # what an A/B settles by itself
 _LONE_READING = 0.1  # how far a time that was read only once is taken to stray, relatively
 
 
@@ -22,10 +24,19 @@ class Effect(NamedTuple):
             return "bad" if self.low > 1 else "unsure"
         return "good" if self.high < whole else "unsure"
 
+    def words(self, metric: str) -> str:
+        """What stands between the names of B and A in a sentence."""
+        if metric == OUTPUTS:
+            return "gives other outputs than" if self.ratio > 1 else "gives the same outputs as"
+        worse, better = ("slower", "faster") if metric in SPEED else (f"worse in {metric}", f"better in {metric}")
+        return f"is {percent(abs(self.ratio - 1), signed=False)} {worse if self.ratio >= 1 else better} than"
+
 
 def effect_in(comparison: Comparison, metric: str) -> Effect | None:
-    if metric == "step_time" and comparison.ratio and comparison.low and comparison.high:
+    if metric in SPEED and comparison.ratio and comparison.low and comparison.high:
         return Effect(comparison.ratio, comparison.low, comparison.high)
+    if metric in SPEED:
+        return None
     return effect_between(comparison.a, comparison.b, metric)
 
 
@@ -33,6 +44,9 @@ def effect_between(a: Result, b: Result, metric: str) -> Effect | None:
     """From the launches of each side. None where one has no reading."""
     from scipy.special import stdtrit  # slow to import, and `diff` has no use for it
 
+    if metric == OUTPUTS:
+        size = 1 if same_outputs(a.fingerprint, b.fingerprint, max(a.tolerance, b.tolerance)) else 2
+        return Effect(size, size, size) if a.fingerprint and b.fingerprint else None
     meaning = b.metrics.get(metric) or METRICS.get(metric)
     sides = [[math.log(value) for value in side.readings(metric) if 0 < value < math.inf] for side in (a, b)]
     if not meaning or not all(sides):
