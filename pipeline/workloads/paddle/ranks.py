@@ -1,0 +1,52 @@
+"""Start Paddle's process groups among the launcher's ranks, on loopback."""
+
+import contextlib
+import os
+import socket
+import time
+from pathlib import Path
+from typing import Any
+
+import paddle
+from paddle.distributed import fleet
+
+from ...worker.contract import Context
+
+
+def meet(context: Context, *, data: int = 1, sharding: int = 1, tensor: int = 1, pipeline: int = 1) -> Any:
+    """Returns fleet's groups."""
+    address = f"127.0.0.1:{context.port}"
+    os.environ.update(
+        MASTER_ADDR="127.0.0.1",
+        MASTER_PORT=str(context.port),
+        PADDLE_MASTER=address,
+        PADDLE_TRAINER_ID=str(context.rank),
+        # Fleet counts the endpoints, but dials none of them.
+        PADDLE_TRAINER_ENDPOINTS=",".join([address] * context.ranks),
+        PADDLE_CURRENT_ENDPOINT=address,
+        PADDLE_DISTRI_BACKEND="nccl" if context.gpus else "gloo",
+        FLAGS_selected_gpus=str(context.rank),
+        GLOO_SOCKET_IFNAME="lo",
+        NCCL_SOCKET_IFNAME="lo",
+    )
+    _open_store(context)
+    strategy = fleet.DistributedStrategy()
+    degrees = {"dp_degree": data, "sharding_degree": sharding, "mp_degree": tensor, "pp_degree": pipeline}
+    strategy.hybrid_configs = degrees
+    fleet.init(is_collective=True, strategy=strategy, log_level="WARNING")
+    return fleet.get_hybrid_communicate_group()
+
+
+def _open_store(context: Context) -> None:
+    """Paddle's store has no password, and no setting for where it listens, so its socket is tied to loopback here."""
+    opened = context.scratch / "store-is-open"
+    while context.rank and not opened.exists():  # Paddle itself would try again only after 3 s
+        time.sleep(0.01)
+    os.environ["PADDLE_TRAINERS_NUM"] = "1"  # or it would first wait for the other ranks, open to all
+    paddle.base.core.create_or_get_global_tcp_store()
+    os.environ["PADDLE_TRAINERS_NUM"] = str(context.ranks)
+    for descriptor in Path("/proc/self/fd").iterdir():
+        with contextlib.suppress(OSError), socket.fromfd(int(descriptor.name), socket.AF_INET, 0) as found:
+            if found.getsockname() == ("0.0.0.0", context.port):
+                found.setsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, b"lo")
+    opened.touch()
