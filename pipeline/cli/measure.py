@@ -45,9 +45,7 @@ def measure(
     run, deadline = new_id(), now() + timedelta(seconds=chosen[0].executor.window)
     results = []
     for result in measure_all([Job(case) for case in chosen], run=run, deadline=deadline):
-        draft = out / f".{result.id}.part"
-        draft.write_text(result.model_dump_json(), "utf-8")
-        draft.replace(out / f"{result.id}.json")
+        result.save(out)
         results.append(result)
     if as_json:
         common.print_json({"run": run, "cases": [_summary(r) | {"file": out / f"{r.id}.json"} for r in results]})

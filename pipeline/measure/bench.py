@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 
 from pipeline.measure import telemetry
+from pipeline.measure.command import Invocation
 from pipeline.measure.faults import Fault
 from pipeline.measure.launch import CHECKED_STEPS, Running
 from pipeline.measure.lease import Lease, lease
@@ -55,7 +56,7 @@ class Bench:
     def launch(
         self, plan: Plan, limit: Limit, record: Record | None = None, checking: bool = False
     ) -> Iterator[Running]:
-        running = Running(plan, self.lease, limit)
+        running = (Invocation if plan.side.case.command else Running)(plan, self.lease, limit)
         try:
             with running:
                 running.start(self.servers, checking)

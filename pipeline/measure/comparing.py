@@ -14,7 +14,7 @@ from pipeline.measure.faults import Fault
 from pipeline.measure.launch import CHECKED_STEPS, Running
 from pipeline.measure.limits import Limit
 from pipeline.measure.record import Record
-from pipeline.measure.sequential import FEWEST_PAIRS, MOST_PAIRS, Evidence
+from pipeline.measure.sequential import Evidence
 from pipeline.measure.servers import Servers
 from pipeline.measure.side import Plan, Side
 from pipeline.results import Comparison, Result, new_id
@@ -109,16 +109,15 @@ class _Duel:
     def __init__(self, a: _Party, b: _Party, threshold: float) -> None:
         self.parties = [a, b]
         self.evidence = Evidence(threshold)
-        self.together = True  # both stay in memory and alternate every few steps
+        self.together = not a.side.case.command  # both stay in memory and alternate every few steps
         self.gpu_seconds = 0.0
         self._timed = 0.0  # seconds of the last pair that went into its samples
 
     def fight(self, bench: Bench, limit: Limit) -> None:
         bench.wait_until_alone(limit)
         rule, retries = stopping.Rule(self.evidence.threshold / 2, 2 * bench.shortest), RETRIES
-        while (pairs := len(rule.costs)) < MOST_PAIRS:
-            if pairs >= FEWEST_PAIRS and self.evidence.verdict != "undecided":
-                return
+        while not self.evidence.enough:
+            pairs = len(rule.costs)
             if pairs and rule.overhead + min(rule.timed) > limit.left:
                 return
             started = time.monotonic()

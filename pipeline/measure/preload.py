@@ -32,6 +32,9 @@ class Imports:
             self.late = []
         if not self._scene_set:
             self.early += self.late
+        for names in (self.early, self.late):
+            if any(name.partition(".")[0] == "torch" for name in names):
+                names.append("torch._dynamo")  # the first optimizer would import it, at a second a launch
         self.early, self.late = list(dict.fromkeys(self.early)), list(dict.fromkeys(self.late))
         return self
 

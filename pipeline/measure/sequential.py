@@ -49,6 +49,11 @@ class Evidence:
         return math.exp(middle - width), math.exp(middle + width)
 
     @property
+    def enough(self) -> bool:
+        pairs = len(self.logs)
+        return pairs >= MOST_PAIRS or (pairs >= FEWEST_PAIRS and self.verdict != "undecided")
+
+    @property
     def verdict(self) -> Verdict:
         if not self.interval or not self.ratio:
             return "undecided"

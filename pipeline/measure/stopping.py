@@ -44,6 +44,12 @@ def next_block(samples: Sequence[float], seconds: float, fewest: int = 1) -> int
     return max(min(max(steps, fewest), MOST_STEPS - len(samples)), 0)
 
 
+def _variance(values: Sequence[float]) -> float:
+    """The standard library's is exact, and far slower."""
+    mean = statistics.fmean(values)
+    return sum((value - mean) ** 2 for value in values) / (len(values) - 1)
+
+
 def error_of_mean(samples: Sequence[float]) -> float:
     """Relative. From the means of batches, as neighbouring steps are alike."""
     batches = min(_BATCHES, len(samples))
@@ -51,7 +57,7 @@ def error_of_mean(samples: Sequence[float]) -> float:
         return 0
     size = len(samples) // batches
     means = [statistics.fmean(samples[n * size : (n + 1) * size]) for n in range(batches)]
-    return statistics.stdev(means) / math.sqrt(batches) / statistics.fmean(means)
+    return math.sqrt(_variance(means) / batches) / statistics.fmean(means)
 
 
 def half_width(logs: Sequence[float], errors: Sequence[float], risk: float = 0.05) -> float:
@@ -64,7 +70,7 @@ def half_width(logs: Sequence[float], errors: Sequence[float], risk: float = 0.0
 
     if len(logs) < 2:
         return math.inf
-    variance = max(statistics.variance(logs), statistics.fmean(error**2 for error in errors))
+    variance = max(_variance(logs), statistics.fmean(error**2 for error in errors))
     return float(stdtrit(len(logs) - 1, 1 - risk / 2)) * math.sqrt(variance / len(logs))
 
 
@@ -103,7 +109,7 @@ class Rule:
         if len(self.logs) < 2:
             return self.shortest
         within = statistics.fmean(error**2 for error in self.errors)
-        between = max(statistics.variance(self.logs) - within, within / 2, self.target**2 / 16)
+        between = max(_variance(self.logs) - within, within / 2, self.target**2 / 16)
         best = math.sqrt(max(self.overhead, 0) * within * statistics.fmean(self.timed) / between)
         return min(max(best, self.shortest), LONGEST * self.shortest)
 

@@ -1,0 +1,227 @@
+"""How often nightbench's intervals and verdicts are right, and at what cost, beside two peers.
+
+    measuring.py replay FILE...     from GPU recordings
+    measuring.py live               on this machine's CPU
+    measuring.py overhead           what nightbench adds to a step and to a launch
+
+A recording is a CSV file with the columns launch, step and ms; `workload` if it holds several, and `side` if two
+launches took turns. The peers get the best test there is for them: N processes a side, Welch's t-test at 5%.
+"""
+
+import argparse
+import json
+import math
+import multiprocessing
+import os
+import random
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+
+from pipeline.cli.common import print_table
+from pipeline.measure import Side, compare, measure, open_bench, stopping
+from pipeline.measure.sequential import Evidence
+from pipeline.suite import Case, Executor
+
+HERE = Path(__file__).resolve().parent
+PLANTED = 0.03
+PEERS = {"fixed": "fixed loop", "timer": "torch.utils.benchmark"}
+COVERAGE = ["", ">trials", ">95% interval covers", ">its half-width", ">seconds"]
+VERDICTS = ["", ">trials", ">identical called different", ">3% found", ">seconds for 3%"]
+
+
+def case(function="python_work", **settings):
+    workload = f"measuring_workloads.py:{function}"
+    return Case(name=function, workload=workload, root=HERE, executor=Executor(gpus=0), **settings)
+
+
+def share(flags):
+    return f"{statistics.fmean(flags):.0%}"
+
+
+def coverage_row(name, trials):
+    """Each trial is the log of an estimate, a half-width and seconds. The truth is the mean of them all."""
+    logs, widths, seconds = np.array(trials).T
+    covered = abs(logs - logs.mean()) <= widths
+    return [name, len(trials), share(covered), f"{np.median(widths):.1%}", f"{seconds.mean():.1f}"]
+
+
+def peer_trial(peer, samples, seconds):
+    """What one process claims: the loop its mean and the Timer its median, with the standard error of each."""
+    middle, factor = (statistics.fmean(samples), 1) if peer == "fixed" else (statistics.median(samples), 1.25)
+    return math.log(middle), 1.96 * factor * statistics.stdev(samples) / math.sqrt(len(samples)) / middle, seconds
+
+
+def peer_verdict_row(name, trials, draws=1000):
+    """With the fewest processes a side that find the planted change 9 times in 10."""
+    logs, _, seconds = np.array(trials).T
+    generator, processes = np.random.default_rng(0), 2
+    found = [False]
+    while np.mean(found) < 0.9 and processes < 2000:
+        processes += 1 + processes // 20
+        a, b = generator.choice(logs, (2, draws, processes))
+        tested = stats.ttest_ind(b + math.log1p(PLANTED), a, axis=1, equal_var=False)
+        found = (tested.pvalue < 0.05) & (tested.statistic > 0)
+    false = stats.ttest_ind(a, b, axis=1, equal_var=False).pvalue < 0.05
+    return [f"{name}, {processes} a side", draws, share(false), share(found), f"{2 * processes * seconds.mean():.0f}"]
+
+
+def verdict_row(identical, slowed):
+    """Each trial is a verdict and seconds."""
+    false = share([verdict in ("slower", "faster") for verdict, _ in identical])
+    found = share([verdict == "slower" for verdict, _ in slowed])
+    return ["nightbench", len(slowed), false, found, f"{statistics.fmean(seconds for _, seconds in slowed):.0f}"]
+
+
+def replay_measure(launches, options):
+    rule = stopping.Rule(0.01, 1.0)
+    while not rule.stop(math.inf):
+        recorded, taken = random.choice(launches), 3
+        while taken < len(recorded) and (more := stopping.next_block(recorded[:taken], rule.seconds())):
+            taken += more
+        steady = recorded[stopping.warmup(recorded[:taken]) : taken]
+        cost = options.setup + sum(recorded[:taken]) + (0 if rule.costs else options.imports)
+        rule.add(statistics.fmean(steady), steady, cost)
+    return statistics.fmean(rule.logs), rule.width, sum(rule.costs)
+
+
+def replay_compare(pairs, slower, options):
+    evidence, seconds = Evidence(0.02), options.imports
+    while not evidence.enough and seconds < options.budget:
+        a, b = random.sample(random.choice(pairs), 2)
+        warm = min(max(stopping.warmup(a), stopping.warmup(b), 3), len(a) // 2)
+        evidence.add(a[warm:], [sample * (1 + slower) for sample in b[warm:]])
+        seconds += 2 * options.setup + sum(a) + sum(b)
+    return evidence.verdict, seconds
+
+
+def replay_peer(peer, recorded, options):
+    """A recording shorter than the peer's loop stands for the whole of it."""
+    pace = statistics.median(recorded)
+    warm, steps = (10, 100) if peer == "fixed" else (4, max(round(1 / pace), 2))
+    log, width, _ = peer_trial(peer, timed := recorded[warm : warm + steps], 0)
+    seconds = options.imports + options.setup + recorded[0] + (warm + steps) * pace
+    return log, width * math.sqrt(len(timed) / steps), seconds
+
+
+def replay(options):
+    random.seed(0)
+    for file in options.files:
+        table = pd.read_csv(file)
+        for name, rows in table.groupby("workload") if "workload" in table else [(file.stem, table)]:
+            keys = [key for key in ("launch", "side") if key in rows]
+            runs = {key: list(run.sort_values("step").ms / 1000) for key, run in rows.groupby(keys)}
+            launches = list(runs.values())
+            peers = {PEERS[peer]: [replay_peer(peer, run, options) for run in launches] for peer in PEERS}
+            ours = coverage_row("nightbench", [replay_measure(launches, options) for _ in range(options.trials)])
+            print_table(COVERAGE, [ours, *(coverage_row(*peer) for peer in peers.items())], f"{name}: one case")
+            if "side" in rows:
+                pairs = [[runs[launch, 0], runs[launch, 1]] for launch in rows.launch.unique()]
+                trials = [[replay_compare(pairs, by, options) for _ in range(options.trials)] for by in (0, PLANTED)]
+                lines = [verdict_row(*trials), *(peer_verdict_row(*peer) for peer in peers.items())]
+                print_table(VERDICTS, lines, f"{name}: A against B")
+
+
+def run_peer(python, peer, function="python_work"):
+    started = time.perf_counter()
+    printed = subprocess.check_output([python, HERE / "measuring_workloads.py", peer, function])
+    return peer_trial(peer, json.loads(printed), time.perf_counter() - started)
+
+
+def interval_of(result):
+    steady = [launch.samples[launch.warmup :] for launch in result.launches]
+    logs = [math.log(statistics.fmean(samples)) for samples in steady]
+    return statistics.fmean(logs), stopping.half_width(logs, list(map(stopping.error_of_mean, steady)))
+
+
+def live_trial(options):
+    """All take their turn in every trial, so that all meet the same machine."""
+    with tempfile.TemporaryDirectory() as home:
+        os.environ["NIGHTBENCH_HOME"] = home
+        started = time.perf_counter()
+        trial = {"nightbench": (*interval_of(measure(case(), run="benchmark")), time.perf_counter() - started)}
+        trial["fixed"] = run_peer(sys.executable, "fixed")
+        if options.torch_python:
+            trial["timer"] = run_peer(options.torch_python, "timer")
+        for name, slower in (("identical", 0.0), ("slowed", PLANTED)):
+            started = time.perf_counter()
+            verdict = compare(Side(case()), Side(case(), {"slower": slower}), budget=options.budget).verdict
+            trial[name] = verdict, time.perf_counter() - started
+    return trial
+
+
+def take_a_core(cores):
+    os.sched_setaffinity(0, [cores.get()])
+
+
+def live(options):
+    cores = multiprocessing.Queue()
+    for core in sorted(os.sched_getaffinity(0))[: options.jobs]:
+        cores.put(core)
+    trials = []
+    with multiprocessing.Pool(options.jobs, take_a_core, [cores]) as pool, options.raw.open("w") as raw:
+        for trial in pool.imap_unordered(live_trial, [options] * options.trials):
+            trials.append(trial)
+            print(json.dumps(trial), file=raw, flush=True)
+    report(trials)
+
+
+def report(trials):
+    column = {name: [trial[name] for trial in trials] for name in trials[0]}
+    peers = [(PEERS[peer], column[peer]) for peer in PEERS if peer in column]
+    print_table(COVERAGE, [coverage_row(*each) for each in [("nightbench", column["nightbench"]), *peers]], "One case")
+    ours = verdict_row(column["identical"], column["slowed"])
+    print_table(VERDICTS, [ours, *(peer_verdict_row(*peer) for peer in peers)], "A against B")
+
+
+def overhead(_):
+    """An empty step shows all that the clock adds to any step."""
+    with tempfile.TemporaryDirectory() as home:
+        os.environ["NIGHTBENCH_HOME"] = home
+        Path(home, "empty.py").write_text("def empty():\n    return lambda: None\n")
+        empty, launches = case().but(root=Path(home), workload="empty.py:empty"), []
+        with open_bench(empty) as bench:
+            for _ in range(21):
+                started = time.perf_counter()
+                with bench.start({}) as running:
+                    step = statistics.fmean(running.steps(1000)[3:])
+                    running.finish()
+                launches.append(time.perf_counter() - started)
+    rows = [
+        ["a 5 ms step", f"{step * 1e6:.2f} µs, {step / 5e-3:.4%}", "0.5%"],
+        ["a launch after the first", f"{statistics.median(launches[1:]):.3f} s", "1 s"],
+    ]
+    print_table(["nightbench adds to", ">measured", ">goal"], rows)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    commands = parser.add_subparsers(required=True)
+    command = commands.add_parser("replay")
+    command.set_defaults(do=replay)
+    command.add_argument("files", type=Path, nargs="+")
+    command.add_argument("--trials", type=int, default=400)
+    command.add_argument("--budget", type=float, default=300, help="seconds for one comparison")
+    command.add_argument("--imports", type=float, default=10, help="seconds that a process spends importing")
+    command.add_argument("--setup", type=float, default=2, help="seconds that a launch spends building and ending")
+    command = commands.add_parser("live")
+    command.set_defaults(do=live)
+    command.add_argument("--trials", type=int, default=4, help="rates need 100 or more")
+    command.add_argument("--budget", type=float, default=10, help="seconds for one comparison")
+    command.add_argument("--jobs", type=int, default=1, help="trials at once, each on a core of its own")
+    command.add_argument("--torch-python", help="an interpreter that has torch, for its Timer")
+    command.add_argument("--raw", type=Path, default=Path(os.devnull), help="a file for each trial's numbers")
+    commands.add_parser("overhead").set_defaults(do=overhead)
+    options = parser.parse_args()
+    options.do(options)
+
+
+if __name__ == "__main__":
+    main()

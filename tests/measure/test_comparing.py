@@ -1,0 +1,122 @@
+import subprocess
+
+import pytest
+
+from pipeline.measure import Side, compare, measure, open_bench
+
+
+def test_a_large_gap_is_found_in_either_direction(case):
+    quick, slow = Side(case(), {"ms": 2}), Side(case(), {"ms": 20})
+    found = compare(quick, slow, budget=60)
+    assert found.verdict == "slower" and 1 < found.low < found.ratio < found.high
+    assert len(found.a.launches) == len(found.b.launches) >= 3
+    with open_bench(case()) as bench:
+        assert compare(slow, quick, budget=60, bench=bench).verdict == "faster"
+
+
+def test_a_change_below_the_threshold_is_the_same(case):
+    side = Side(case(params={"ms": 10}))
+    assert compare(side, side, budget=60, threshold=0.9).verdict == "same"
+
+
+def test_a_side_that_fails_is_named(case):
+    found = compare(Side(case()), Side(case(), {"typo": 1}), budget=60)
+    assert (found.verdict, found.ratio, found.b.state) == ("undecided", None, "failed")
+    assert found.reason.startswith("side B: TypeError")
+
+
+def test_a_spent_budget_is_undecided(case):
+    side = Side(case(params={"ms": 600_000}))
+    found = compare(side, side, budget=0.5)
+    assert (found.verdict, found.a.state) == ("undecided", "missing")
+
+
+def test_sides_that_cannot_live_together_take_turns_as_launches(case):
+    text = """
+        import fcntl, time
+        def make(ms):
+            make.lock = open("lock", "w")
+            fcntl.flock(make.lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            return lambda: time.sleep(ms / 1000)
+    """
+    found = compare(Side(case(text), {"ms": 2}), Side(case(text), {"ms": 20}), budget=60)
+    assert found.verdict == "slower" and "launch by launch" in found.reason
+
+
+def test_a_slow_loader_cannot_catch_up_during_the_other_sides_turn(case):
+    text = """
+        import queue, threading, time
+        def make(load_ms):
+            batches = queue.Queue(8)
+            def load():
+                while True:
+                    for _ in range(load_ms):
+                        time.sleep(0.001)
+                    batches.put(0)
+            threading.Thread(target=load, daemon=True).start()
+            return lambda: [batches.get(), time.sleep(0.004)]
+    """
+    found = compare(Side(case(text), {"load_ms": 1}), Side(case(text), {"load_ms": 8}), budget=60, threshold=0.2)
+    assert found.verdict == "slower"
+
+
+OWN = """
+    import pathlib, time
+    from parts.pace import MS
+    def make():
+        data = int(pathlib.Path(__file__).with_name("data").read_text())
+        return lambda: [time.sleep(MS / 1000), MS, data]
+"""
+
+
+@pytest.fixture
+def project(case, tmp_path):
+    (tmp_path / "data").write_text("7")
+    (tmp_path / "parts").mkdir()
+    (tmp_path / "parts/pace.py").write_text("from .old import MS")
+    (tmp_path / "parts/old.py").write_text("MS = 2")
+    return case(OWN)
+
+
+def slow_down(folder):
+    (folder / "parts/old.py").unlink()
+    (folder / "parts/pace.py").write_text("MS = 20")
+
+
+def test_recorded_software_runs_its_old_modules_even_deleted_ones(project, tmp_path):
+    good = measure(project, run="n", launches=1)
+    slow_down(tmp_path)
+    found = compare(Side(project, software=good.software), Side(project), budget=60)
+    assert found.verdict == "slower"
+    assert (found.a.fingerprint[:2], found.b.fingerprint[:2]) == ([2, 7], [20, 7])
+    assert found.a.software == good.software
+
+
+def test_recorded_variables_are_restored(case):
+    text = "import os, time\ndef make(): return lambda: time.sleep(float(os.environ.get('PAUSE', 0.002)))"
+    good = measure(case(text), run="n", launches=1)
+    today = case(text, env={"PAUSE": "0.02"})
+    assert compare(Side(today, software=good.software), Side(today), budget=60).verdict == "slower"
+
+
+def test_the_command_compares_a_git_revision_with_the_work_tree(project, tmp_path, nightbench):
+    (tmp_path / "nightbench.toml").write_text('[cases.mine]\nworkload = "bench.py:make"\ngpus = 0')
+    git = ["git", "-c", "user.name=t", "-c", "user.email=t@example.org"]
+    for words in (["init", "-q"], ["add", "bench.py", "parts"], ["commit", "-qm", "quick"]):
+        subprocess.run(git + words, cwd=tmp_path, check=True)
+    slow_down(tmp_path)
+    reply = nightbench("compare", "mine", "-a", "revision=HEAD")
+    assert reply.status == 1 and "B is slower" in reply.out and "| A: revision=HEAD |" in reply.out
+    unknown = nightbench("compare", "mine", "-a", "revision=nope", "--json")
+    assert (unknown.status, unknown.json["verdict"]) == (3, "undecided") and "nope" in unknown.json["reason"]
+    assert nightbench("compare", "mine", "-a", "nonsense").status == 2
+
+
+def test_the_measure_command_writes_every_result_and_fails_for_one(case, tmp_path, nightbench):
+    case("def make(): return int\ndef broken(): 1 / 0")
+    (tmp_path / "nightbench.toml").write_text('[cases]\na.workload = "bench.py:make"\nb.workload = "bench.py:broken"')
+    reply = nightbench("measure", "--out", "out", "--json")
+    assert reply.status == 3 and [each["state"] for each in reply.json["cases"]] == ["ok", "failed"]
+    assert sorted(map(str, (tmp_path / "out").iterdir())) == sorted(
+        str(tmp_path / each["file"]) for each in reply.json["cases"]
+    )

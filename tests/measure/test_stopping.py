@@ -1,0 +1,77 @@
+import math
+import random
+
+import pytest
+
+from pipeline.measure import stopping
+from pipeline.measure.sequential import Evidence
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    random.seed(0)
+
+
+def steps(count, level=1.0, noise=0.03):
+    return [level * random.lognormvariate(0, noise) for _ in range(count)]
+
+
+def launch(true_steps, seconds):
+    taken = 3
+    while more := stopping.next_block(true_steps[:taken], seconds):
+        taken += more
+    return true_steps[:taken]
+
+
+def test_warm_up_ends_where_the_steps_level_off():
+    assert stopping.warmup([50.0] + [1.0] * 20) == 1
+    assert 12 <= stopping.warmup(steps(12, 3) + steps(60)) <= 14
+
+
+def test_a_launch_goes_on_while_its_steps_get_faster():
+    samples = launch([0.01 * (1 + 2 * 0.95**n) for n in range(2000)], 0.5)
+    assert samples[stopping.warmup(samples)] < 0.0108
+
+
+def test_stalls_that_recur_are_not_warm_up():
+    assert stopping.warmup([5.0 if n % 10 == 4 else 1.0 for n in range(100)]) == 1
+
+
+def test_an_instant_step_gives_a_bounded_number_of_samples():
+    assert len(launch([1e-7] * 5000, 1)) == stopping.MOST_STEPS
+
+
+def measured(between, left=math.inf):
+    rule = stopping.Rule(0.01, 1.0)
+    while not (reason := rule.stop(left - sum(rule.costs))):
+        samples = steps(int(rule.seconds() * 40), 0.025 * random.lognormvariate(0, between))
+        rule.add(sum(samples) / len(samples), samples, 2 + sum(samples))
+    return rule, reason
+
+
+def test_the_rule_says_why_it_stopped():
+    assert "the precision asked for" in measured(0)[1]
+    assert "5 launches: ±1.0% would cost too much" in measured(0.2)[1]
+    assert "2 launches: stopped by the time limit" in measured(0.2, left=7)[1]
+
+
+@pytest.mark.parametrize("between", [0.003, 0.01, 0.06])
+def test_the_interval_covers_though_the_rule_stops_when_it_is_narrow(between):
+    rules = [measured(between)[0] for _ in range(300)]
+    assert sum(abs(sum(rule.logs) / len(rule.logs) - math.log(0.025)) <= rule.width for rule in rules) >= 270
+
+
+def verdict(ratio, between, threshold=0.02):
+    evidence = Evidence(threshold)
+    while not evidence.enough and len(evidence.logs) < 40:
+        evidence.add(steps(8, noise=0.01), steps(8, ratio * random.lognormvariate(0, between), 0.01))
+    return evidence.verdict
+
+
+def test_looking_after_every_pair_does_not_make_false_verdicts():
+    verdicts = [verdict(1, 0.03, threshold=0.001) for _ in range(300)]
+    assert verdicts.count("slower") + verdicts.count("faster") <= 0.08 * 300
+
+
+def test_three_percent_is_found():
+    assert [verdict(1.03, 0.015) for _ in range(200)].count("slower") >= 190
