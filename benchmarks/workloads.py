@@ -16,7 +16,7 @@ from workloads_sides import Side, enter_torch_environment, run
 
 from pipeline.workloads.catalog import count_gpus
 
-TOLERANCE = 0.02
+TOLERANCE, WARMUP = 0.02, 3
 PEAK_TFLOPS = 989  # dense half precision, H100 SXM and H200
 
 
@@ -62,21 +62,28 @@ GOALS = {
 
 def sides_of(workload: str, gpu: bool) -> list[Side]:
     """Our outputs, the plainest peer's outputs, and then the timed sides with ours first."""
-    goal, large = GOALS[workload], workload == "pretrain"
-    ours = Side("nightbench", workload, goal.base | goal.ours, steps=goal.steps, profile=True)
-    peers = [
-        Side(name, workload, goal.base | params, peer, early=0 if large else 3, steps=goal.steps)
-        for name, (peer, params, _) in goal.peers.items()
+    goal = GOALS[workload]
+
+    def side(name: str, peer: str, params: dict[str, Any]) -> Side:
+        slow_compile = (params.get("compile") or params.get("static_cache")) and workload != "moe"
+        early = WARMUP if slow_compile else 0
+        return Side(name, workload, goal.base | params, peer, early=early, steps=WARMUP - early + goal.steps)
+
+    ours = replace(side("nightbench", "", goal.ours), profile=True)
+    peers = [side(name, peer, params) for name, (peer, params, _) in goal.peers.items()]
+    less = {"batch_size": 16} if workload == "pretrain" else {}  # so that all sides fit on a card of 80 GB
+    checks = [
+        replace(each, params=each.params | less, checking=True, steps=WARMUP - each.early, profile=False)
+        for each in (ours, peers[0])
     ]
-    checks = [replace(side, checking=True, steps=3 - side.early, profile=False) for side in (ours, peers[0])]
     if gpu:
         return [*checks, ours, *peers]
     slow = {"size": "tiny", "compile": False, "cuda_graph": False}
     return [replace(side, params=side.params | slow) for side in checks]
 
 
-def median_ms(found: dict[str, Any], side: Side) -> float:
-    return 1000 * statistics.median(found["seconds"][-side.steps :])
+def median_ms(found: dict[str, Any]) -> float:
+    return 1000 * statistics.median(found["seconds"][WARMUP:])
 
 
 def show(workload: str, results: list[tuple[Side, dict[str, Any]]]) -> bool:
@@ -90,12 +97,12 @@ def show(workload: str, results: list[tuple[Side, dict[str, Any]]]) -> bool:
     print(f"{workload}: outputs differ from eager's by {off:.2%} at most; {TOLERANCE:.0%} is allowed")
     if results[2:]:
         (side, found), *peers = results[2:]
-        ours = median_ms(found, side)
+        ours = median_ms(found)
         tflops = found["flops"] / ours / 1e9
         print(f"  {side.name:30} {ours:8.2f} ms  {tflops:.0f} TFLOP/s, {tflops / PEAK_TFLOPS:.0%} of Hopper's peak")
         short = False
         for side, theirs in peers:
-            ms, goal = median_ms(theirs, side), GOALS[workload].peers[side.name][2]
+            ms, goal = median_ms(theirs), GOALS[workload].peers[side.name][2]
             short |= bool(goal and ms / ours < goal)
             print(
                 f"  {side.name:30} {ms:8.2f} ms  we are {ms / ours:.2f}x" + (f"; the goal is {goal}x" if goal else "")
@@ -112,10 +119,12 @@ def main() -> None:
     arguments = parser.parse_args()
     enter_torch_environment()
     sides = [side for workload in arguments.workloads for side in sides_of(workload, bool(count_gpus()))]
-    sides.sort(key=lambda side: not side.early)  # the large ones run once the others have left the card
-    results = list(zip(sides, run(sides), strict=True))
-    if arguments.out:
-        arguments.out.write_text(json.dumps([vars(side) | found for side, found in results]))
+    sides.sort(key=lambda side: not side.early)  # the others are built once these have left the card
+    results = []
+    for pair in zip(sides, run(sides), strict=True):
+        results.append(pair)
+        if arguments.out:
+            arguments.out.write_text(json.dumps([vars(side) | found for side, found in results]))
     results.sort(key=lambda pair: (not pair[0].checking, bool(pair[0].peer)))
     matched = [show(name, [pair for pair in results if pair[0].workload == name]) for name in arguments.workloads]
     raise SystemExit(not all(matched))

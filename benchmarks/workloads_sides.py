@@ -28,7 +28,7 @@ class Side:
     params: dict[str, Any]
     peer: str = ""  # a function of workloads_peers, in place of the built-in
     checking: bool = False
-    early: int = 3  # steps before its turn; 0 for those too large to run beside the others
+    early: int = 3  # steps before its turn; with none it is not even built until then, which saves memory
     steps: int = 10
     profile: bool = False
     env: dict[str, str] = field(default_factory=dict)
@@ -91,6 +91,8 @@ def _measure(side: Side, scratch: Path, found: dict[str, Any]) -> Iterator[None]
     import torch
     import workloads_peers
 
+    if not side.early:
+        yield
     gpus = min(1, torch.cuda.device_count())
     wait = torch.cuda.synchronize if gpus else lambda: None
     builtin = BUILTINS[f"torch.{side.workload}"]
@@ -109,9 +111,10 @@ def _measure(side: Side, scratch: Path, found: dict[str, Any]) -> Iterator[None]
             found["seconds"].append(time.perf_counter() - start)
             found["outputs"].append(fingerprint(output))
 
-    steps(side.early)
-    torch.cuda.empty_cache()
-    yield
+    if side.early:
+        steps(side.early)
+        torch.cuda.empty_cache()
+        yield
     steps(side.steps)
     found["peak_gib"] = torch.cuda.max_memory_allocated() / 2**30 if gpus else 0
     if side.profile and gpus:
