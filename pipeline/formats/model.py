@@ -4,12 +4,13 @@ import gzip
 import json
 import re
 import zlib
-from collections.abc import Iterable
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, Self
+from typing import IO, TYPE_CHECKING, Any, NamedTuple, Protocol, Self, cast
 
 from pipeline.errors import InputError
 from pipeline.results import Result
@@ -34,6 +35,7 @@ FORMATS = {
     "csv": "table",
     "pattern": "pattern",
 }
+SUITES = ("pytest-benchmark", "google-benchmark", "github-action-benchmark")  # files of many named benchmarks
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,11 @@ class Hints:
     units: dict[str, str] = field(default_factory=dict)  # by metric; a unit may end in ":higher", ":lower" or ":shown"
     higher_is_better: bool | None = None  # of every metric that is neither a time nor a rate
     pattern: str | None = None
+
+    def with_units(self, options: list[str]) -> Self:
+        """Each is "UNIT" or "METRIC=UNIT"."""
+        units = {metric: unit for metric, _, unit in (option.rpartition("=") for option in options)}
+        return replace(self, unit=units.pop("", None), units=units)
 
 
 @dataclass(frozen=True)
@@ -78,6 +85,15 @@ class Row(NamedTuple):
     fault: str = ""  # why the tool itself says that this is no measurement
 
 
+@contextmanager
+def opened(path: Path) -> Iterator[IO[bytes]]:
+    try:
+        with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
+            yield cast(IO[bytes], file)
+    except (OSError, EOFError, zlib.error) as error:
+        raise InputError(f"{path}: {getattr(error, 'strerror', None) or error}") from None
+
+
 @dataclass(frozen=True)
 class Source:
     name: str
@@ -86,13 +102,10 @@ class Source:
 
     @classmethod
     def open(cls, path: Path) -> Self:
-        try:
+        with opened(path) as file:
             status = path.stat()
-            with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rb") as file:
-                if status.st_size > MOST_BYTES or len(data := file.read(MOST_BYTES + 1)) > MOST_BYTES:
-                    raise InputError(f"{path}: a file may hold {MOST_BYTES // 2**20} MiB at most; split it")
-        except (OSError, EOFError, zlib.error) as error:
-            raise InputError(f"{path}: {getattr(error, 'strerror', None) or error}") from None
+            if status.st_size > MOST_BYTES or len(data := file.read(MOST_BYTES + 1)) > MOST_BYTES:
+                raise InputError(f"{path}: a file may hold {MOST_BYTES // 2**20} MiB at most; split it")
         return cls(str(path), data, datetime.fromtimestamp(status.st_mtime, UTC))
 
     @cached_property

@@ -13,7 +13,7 @@ from pydantic import ValidationError
 
 from pipeline.errors import InputError, nearest
 from pipeline.formats import cells, own
-from pipeline.formats.model import FORMATS, Hints, Reader, Readings, Row, Source
+from pipeline.formats.model import FORMATS, SUITES, Hints, Reader, Readings, Row, Source
 from pipeline.formats.units import direction_in_name, unit_in_name, unit_of
 from pipeline.results import METRICS
 
@@ -22,7 +22,6 @@ LONGEST_NAME = 500
 
 _SERIES = ["case", "hardware", "metric"]
 _TEXTS = [*_SERIES, "unit", "better", "revision", "fault", "params"]
-_SUITES = ("pytest-benchmark", "google-benchmark", "github-action-benchmark")  # files of many named benchmarks
 _DATE = re.compile(
     r"(?<!\d)(20\d\d)[-_.]?(0\d|1[0-2])[-_.]?([0-3]\d)(?:[-_T]?([0-2]\d)[-_:]?([0-5]\d)[-_:]?([0-5]\d))?(?!\d)"
 )
@@ -81,7 +80,7 @@ def _parse(source: Source, hints: Hints) -> Readings:
         raise InputError("a reading has no metric name")
     dated = _fill_times(rows, source, hints)
     _settle_units(rows, hints)
-    _fill_names(rows, source, hints, nest=name in _SUITES)
+    _fill_names(rows, source, hints, nest=name in SUITES)
     return Readings(name, *_sift(rows), own.results(source) if reader is own else [], dated)
 
 

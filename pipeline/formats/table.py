@@ -29,9 +29,9 @@ _ROLES = {
 }
 _KNOWN = {header for headers in _ROLES.values() for header in headers}
 _REMARK = r"|.*_id|id|index|row|run|build|job|launch|rep(eat|etition)?|iter(ation)?|step|trial|sample|seed|.*version"
-_REMARK += r"|host(name)?|notes?|comments?|url|verdict"
+_REMARK += r"|host(name)?|notes?|comments?|url|verdict|launches|reference|change"
 _SIZE = r"(micro_|global_)?batch(_size)?|bs|seq(uence)?_len(gth)?|(num_)?(threads|workers|gpus)|concurrency|size|n"
-_FAILED = r"fail\w*|error\w*|invalid|contaminated|crash\w*|time[d_ ]*out|oom|skip\w*|missing|unsupported|excluded"
+_FAILED = r"fail\w*|error\w*|invalid|contaminated|crash\w*|time[d_ ]*out|oom|skip\w*|missing|unsupported|excluded|trial"
 _DATUM = re.compile(r"^[-+.]?\d[\d\W_TZeE]*$|: \d")  # a number, a date or a log line: never a header
 
 

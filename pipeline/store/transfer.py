@@ -1,0 +1,179 @@
+"""History in and out: other tools' points, the CSV export, and the JSON Lines export with its way back in."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import IO, TYPE_CHECKING
+
+import psycopg2
+
+from pipeline.errors import InputError
+from pipeline.results import OUTPUTS
+from pipeline.store.database import Database, Row
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+# Each table of an export with the order of its rows. A table refers only to those before it.
+_TABLES = {
+    "run": "number",
+    "software": "id",
+    "result": "started_at, id",
+    "reading": "result, metric",
+    "outcome": "run, case_name, executor, variant",
+    "series": "id",
+    "point": "series, time",
+    "acceptance": "series, time",
+    "incident": "id",
+    "incident_series": "incident, series",
+    "tuning": "started_at, id",
+}
+_REPLAYED = ("latest_at", "regressed", "memory", "memory_version")
+# Series and incidents are numbered by each store, so these columns say which is which.
+_IDENTITY = {"series": "case_name, executor, hardware, metric, unit, params, tuned", "incident": "cause, opened_at"}
+_WHOLE_LINES = r"(FORMAT csv, QUOTE e'\x01', DELIMITER e'\x02')"  # JSON holds neither, so nothing is escaped
+
+
+def default_series(db: Database, cases: list[str]) -> list[Row]:
+    """Those that nights measure come last, and of those the latest."""
+    return db.rows(
+        """
+        SELECT * FROM (
+            SELECT id, case_name, executor, hardware, metric, unit, better, params, latest_at,
+                   EXISTS (SELECT FROM result WHERE (result.case_name, result.executor, result.params, result.hardware)
+                           = (series.case_name, series.executor, series.params, series.hardware)) AS live
+            FROM series WHERE variant = 'default' AND case_name = ANY(%(cases)s)) found
+        ORDER BY live, latest_at NULLS FIRST, id
+        """,
+        cases=cases,
+    )
+
+
+def stored_points(db: Database, series: list[int]) -> "pd.DataFrame":
+    """`time` is in microseconds."""
+    return db.frame(
+        "SELECT series, (extract(epoch FROM time) * 1e6)::bigint AS time, value, result IS NULL AS imported"
+        " FROM point WHERE series = ANY(%(series)s)",
+        series=series,
+    )
+
+
+def drop_points(db: Database, points: "pd.DataFrame") -> None:
+    db.execute(
+        "DELETE FROM point WHERE (series, time) IN (SELECT * FROM unnest(%(series)s::int[], %(times)s::timestamptz[]))",
+        series=points["series"].tolist(),
+        times=points["time"].tolist(),
+    )
+
+
+def set_direction(db: Database, series: int, better: str) -> None:
+    db.execute("UPDATE series SET better = %(to)s, memory_version = NULL WHERE id = %(id)s", to=better, id=series)
+
+
+def add_points(db: Database, points: "pd.DataFrame") -> None:
+    db.copy("point", points)
+    db.execute("ANALYZE run, series, point")  # or the replay is planned for tables that it believes to be empty
+
+
+def write_csv(db: Database, file: IO[bytes]) -> None:
+    def text(column: str, name: str = "") -> str:
+        """An apostrophe keeps a spreadsheet from running a name as a formula."""
+        return rf"""regexp_replace({column}, '^(?=\s*[-=+@''])', '''') AS "{name or column}" """
+
+    query = f"""
+        SELECT to_json(point.time) #>> '{{}}' AS time, {text("case_name", "case")}, {text("hardware")},
+               {text("metric")}, value, {text("unit")}, coalesce(better, 'shown') AS better, {text("executor")},
+               variant, params || tuned AS params, {text("run")}, launches,
+               CASE WHEN excluded_at IS NOT NULL THEN 'excluded' WHEN counts THEN 'ok' ELSE 'trial' END AS state,
+               CASE WHEN breach IS NULL THEN judgement.state ELSE 'regressed' END AS verdict, reference,
+               change + 0 AS change
+        FROM point
+        LEFT JOIN judgement USING (series, time)
+        JOIN series ON series.id = point.series AND metric <> '{OUTPUTS}'
+        JOIN run ON run.id = point.run
+        ORDER BY point.time, case_name, hardware, metric, variant, executor"""
+    file.write("\ufeff".encode())  # without it, Excel takes UTF-8 for the local code page
+    _copy(db, f"COPY ({query}) TO STDOUT (FORMAT csv, HEADER)", file)
+
+
+def write_lines(db: Database, file: IO[bytes]) -> None:
+    """The facts and what people decided. Judgements follow from those, so they are left out."""
+    with db.transaction():
+        db.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")  # one moment, even during a night
+        file.write(b'{"nightbench_export":1}\n')
+        for table, order in _TABLES.items():
+            columns = ", ".join(["id"] * (table in _IDENTITY) + _columns(db, table))
+            rows = f"SELECT {columns} FROM {table} ORDER BY {order}"
+            lines = f"""SELECT '{{"table":"{table}","row":' || row_to_json(r) || '}}' FROM ({rows}) r"""
+            _copy(db, f"COPY ({lines}) TO STDOUT {_WHOLE_LINES}", file)
+        file.write(b'{"table":"end"}\n')
+
+
+@contextmanager
+def restored(db: Database, file: IO[bytes]) -> Iterator[int]:
+    """Add what an export holds and the store lacks, and count the points that are new. Replay inside the block."""
+    db.execute("CREATE TEMP TABLE line (number serial, line jsonb)")
+    try:
+        _copy(db, f"COPY line (line) FROM STDIN {_WHOLE_LINES}", file)
+        if not db.rows("SELECT 1 FROM line WHERE line ->> 'table' = 'end'"):
+            raise InputError("the export is cut short")
+        db.execute("CREATE TEMP TABLE numbered (name text, theirs jsonb, ours integer, new boolean); ANALYZE line")
+        added = {table: _restore(db, table) for table in _TABLES}
+    except (psycopg2.DataError, psycopg2.IntegrityError) as error:
+        raise InputError(f"the export is damaged: {error.diag.message_primary}") from None
+    db.execute("ANALYZE run, result, outcome, series, point")
+    yield added["point"]
+    # The replay takes the last worsening for news, and news reopens an incident.
+    db.execute(
+        """
+        UPDATE incident
+        SET (state, changed_at, changed_by, changed_why) = (r.state, r.changed_at, r.changed_by, r.changed_why)
+        FROM line, jsonb_populate_record(NULL::incident, line -> 'row') r, numbered
+        WHERE line ->> 'table' = 'incident' AND (name, theirs, ours) = ('incident', to_jsonb(r.id), incident.id)
+          AND new AND r.state = 'acknowledged' AND incident.state = 'open';
+        DROP TABLE line, numbered
+        """
+    )
+
+
+def _restore(db: Database, table: str) -> int:
+    theirs = f"line, jsonb_populate_record(NULL::{table}, line -> 'row') r WHERE line ->> 'table' = '{table}'"
+    if not (first := db.row(f"SELECT line -> 'row' AS row FROM line WHERE line ->> 'table' = '{table}' LIMIT 1")):
+        return 0
+    columns = [column for column in _columns(db, table) if column in first["row"]]  # newer ones take their defaults
+    values = ", ".join(f"{column}_ids.ours" if column in _IDENTITY else f"r.{column}" for column in columns)
+    joins = "".join(
+        f" LEFT JOIN numbered {name}_ids ON ({name}_ids.name, {name}_ids.theirs) = ('{name}', to_jsonb(r.{name}))"
+        for name in _IDENTITY.keys() & set(columns)
+    )
+    key = _IDENTITY.get(table)
+    same = key and f"({key}) = (r.{key.replace(', ', ', r.')})"
+    before = db.column(f"SELECT coalesce(max(id), 0) FROM {table}")[0] if same else 0
+    [added] = db.column(
+        f"""
+        WITH added AS (
+            INSERT INTO {table} ({", ".join(columns)}) SELECT {values} FROM {theirs.replace(" WHERE", joins + " WHERE")}
+            {f"AND NOT EXISTS (SELECT FROM {table} WHERE {same})" if same else ""}
+            ORDER BY line.number ON CONFLICT DO NOTHING RETURNING 1)
+        SELECT count(*) FROM added"""
+    )
+    if same:
+        db.execute(
+            f"""
+            INSERT INTO numbered SELECT '{table}', to_jsonb(r.id), {table}.id, {table}.id > {before}
+            FROM (SELECT r.* FROM {theirs}) r JOIN {table} USING ({key}); ANALYZE numbered"""
+        )
+    return added
+
+
+def _columns(db: Database, table: str) -> list[str]:
+    return db.column(
+        "SELECT attname FROM pg_attribute WHERE attrelid = %(table)s::regclass AND attnum > 0 AND NOT attisdropped"
+        " AND attidentity = '' AND attgenerated = '' AND attname NOT IN %(replayed)s ORDER BY attnum",
+        table=table,
+        replayed=_REPLAYED,
+    )
+
+
+def _copy(db: Database, statement: str, file: IO[bytes]) -> None:
+    with db.connection.cursor() as cursor:
+        cursor.copy_expert(statement, file, size=2**20)
