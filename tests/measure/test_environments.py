@@ -178,7 +178,8 @@ def test_two_nights_at_once_build_it_once(index, here, caplog):
 
 
 def test_what_a_killed_build_left_is_not_taken_for_whole():
-    killed = "from pipeline.measure.building import *; made_once('s', 'k', lambda f: ((f/'half').touch(), os._exit(9)), days=1)"
+    make = "lambda new: ((new / 'half').touch(), os._exit(9))"
+    killed = f"import os; from pipeline.measure.building import made_once; made_once('s', 'k', {make}, days=1)"
     assert subprocess.run([sys.executable, "-c", killed]).returncode == 9
     folder = building.made_once("s", "k", lambda new: (new / "whole").touch(), days=1)
     assert (folder / "whole").exists() and not (folder / "half").exists()

@@ -1,0 +1,126 @@
+"""The explain stage, over a pretended machine whose speed follows from the software that it is given."""
+
+import shlex
+from pathlib import Path
+
+import pytest
+
+from pipeline.explain import cause_key, software_differs
+from pipeline.night import explaining
+from pipeline.results import METRICS, OUTPUTS, Comparison, Hardware, Launch, Profile, ProfileRow, Result, Software
+from pipeline.suite import Case
+
+OLD = Software(python="3.12.1", packages={f"p{n}": "1" for n in range(8)}, sources={"bench.py": "old"})
+NEW = OLD.but(packages=dict.fromkeys(OLD.packages, "2"), sources={"bench.py": "new"}, variables={"NCCL_ALGO": "Tree"})
+
+
+def result(software, step=1.0, memory=1e9, output=1.0, **fields):
+    launches = [Launch(metrics={"step_time": step * w, "peak_memory": memory}, outputs=[output]) for w in (1, 1.001)]
+    rows = [ProfileRow(kind="kernel", name="gemm", operator="aten::mm", calls=1, ms=step * 1e3)]
+    profile = Profile(steps=1, step_ms=step * 1e3, busy_ms=step * 1e3, rows=rows)
+    return Result(case="it's", software=software, metrics=METRICS, launches=launches, profile=profile, **fields)
+
+
+@pytest.fixture
+def explain(monkeypatch, tmp_path):
+    def run(machine, good=None, bad=None, budget=100, **options):
+        def compare(a, b, **_):
+            a, b = machine(a.software), machine(b.software)
+            if a.state != "ok" or b.state != "ok":
+                return Comparison(verdict="undecided", reason=a.reason or b.reason, a=a, b=b)
+            ratio = b.value("step_time") / a.value("step_time")
+            interval = {"ratio": ratio, "low": ratio * 0.99, "high": ratio * 1.01}
+            return Comparison(verdict="slower" if ratio > 1 else "same", gpu_seconds=10, a=a, b=b, **interval)
+
+        monkeypatch.setattr(explaining, "compare", compare)
+        case = Case(name="it's", root=tmp_path, workload="bench.py:train")
+        return explaining.explain(case, good or machine(OLD), bad or machine(NEW), None, budget=budget, **options)
+
+    return run
+
+
+def slow_if(condition):
+    return lambda software: result(software, step=1.5 if condition(software) else 1)
+
+
+P5 = slow_if(lambda software: software.packages["p5"] == "2")
+
+
+@pytest.mark.parametrize(
+    ("machine", "clause"),
+    [
+        (P5, "p5 went from 1 to 2"),
+        (slow_if(lambda software: software.sources["bench.py"] == "new"), "bench.py was edited"),
+        (slow_if(lambda software: software.variables), "NCCL_ALGO was set to Tree"),
+    ],
+)
+def test_the_one_change_is_named_with_where_the_time_went(explain, machine, clause):
+    found = explain(machine)
+    assert (found.conclusion, found.what_changed, found.culprit.checked) == ("software", clause, True)
+    assert found.where_time_went == "aten::mm takes 500 ms more a step"
+    assert found.gpu_seconds == 10 * (1 + len(found.probes))
+    *command, first, second = shlex.split(found.reproduce)
+    assert command == ["nightbench", "bisect", "it's"]
+    again = explain(machine, *(Result.model_validate_json(Path(file).read_text()) for file in (first, second)))
+    assert (again.culprit, again.probes) == (found.culprit, [])
+
+
+@pytest.mark.parametrize(("metric", "key"), [("peak_memory", "memory"), (OUTPUTS, "output")])
+def test_more_memory_or_other_outputs_are_traced_too(explain, metric, key):
+    found = explain(lambda software: result(software, **{key: int(software.packages["p2"])}), metric=metric)
+    assert (found.culprit.name, found.culprit.checked, found.where_time_went) == ("p2", True, "")
+
+
+def test_another_cases_culprit_is_checked_first_and_not_taken_on_trust(explain):
+    culprit = explain(P5).culprit
+    assert len(explain(P5, likely=culprit).probes) == 1
+    assert explain(slow_if(lambda software: software.packages["p1"] == "2"), likely=culprit).culprit.name == "p1"
+
+
+def test_packages_that_only_work_together_are_named_together(explain):
+    def machine(software):
+        apart = software.packages["p4"] != software.packages["p5"]
+        return result(software, state="failed", reason="ImportError") if apart else P5(software)
+
+    found = explain(machine)
+    assert (found.culprit.checked, found.what_changed) == (False, "the cause is among p4 2, p5 2")
+
+
+def test_a_search_that_runs_out_of_budget_names_no_culprit(explain):
+    found = explain(P5, budget=20)
+    assert (found.conclusion, found.culprit, found.gpu_seconds) == ("software", None, 20)
+    assert "ran out of time" in found.reason
+
+
+def test_the_machine_is_blamed_when_the_old_software_is_slow_too(explain):
+    good, bad = (
+        result(software, step, hardware=Hardware(model="H200", driver=driver))
+        for software, step, driver in [(OLD, 1, "570"), (NEW, 1.5, "580")]
+    )
+    found = explain(slow_if(lambda _: True), good, bad)
+    assert (found.conclusion, found.culprit) == ("machine", None)
+    assert "the driver went from 570 to 580" in found.what_changed
+
+
+def test_nothing_is_blamed_when_both_are_fast_again(explain):
+    found = explain(slow_if(lambda _: False), bad=result(NEW, step=1.5))
+    assert (found.conclusion, "did not show again" in found.reason) == ("undecided", True)
+
+
+def test_old_software_that_cannot_be_rebuilt_is_said(explain):
+    found = explain(lambda s: result(s, state="failed", reason="no p1==1"), result(OLD), result(NEW, step=1.5))
+    assert found.conclusion == "undecided"
+    assert "could not be rebuilt and run: no p1==1" in found.reason
+
+
+def test_imported_history_is_not_taken_for_the_same_software(explain):
+    assert explain(P5, good=result(Software())).conclusion == "undecided"
+    assert not software_differs(Software(), NEW)
+
+
+def test_cases_that_saw_one_change_share_a_key_whatever_their_own_files():
+    other = {"sources": {"other.py": "same"}}
+    upgraded = OLD.but(packages=OLD.packages | {"p1": "2"})
+    key = cause_key(result(OLD), result(upgraded))
+    assert key == cause_key(result(OLD.but(**other)), result(upgraded.but(**other)))
+    assert key not in (cause_key(result(OLD), result(NEW)), cause_key(result(OLD), result(OLD)))
