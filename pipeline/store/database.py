@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 
 Row = dict[str, Any]
 
+VERDICTS = "verdicts"  # the lock that whatever changes results, baselines or incidents holds
+
 
 def database_url() -> str:
     # Airflow and SQLAlchemy spell the driver into the scheme; libpq does not take that.
@@ -60,7 +62,7 @@ class Database:
         columns = ", ".join(rows[0])
         with self.connection.cursor() as cursor:
             cursor.execute(
-                f"INSERT INTO {table} ({columns}) SELECT {columns} FROM jsonb_populate_recordset(NULL::{table}, %s)"
+                f"INSERT INTO {table} ({columns}) SELECT {columns} FROM jsonb_populate_recordset(NULL::nightbench.{table}, %s)"
                 " ON CONFLICT DO NOTHING",
                 [jsonb(rows)],
             )
@@ -74,14 +76,14 @@ class Database:
         with self.connection.cursor() as cursor:
             cursor.copy_expert(b"COPY (%b) TO STDOUT (FORMAT csv, HEADER)" % cursor.mogrify(query, values), buffer)
         buffer.seek(0)
-        return pd.read_csv(buffer, true_values=["t"], false_values=["f"], float_precision="round_trip")
+        return pd.read_csv(buffer, true_values=["t"], false_values=["f"])
 
     def copy(self, table: str, frame: "pd.DataFrame") -> None:
-        buffer = io.BytesIO()
-        frame.to_csv(buffer, header=False, index=False)
-        buffer.seek(0)
+        from pipeline.store.binary import encode
+
         with self.connection.cursor() as cursor:
-            cursor.copy_expert(f"COPY {table} ({', '.join(frame.columns)}) FROM STDIN (FORMAT csv)", buffer)
+            statement = f"COPY {table} ({', '.join(frame.columns)}) FROM STDIN (FORMAT binary)"
+            cursor.copy_expert(statement, io.BytesIO(encode(frame)), size=2**20)
 
     @contextmanager
     def transaction(self) -> Iterator[None]:

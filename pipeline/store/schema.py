@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from pipeline.store.database import Database
 
 NAME = "nightbench"
+# CREATE SCHEMA IF NOT EXISTS would ask for a right that the owner of an existing schema need not have.
+_CREATE_SCHEMA = f"DO $$ BEGIN IF to_regnamespace('{NAME}') IS NULL THEN CREATE SCHEMA {NAME}; END IF; END $$;"
 
 
 @cache
@@ -31,8 +33,7 @@ def _steps() -> dict[str, str]:
 def script(applied: frozenset[str] = frozenset()) -> str:
     """The SQL that brings a store with these steps applied up to date."""
     parts = [
-        # CREATE SCHEMA IF NOT EXISTS would ask for a right that the owner of an existing schema need not have.
-        f"DO $$ BEGIN IF to_regnamespace('{NAME}') IS NULL THEN CREATE SCHEMA {NAME}; END IF; END $$;",
+        _CREATE_SCHEMA,
         f"SET search_path = {NAME};",
         "CREATE TABLE IF NOT EXISTS migration (name text PRIMARY KEY, applied_at timestamptz NOT NULL DEFAULT now());",
         "DELETE FROM migration WHERE name LIKE 'views %';",
@@ -41,6 +42,20 @@ def script(applied: frozenset[str] = frozenset()) -> str:
         if name not in applied or name.startswith("views"):
             parts += [text, f"INSERT INTO migration (name) VALUES ('{name}');"]
     return "\n".join(parts)
+
+
+def script_for_administrator(owner: str, applied: frozenset[str]) -> str:
+    """The same in one transaction, with everything owned by the role that nightbench logs in as."""
+    role = '"' + owner.replace('"', '""') + '"'
+    return "\n".join(
+        [
+            "BEGIN;",
+            f"CREATE SCHEMA IF NOT EXISTS {NAME} AUTHORIZATION {role};",
+            f"SET LOCAL ROLE {role};",
+            script(applied),
+            "COMMIT;",
+        ]
+    )
 
 
 def applied(db: "Database") -> frozenset[str]:
@@ -53,14 +68,21 @@ def applied(db: "Database") -> frozenset[str]:
     return names
 
 
-def migrate(db: "Database") -> None:
-    if applied(db) >= _steps().keys():
+def empty(db: "Database") -> None:
+    """Leave the schema there, with nothing in it. Its owner need not have the right to create it again."""
+    db.execute(_CREATE_SCHEMA)
+    if tables := db.column("SELECT quote_ident(tablename) FROM pg_tables WHERE schemaname = %(name)s", name=NAME):
+        db.execute(f"DROP TABLE {', '.join(tables)} CASCADE")
+
+
+def migrate(db: "Database", again: bool = False) -> None:
+    if applied(db) >= _steps().keys() and not again:
         return
     try:
         with db.lock("migration"):
-            if not (done := applied(db)) >= _steps().keys():
-                with db.transaction():
-                    db.execute(script(done))
+            pending = script(applied(db))
+            with db.transaction():
+                db.execute(pending)
     except InsufficientPrivilege as error:
         raise SetupError(
             f"this database user may not update the schema ({error.diag.message_primary}); "

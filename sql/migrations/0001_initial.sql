@@ -78,6 +78,7 @@ CREATE TABLE outcome (
     rerun        text REFERENCES result,  -- the second measurement of a suspect
     unchecked    text,                    -- why one of the user's expectations could not be checked
     explanation  jsonb,
+    control      double precision[],  -- tonight's step time over the last good software's: ratio, low, high
     spent        double precision NOT NULL DEFAULT 0,  -- GPU seconds of A/B runs and bisection
     state        text NOT NULL DEFAULT 'missing',
     reason       text NOT NULL DEFAULT 'no result arrived',
@@ -121,7 +122,7 @@ CREATE TABLE point (
     min_change  double precision,
     host_loop   double precision,
     device_time double precision,
-    control     double precision[],  -- tonight's software over the last good one: ratio, low, high
+    control     double precision[],
     breach      text,                -- the user's expectation that it failed
     held        boolean NOT NULL DEFAULT false,  -- a suspect that could not be measured again joins no baseline
     PRIMARY KEY (series, time)
@@ -139,7 +140,7 @@ CREATE TABLE judgement (
     high       double precision,
     change     double precision,
     detectable double precision,
-    onset_at   timestamptz,
+    onset      integer,  -- how many points ago the change began
     event      text,  -- opened, worsened, recovered or improved
     state      text,  -- pass, improved, learning, regressed or inconclusive
     PRIMARY KEY (series, time)
@@ -198,7 +199,7 @@ CREATE TABLE tuning (
     incident    integer REFERENCES incident,
     case_name   text NOT NULL,
     executor    text NOT NULL,
-    declared    jsonb NOT NULL,  -- the case's parameters; a winner is for these alone
+    budget      double precision,  -- its share of the night's tuning budget, in seconds
     started_at  timestamptz NOT NULL DEFAULT now(),
     document    jsonb,           -- null until the search has ended
     promoted_at timestamptz,

@@ -2,7 +2,7 @@
 
 CREATE OR REPLACE VIEW gate_results AS
 SELECT result.id AS result, result.case_name, result.started_at,
-       reading.metric, reading.better, reading.value, reading.lowest, reading.highest,
+       reading.metric, reading.better, reading.floor, reading.value, reading.lowest, reading.highest,
        bool_or(reading.better IS NOT NULL AND reading.metric <> 'outputs') OVER (PARTITION BY result.id) AS judged
 FROM result
 LEFT JOIN reading ON reading.result = result.id
@@ -11,7 +11,7 @@ WHERE NOT result.checked AND result.state = 'ok';
 CREATE OR REPLACE VIEW gate_points AS
 SELECT run.number AS run_number, point.series, series.case_name, series.variant, series.executor, series.hardware,
        series.metric, series.unit, point.value, point.launches, judgement.reference, judgement.change,
-       judgement.series IS NOT NULL AS judged, judgement.statistic, judgement.bound,
+       series.better IS NOT NULL AS judged, judgement.statistic, judgement.bound,
        (outcome.limits -> series.metric ->> 'min')::double precision AS least_allowed,
        (outcome.limits -> series.metric ->> 'max')::double precision AS most_allowed
 FROM run

@@ -1,0 +1,48 @@
+"""`nightbench database`: looking after the store."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from pipeline.cli.common import console
+
+app = typer.Typer()
+database = typer.Typer(no_args_is_help=True, help="Back up or restore the store, or print its schema.")
+app.add_typer(database, name="database")
+
+
+@database.command()
+def backup(file: Annotated[Path, typer.Argument(dir_okay=False)]) -> None:
+    """Write the whole store to one file."""
+    from pipeline.store import connect
+    from pipeline.store.backup import back_up
+
+    with connect() as db:
+        back_up(db, file)
+    console().print(f"Backed up to {file}.")
+
+
+@database.command()
+def restore(file: Annotated[Path, typer.Argument(exists=True, dir_okay=False)]) -> None:
+    """Read a backup into an empty store."""
+    from pipeline.store import backup, connect
+
+    with connect(migrate=False) as db:
+        backup.restore(db, file)
+    console().print(f"Restored from {file}.")
+
+
+@database.command()
+def schema(
+    owner: Annotated[str, typer.Option(help="The role that nightbench logs in as.")] = "nightbench",
+    pending: Annotated[bool, typer.Option("--pending", help="Only what the store does not have yet.")] = False,
+) -> None:
+    """Print the migrations and grants, for an administrator to run."""
+    from pipeline.store import connect, schema
+
+    applied: frozenset[str] = frozenset()
+    if pending:
+        with connect(migrate=False) as db:
+            applied = schema.applied(db)
+    print(schema.script_for_administrator(owner, applied))

@@ -1,0 +1,99 @@
+"""`nightbench incidents` and `nightbench exclude`: what people do in the morning."""
+
+import getpass
+from typing import Annotated, Any
+
+import typer
+
+from pipeline.cli.common import JsonOption, SuiteOption, console, print_json
+from pipeline.errors import InputError
+
+app = typer.Typer()
+incidents = typer.Typer()
+app.add_typer(incidents, name="incidents")
+
+Number = Annotated[int, typer.Argument(metavar="ID", min=1, max=2**31 - 1)]
+Who = Annotated[str | None, typer.Option("--by", help="Who decides.", show_default="your user name")]
+All = Annotated[bool, typer.Option("--all", help="Also those that were accepted or have recovered.")]
+
+
+@incidents.callback(invoke_without_command=True)
+def main(context: typer.Context, everything: All = False, as_json: JsonOption = False, _: SuiteOption = None) -> None:
+    """List the unresolved incidents, largest first, or change one."""
+    if context.invoked_subcommand is None:
+        _print(as_json, states=None if everything else ["open", "acknowledged"])
+
+
+@incidents.command()
+def acknowledge(
+    number: Number,
+    why: Annotated[str | None, typer.Option(help="A note for the others.")] = None,
+    who: Who = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Say that someone is on it. It stays unresolved."""
+    from pipeline.night import incidents
+
+    incidents.acknowledge(number, who or getpass.getuser(), why)
+    _print(as_json, incident=number)
+
+
+@incidents.command()
+def accept(
+    number: Number,
+    why: Annotated[str, typer.Option(help="Why the loss is worth it.")],
+    who: Who = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Make the slower level the reference."""
+    from pipeline.night import incidents
+
+    if not why.strip():
+        raise InputError("--why: give a reason; it is kept with the incident")
+    incidents.accept(number, who or getpass.getuser(), why)
+    _print(as_json, incident=number)
+
+
+@app.command()
+def exclude(
+    run: str,
+    why: Annotated[str | None, typer.Option(help="What was wrong with it.")] = None,
+    undo: Annotated[bool, typer.Option("--undo", help="Take it back in.")] = False,
+    who: Who = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Take a bad run out of the baselines, and recompute the verdicts. Nothing is deleted."""
+    from pipeline.night import validation
+
+    validation.exclude(run, *((None, None) if undo else (who or getpass.getuser(), why)))
+    if not as_json:
+        console().print(f"Run {run} is {'back in' if undo else 'out of'} the baselines.\n")
+    _print(as_json, states=["open", "acknowledged"])
+
+
+def _print(as_json: bool, **which: Any) -> None:
+    from pipeline.store import connect, incidents
+
+    with connect() as db:
+        found = incidents.listed(db, **which)
+    if as_json:
+        return print_json({"incidents": found})
+    for incident in found:
+        print_incident(incident)
+    return None if found else console().print("No unresolved incidents." if which.get("states") else "No incidents.")
+
+
+def print_incident(incident: dict[str, Any]) -> None:
+    from pipeline.night.sentences import next_steps
+
+    unresolved = incident["state"] in ("open", "acknowledged")
+    decision = ": ".join(filter(None, [incident["changed_by"], incident["changed_why"]]))
+    state = f"{incident['state']} by {decision}" if decision else incident["state"]
+    console().print(f"Incident {incident['id']} ({state})", style="bold red" if unresolved else "bold")
+    lines = [
+        incident["summary"],
+        f"Cases: {', '.join(incident['cases'])}",
+        f"Last good run: {incident['last_good_run'] or 'none'}; first bad run: {incident['first_bad_run']}",
+        *(next_steps(incident) if unresolved else []),
+    ]
+    console().print("".join(f"  {line}\n" for line in lines))

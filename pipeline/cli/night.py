@@ -1,0 +1,122 @@
+"""`nightbench run`."""
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from pipeline.cli.common import CasesOption, ExecutorOption, JsonOption, SuiteOption, console, print_json, print_table
+from pipeline.cli.incidents import print_incident
+from pipeline.errors import InputError, nearest
+from pipeline.wording import count, quantity
+
+if TYPE_CHECKING:
+    from pipeline.night.verdicts import Verdict, Verdicts
+    from pipeline.suite import Case, Suite
+
+app = typer.Typer()
+
+_COLOURS = {"pass": "green", "improved": "green", "learning": "cyan", "regressed": "bold red", "unsupported": "dim"}
+
+
+@app.command()
+def run(
+    suite_file: SuiteOption = None,
+    patterns: CasesOption = None,
+    executor: ExecutorOption = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Show the plan and its expected GPU time.")] = False,
+    trial: Annotated[bool, typer.Option("--trial", help="Give verdicts, but stay out of the baselines.")] = False,
+    profile: Annotated[bool, typer.Option("--profile", help="Keep a profiler trace of each case.")] = False,
+    tune: Annotated[bool, typer.Option(help="Tune the cases whose throughput dropped.")] = True,
+    as_json: JsonOption = False,
+) -> None:
+    """Run one night on this machine, with no scheduler."""
+    from pipeline.suite import load_suite
+
+    suite = load_suite(suite_file)
+    cases = _on_one_executor(suite, suite.select(patterns), executor, dry_run)
+    if dry_run:
+        return _print_plan(suite, cases, as_json)
+
+    from pipeline.night.whole import run_night
+
+    verdicts = run_night(suite, cases, trial=trial, trace=profile, tune=tune)
+    if as_json:
+        print_json(verdicts)
+    else:
+        _print_verdicts(verdicts)
+    raise typer.Exit(verdicts.status)
+
+
+def _on_one_executor(suite: "Suite", cases: list["Case"], executor: str | None, any_will_do: bool) -> list["Case"]:
+    """This machine is one kind of machine: it must not file its numbers under several."""
+    names = list(dict.fromkeys(case.executor.name for case in cases))
+    if executor is None and len(names) > 1 and not any_will_do:
+        raise InputError(f"these cases run on {' and '.join(names)}; say which this machine is with --executor")
+    if executor and executor not in names:
+        raise InputError(f"no selected case runs on {executor!r}; {nearest(executor, names)}")
+    return [case for case in cases if executor in (None, case.executor.name)]
+
+
+def _print_plan(suite: "Suite", cases: list["Case"], as_json: bool) -> None:
+    from pipeline.night.planning import preview
+
+    jobs = preview(cases)
+    executors = [
+        {
+            "executor": name,
+            "window": executor.window,
+            "expected_seconds": sum(job.expected_seconds or 0 for job in here),
+            "unknown": sum(job.expected_seconds is None for job in here),
+        }
+        for name, executor in suite.executors.items()
+        if (here := [job for job in jobs if job.executor == name])
+    ]
+    if as_json:
+        return print_json({"cases": [dict(job) | {"variant": job.variant} for job in jobs], "executors": executors})
+    print_table(
+        ["case", "variant", "executor", ">expected GPU time"],
+        [(job.case, job.variant, job.executor, quantity(job.expected_seconds, "s") or "not known") for job in jobs],
+    )
+    for row in executors:
+        unknown = f", and {count(row['unknown'], 'case')} not measured before" if row["unknown"] else ""
+        expected, window = quantity(row["expected_seconds"], "s"), quantity(row["window"], "s")
+        console().print(f"{row['executor']}: {expected} of GPU time{unknown}, in a window of {window}.")
+    return None
+
+
+def _print_verdicts(verdicts: "Verdicts") -> None:
+    from collections import Counter
+
+    from rich.text import Text
+
+    print_table(
+        ["case", "state", ">throughput", ">step", "note"],
+        [
+            (
+                case.case + (" (tuned)" if case.tuned else ""),
+                Text(case.state, _COLOURS.get(case.state, "bold yellow")),
+                *(quantity(case.metrics.get(name), case.units.get(name, "")) for name in ("throughput", "step_time")),
+                _note(case),
+            )
+            for case in verdicts.cases
+        ],
+    )
+    for incident in verdicts.incidents:
+        print_incident(incident)
+    for tuning in verdicts.tunings:
+        console().print(f"Tuning of {tuning.case}: {tuning.reason}\n")
+    states = Counter(case.state for case in verdicts.cases)
+    console().print(
+        f"Run {verdicts.run}: {', '.join(f'{n} {state}' for state, n in states.most_common())}.", style="bold"
+    )
+
+
+def _note(case: "Verdict") -> str:
+    notes = [
+        case.muted and f"muted: {case.muted}",
+        case.state != "learning" and case.reason,
+        case.speedup and f"{case.speedup:.2f}x speed-up",
+        case.bound and f"{case.bound}-bound",
+        *(f"incident {number}" for number in case.incidents),
+    ]
+    return "; ".join(note for note in notes if isinstance(note, str) and note)

@@ -1,0 +1,71 @@
+"""The confirm and explain stages: a suspect is measured again, then traced to its cause. They touch no database."""
+
+import logging
+from collections.abc import Iterator
+from datetime import datetime
+
+from pipeline.explain import software_differs
+from pipeline.measure import Side, compare, measure
+from pipeline.night import explaining
+from pipeline.night.suspects import Finding, Suspect
+from pipeline.results import OUTPUTS, Comparison
+
+log = logging.getLogger(__name__)
+
+
+def confirm(suspects: list[Suspect], deadline: datetime | None) -> Iterator[Finding]:
+    for suspect in suspects:
+        case, first, good = suspect.case, suspect.result, suspect.good
+        tonight, finding = Side(case, first.tuned), Finding(suspect=suspect)
+        if suspect.references:
+            log.info("%s: measuring again, since %s moved", case.name, " and ".join(suspect.references))
+            rerun = measure(
+                case, run=first.run, tuned=first.tuned, purpose="confirm", launches=suspect.launches, deadline=deadline
+            )
+            finding = finding.but(rerun=rerun)
+        if good and _still_off(finding) and software_differs(good.software, first.software):
+            log.info("%s: taking turns with the software of the last good night", case.name)
+            finding = finding.but(control=_turns(Side(case, first.tuned, good.software), tonight, deadline))
+        if suspect.contest:
+            log.info("%s: checking that the tuned setting still wins", case.name)
+            finding = finding.but(contest=_turns(Side(case), tonight, deadline))
+        yield finding
+
+
+def explain(findings: list[Finding], deadline: datetime | None) -> list[Finding]:
+    """The findings of one executor, which share its budget."""
+    explained, spent = [], 0.0
+    for finding in findings:
+        if metric := _still_off(finding):
+            suspect = finding.suspect
+            log.info("%s: looking for the cause", suspect.case.name)
+            explanation = explaining.explain(
+                suspect.case,
+                suspect.good,
+                suspect.result,
+                finding.control,
+                metric=metric,
+                budget=max(0, suspect.case.executor.explain_budget - spent),
+                deadline=deadline,
+            )
+            spent += explanation.gpu_seconds
+            finding = finding.but(explanation=explanation)
+        explained.append(finding)
+    return explained
+
+
+def _turns(a: Side, b: Side, deadline: datetime | None) -> Comparison:
+    return compare(a, b, budget=b.case.timeout, threshold=b.case.min_change, deadline=deadline)
+
+
+def _still_off(finding: Finding) -> str | None:
+    """A metric whose rerun did not go back to its usual value. This only spares GPU time: `detect` decides."""
+    if finding.rerun is None or finding.rerun.state != "ok":
+        return None
+    for metric, usual in finding.suspect.references.items():
+        first, again = finding.suspect.result.value(metric), finding.rerun.value(metric)
+        if metric == OUTPUTS or usual is None or first is None or again is None:
+            return metric
+        if (again - usual) * (first - usual) > 0 and abs(again / usual - 1) >= finding.suspect.case.min_change / 2:
+            return metric
+    return None

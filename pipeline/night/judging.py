@@ -1,0 +1,108 @@
+"""Feeds stored points to the detector: tonight's onto each series' memory, or the whole past where that changed."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from pipeline import detect
+from pipeline.results import MIN_CHANGE, same_outputs
+from pipeline.store import Database, Row, history
+
+_FROM_POINTS = ["value", "spread", "launches", "first_value", "min_change", "host_loop", "device_time"]
+_FROM_POINTS += ["control", "control_low", "control_high"]
+_NUMBERS = ["statistic", "limit", "reference", "low", "high", "change", "detectable"]
+_EVENTS = ["opened", "worsened", "recovered", "improved"]
+_FLAGS = [*_EVENTS, "suspect", "settled", "regressed", "learning"]
+_STORED = ["series", "time", "bound", "onset", "event", "state", *(name for name in _NUMBERS if name != "limit")]
+
+
+@dataclass(frozen=True)
+class Judged:
+    everything: bool  # the whole past was replayed
+    live: pd.DataFrame  # by series, for a night in progress: suspect, held, and its state if the gate finds it over
+    memories: dict[int, bytes]
+
+
+def judge(db: Database, runs: list[str], everything: bool = False) -> Judged:
+    """Store a judgement for each point of these runs. Series remember nothing of it until `remember`."""
+    everything = everything or not history.follows_on(db, runs, detect.VERSION)
+    series = history.judged_series(db, runs, everything)
+    memory = detect.Memory.from_bytes([None if everything else row["memory"] for row in series])
+    numbers = _judge_numbers(history.points(db, runs, everything), series, memory)
+    outputs = _judge_outputs(history.fingerprints(db, runs, everything))
+    table = pd.concat([numbers, outputs], ignore_index=True) if len(outputs) else numbers
+
+    # For a live night the gate makes this comparison.
+    over = ~table["live"] & (table["statistic"] > table["bound"])
+    table["state"] = table["alarm"].where(over, table["state"])
+    history.save_judgements(db, table[_STORED], everything)
+    memories = dict(zip((row["id"] for row in series), memory.to_bytes(), strict=True))
+    return Judged(everything, table.loc[table["live"], ["series", "suspect", "held", "alarm"]], memories)
+
+
+def remember(db: Database, runs: list[str], judged: Judged) -> None:
+    history.save_standing(db, None if judged.everything else runs, judged.memories, detect.VERSION)
+
+
+def accept(db: Database, series: list[Row]) -> None:
+    memory = detect.accept(detect.Memory.from_bytes([row["memory"] for row in series]))
+    history.save_memories(db, dict(zip((row["series"] for row in series), memory.to_bytes(), strict=True)))
+
+
+def _judge_numbers(points: pd.DataFrame, series: list[Row], memory: detect.Memory) -> pd.DataFrame:
+    points = points.sort_values(["time", "series"], ignore_index=True)
+    about = pd.DataFrame(series, columns=["id", "higher_is_better", "floor", "group", "case"])
+    place = np.searchsorted(about["id"].to_numpy(int), points["series"].to_numpy(int))
+    columns = {name: points[name].to_numpy(float, copy=True) for name in _FROM_POINTS}
+    columns |= {name: about[name].to_numpy(float)[place] for name in about.columns[1:]}
+    columns["min_change"] = np.nan_to_num(columns["min_change"], nan=MIN_CHANGE)
+    for name in ("value", "first_value"):  # the gate lets zero through for a metric with a floor
+        columns[name] = np.maximum(columns[name], columns["floor"] * 1e-6)
+    evidence = detect.Evidence(**columns, confirmed=~np.isnan(columns["first_value"]))
+
+    live, counts, accepted, rerun, held = (
+        points[name].to_numpy(bool, copy=True) for name in ("live", "counts", "accepted", "rerun", "held")
+    )
+    found = {name: np.zeros(len(points), float if name in _NUMBERS else bool) for name in _NUMBERS + _FLAGS}
+    found["onset"] = np.zeros(len(points), int)
+    starts = np.unique(points["time"].to_numpy(int), return_index=True)[1]
+    for night in map(slice, starts, [*starts[1:], None]):
+        tonight = place[night]
+        judgement, after = detect.judge(memory[tonight], evidence[night])
+        for name, column in found.items():
+            column[night] = getattr(judgement, name)
+        held[night] |= live[night] & judgement.suspect & ~rerun[night]
+        kept = counts[night] & ~held[night]
+        memory[tonight[kept]] = after[kept]
+        if (taken := tonight[accepted[night]]).size:
+            memory[taken] = detect.accept(memory[taken])
+
+    reported = found["regressed"] & ~(held & found["opened"])
+    return pd.DataFrame(found | {"series": points["series"].to_numpy(int), "live": live, "held": held}).assign(
+        time=points["time"].to_numpy(int).astype("datetime64[us]"),
+        bound=found["limit"],
+        event=_first({event: found[event] & ~held for event in _EVENTS}, None),
+        state=_first({"improved": found["improved"], "learning": found["learning"]}, "pass"),
+        alarm=_first({"regressed": reported}, "inconclusive"),
+    )
+
+
+def _first(conditions: dict[str, np.ndarray], otherwise: str | None) -> np.ndarray:
+    names = np.array([*conditions, otherwise], object)
+    return names[np.select(list(conditions.values()), range(len(conditions)), len(conditions))]
+
+
+def _judge_outputs(fingerprints: list[Row]) -> pd.DataFrame:
+    """A fingerprint needs no statistics: the launches agreed on it, and it is the expected one or it is not."""
+    rows, differed = [], {}
+    for row in fingerprints:
+        differs = not same_outputs(row["outputs"], row["expected"], row["tolerance"])
+        news = differs and not differed.get(row["series"], row["live"] and row["regressed"])
+        differed[row["series"]] = differs
+        rows.append(
+            {"series": row["series"], "time": row["time"].replace(tzinfo=None), "live": row["live"], "held": False}
+            | {"statistic": float(differs), "bound": 0.0, "onset": 0, "suspect": news}
+            | {"event": "opened" if news else None, "state": "pass", "alarm": "regressed"}
+        )
+    return pd.DataFrame(rows)

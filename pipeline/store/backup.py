@@ -1,0 +1,40 @@
+"""The whole store as one file, through Postgres' own programs."""
+
+import os
+import subprocess
+from pathlib import Path
+
+from psycopg2.extensions import make_dsn, parse_dsn
+
+from pipeline.errors import InputError, SetupError
+from pipeline.store import schema
+from pipeline.store.binaries import postgres_bin
+from pipeline.store.database import Database
+
+
+def back_up(db: Database, file: Path) -> None:
+    """An earlier backup at that path is replaced only by a whole new one."""
+    draft = file.with_name(f"{file.name}.draft")
+    try:
+        _run(db, "pg_dump", "--format=custom", f"--schema={schema.NAME}", f"--file={draft}")
+        draft.replace(file)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def restore(db: Database, file: Path) -> None:
+    """Only into a store that holds nothing, so that nothing is lost. An older backup is migrated."""
+    if schema.applied(db) and db.rows("SELECT FROM run UNION ALL SELECT FROM tuning LIMIT 1"):
+        raise InputError("this store holds results; restore into a new NIGHTBENCH_HOME or an empty database")
+    schema.empty(db)
+    _run(db, "pg_restore", "--single-transaction", f"--schema={schema.NAME}", str(file.resolve()))
+    schema.migrate(db, again=True)  # the views carry the grants, which a backup leaves out
+
+
+def _run(db: Database, program: str, *arguments: str) -> None:
+    address = parse_dsn(db.url)
+    secret = {"PGPASSWORD": address.pop("password")} if "password" in address else {}  # not on a command line
+    argv = [postgres_bin() / program, "--no-owner", "--no-privileges", f"--dbname={make_dsn(**address)}", *arguments]
+    done = subprocess.run(argv, env=os.environ | secret, capture_output=True, text=True)
+    if done.returncode:
+        raise SetupError(done.stderr.strip())

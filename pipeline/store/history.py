@@ -1,0 +1,221 @@
+"""Series, their points, and what the detector made of them."""
+
+from typing import TYPE_CHECKING
+
+from pipeline.store.database import Database, Row, jsonb
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+# A point of the runs being judged counts although its run has not finished.
+_COUNTS = "(run.kind <> 'trial' AND run.excluded_at IS NULL AND NOT held AND (run.counts OR run.id = ANY(%(runs)s)))"
+_WANTED = "(%(everything)s OR point.run = ANY(%(runs)s))"
+
+
+def nth_before(series: str, time: str, skipped: str) -> str:
+    """SQL for the point of a series' baseline that lies `skipped` points before the one before `time`."""
+    return f"""(
+        SELECT p.* FROM point p
+        WHERE p.series = {series} AND p.time < {time} AND NOT p.held AND (SELECT counts FROM run WHERE id = p.run)
+        ORDER BY p.time DESC OFFSET {skipped} LIMIT 1)"""
+
+
+def add_points(db: Database, runs: list[str]) -> None:
+    """Turn the results that passed the gate into points, in place of any that these runs had."""
+    with db.transaction():
+        db.execute(
+            """
+            WITH gone AS (DELETE FROM point WHERE run = ANY(%(runs)s) AND result IS NOT NULL RETURNING series, time),
+                 unjudged AS (DELETE FROM judgement WHERE (series, time) IN (SELECT * FROM gone))
+            UPDATE series SET memory_version = NULL FROM gone WHERE series.id = gone.series AND gone.time <= latest_at
+            """,
+            runs=runs,
+        )
+        measured = """
+            SELECT o.run, o.rerun, o.min_change, o.control, result.case_name, result.executor, result.hardware,
+                   result.params, result.tuned, reading.*
+            FROM outcome o
+            JOIN result ON result.id = o.result AND result.state = 'ok' AND result.rejected IS NULL
+            JOIN reading ON reading.result = result.id
+            WHERE o.run = ANY(%(runs)s)"""
+        its_series = """
+            (s.case_name, s.executor, s.hardware, s.metric, s.unit, md5(s.params::text), md5(s.tuned::text))
+          = (m.case_name, m.executor, m.hardware, m.metric, m.unit, md5(m.params::text), md5(m.tuned::text))"""
+        db.execute(
+            f"""
+            INSERT INTO series (case_name, executor, hardware, metric, unit, params, tuned, better, floor)
+            SELECT case_name, executor, hardware, metric, unit, params, tuned, better, floor FROM ({measured}) m
+            WHERE NOT EXISTS (SELECT FROM series s WHERE {its_series})
+            ON CONFLICT DO NOTHING;
+
+            INSERT INTO point (series, time, run, result, value, spread, launches, first_value, min_change,
+                               host_loop, device_time, control)
+            SELECT s.id, run.started_at, m.run, m.result,
+                   coalesce(again.value, m.value), coalesce(again.spread, m.spread), coalesce(again.launches, m.launches),
+                   CASE WHEN again.value IS NOT NULL THEN m.value END, m.min_change,
+                   CASE WHEN timed THEN (SELECT value FROM reading WHERE (result, metric) = (latest, 'host_loop')) END,
+                   CASE WHEN timed THEN (SELECT value FROM reading WHERE (result, metric) = (latest, 'device_time')) END,
+                   CASE WHEN timed AND m.rerun IS NOT NULL THEN m.control END
+            FROM ({measured}) m
+            JOIN run ON run.id = m.run
+            JOIN series s ON {its_series}
+            LEFT JOIN reading again ON (again.result, again.metric) = (m.rerun, m.metric),
+            LATERAL (SELECT m.metric IN ('throughput', 'step_time') AS timed, coalesce(m.rerun, m.result) AS latest) _
+            ON CONFLICT DO NOTHING
+            """,
+            runs=runs,
+        )
+
+
+def follows_on(db: Database, runs: list[str], version: int) -> bool:
+    """Whether these runs only add to the end of histories whose memory is current."""
+    return not db.rows(
+        """
+        SELECT FROM series WHERE latest_at IS NOT NULL AND memory_version IS DISTINCT FROM %(version)s
+        UNION ALL
+        SELECT FROM point JOIN series ON series.id = point.series WHERE run = ANY(%(runs)s) AND time <= latest_at
+        LIMIT 1
+        """,
+        runs=runs,
+        version=version,
+    )
+
+
+def judged_series(db: Database, runs: list[str], everything: bool) -> list[Row]:
+    """The series that have a direction, by id."""
+    return db.rows(
+        """
+        SELECT id, better = 'higher' AS higher_is_better, floor, memory,
+               dense_rank() OVER (ORDER BY executor, hardware) AS "group",
+               dense_rank() OVER (ORDER BY executor, hardware, case_name) AS "case"
+        FROM series
+        WHERE better IS NOT NULL AND metric <> 'outputs'
+          AND (%(everything)s OR id IN (SELECT series FROM point WHERE run = ANY(%(runs)s)))
+        ORDER BY id
+        """,
+        runs=runs,
+        everything=everything,
+    )
+
+
+def points(db: Database, runs: list[str], everything: bool) -> "pd.DataFrame":
+    """The points of `judged_series`, in no order. `time` is in microseconds."""
+    return db.frame(
+        f"""
+        SELECT point.series, (date_part('epoch', point.time) * 1e6)::bigint AS time, value, spread, launches,
+               first_value, point.min_change, host_loop, device_time,
+               point.control[1] AS control, point.control[2] AS control_low, point.control[3] AS control_high,
+               held, {_COUNTS} AS counts, live, acceptance.series IS NOT NULL AS accepted,
+               rerun.result IS NOT NULL AS rerun
+        FROM point
+        JOIN series ON series.id = point.series AND better IS NOT NULL AND metric <> 'outputs'
+        JOIN (SELECT *, id = ANY(%(runs)s) AND kind <> 'import' AS live FROM run) run ON run.id = point.run
+        LEFT JOIN acceptance ON (acceptance.series, acceptance.time) = (point.series, point.time)
+        LEFT JOIN (SELECT result FROM outcome WHERE rerun IS NOT NULL AND (%(everything)s OR run = ANY(%(runs)s))) rerun
+            ON rerun.result = point.result
+        WHERE {_WANTED}
+        """,
+        runs=runs,
+        everything=everything,
+    )
+
+
+def fingerprints(db: Database, runs: list[str], everything: bool) -> list[Row]:
+    """Each with the one it is held to: the latest that a person accepted, else the series' first."""
+    return db.rows(
+        f"""
+        SELECT point.series, point.time, result.outputs, result.tolerance, series.regressed,
+               run.id = ANY(%(runs)s) AND run.kind <> 'import' AS live,
+               (SELECT outputs FROM result WHERE id = coalesce(
+                   (SELECT p.result FROM acceptance JOIN point p USING (series, time)
+                    WHERE p.series = point.series AND p.time < point.time ORDER BY p.time DESC LIMIT 1),
+                   (SELECT p.result FROM point p JOIN run ON run.id = p.run
+                    WHERE p.series = point.series AND p.time <= point.time AND {_COUNTS} ORDER BY p.time LIMIT 1),
+                   point.result)) AS expected
+        FROM point
+        JOIN series ON series.id = point.series AND metric = 'outputs'
+        JOIN run ON run.id = point.run
+        JOIN result ON result.id = point.result
+        WHERE {_WANTED}
+        ORDER BY point.series, point.time
+        """,
+        runs=runs,
+        everything=everything,
+    )
+
+
+def save_judgements(db: Database, judgements: "pd.DataFrame", everything: bool) -> None:
+    """For `everything`, in place of all others; else `add_points` has made room."""
+    with db.transaction():
+        if everything:
+            db.execute("DELETE FROM judgement")
+        db.copy("judgement", judgements)
+
+
+def set_points(db: Database, table: str, column: str, run: str, values: dict[int, object]) -> None:
+    """Set one column of `point` or `judgement` for some series of one run."""
+    db.execute(
+        f"""
+        UPDATE {table} SET {column} = new.{column} FROM jsonb_populate_recordset(NULL::nightbench.{table}, %(rows)s) new
+        WHERE {table}.series = new.series AND {table}.time = (SELECT started_at FROM run WHERE id = %(run)s)
+        """,
+        run=run,
+        rows=jsonb([{"series": series, column: value} for series, value in values.items()]),
+    )
+
+
+def save_standing(db: Database, runs: list[str] | None, memories: dict[int, bytes], version: int) -> None:
+    """Record where the series of these runs, or all series, stand after their latest points."""
+    db.execute(
+        f"""
+        UPDATE series SET
+            memory = new.memory, memory_version = %(version)s, latest_at = latest.time,
+            regressed = coalesce(latest.breach IS NOT NULL OR judgement.state = 'regressed', false)
+                AND NOT EXISTS (SELECT FROM acceptance WHERE acceptance.series = s.id AND time >= latest.time)
+        FROM series s
+        LEFT JOIN unnest(%(ids)s::integer[], %(memories)s::bytea[]) new (id, memory) USING (id)
+        LEFT JOIN LATERAL {nth_before("s.id", "'infinity'", "0")} latest ON true
+        LEFT JOIN LATERAL (SELECT state FROM judgement WHERE (series, time) = (s.id, latest.time) LIMIT 1) judgement ON true
+        WHERE series.id = s.id
+          AND (%(runs)s::text[] IS NULL OR s.id IN (SELECT series FROM point WHERE run = ANY(%(runs)s)))
+        """,
+        runs=runs,
+        ids=list(memories),
+        memories=list(memories.values()),
+        version=version,
+    )
+
+
+def save_memories(db: Database, memories: dict[int, bytes]) -> None:
+    db.execute(
+        "UPDATE series SET memory = new.memory FROM unnest(%(ids)s::integer[], %(memories)s::bytea[]) new (id, memory)"
+        " WHERE series.id = new.id",
+        ids=list(memories),
+        memories=list(memories.values()),
+    )
+
+
+def suspects(db: Database, run: str, series: list[int]) -> list[Row]:
+    """These series and any that newly breach an expectation, each with the last result before its change."""
+    return db.rows(
+        f"""
+        SELECT case_name, executor, variant, metric, point.result, point.value, judgement.reference,
+               good.result AS good_result
+        FROM point
+        JOIN series ON series.id = point.series
+        LEFT JOIN judgement USING (series, time)
+        LEFT JOIN LATERAL {nth_before("point.series", "point.time", "coalesce(judgement.onset, 0)")} good ON true
+        WHERE point.run = %(run)s AND (series.id = ANY(%(series)s) OR point.breach IS NOT NULL AND NOT regressed)
+        ORDER BY metric IN ('step_time', 'throughput') DESC, metric
+        """,
+        run=run,
+        series=series,
+    )
+
+
+def series_of(db: Database, run: str) -> list[Row]:
+    return db.rows(
+        "SELECT id, case_name, executor, variant, metric, better FROM series"
+        " WHERE id IN (SELECT series FROM point WHERE run = %(run)s) ORDER BY id",
+        run=run,
+    )

@@ -1,0 +1,163 @@
+"""Runs, and the outcome of each case that they planned."""
+
+from datetime import datetime, timedelta
+
+from pipeline.store.database import Database, Row, jsonb
+
+
+def start(db: Database, run: str, kind: str, started_at: datetime, stale_after: float, planned: list[Row]) -> Row:
+    """Starting a run twice keeps the first start."""
+    with db.transaction():
+        db.execute(
+            "INSERT INTO run (id, kind, started_at, stale_after) VALUES (%(run)s, %(kind)s, %(time)s, %(stale)s)"
+            " ON CONFLICT DO NOTHING",
+            run=run,
+            kind=kind,
+            time=started_at,
+            stale=timedelta(seconds=stale_after),
+        )
+        db.insert("outcome", [{"run": run} | row for row in planned])
+    return db.rows("SELECT * FROM run WHERE id = %(run)s", run=run)[0]
+
+
+def find(db: Database, run: str) -> Row | None:
+    return db.row("SELECT * FROM run WHERE id = %(run)s", run=run)
+
+
+def recent(db: Database) -> list[str]:
+    return db.column("SELECT id FROM run ORDER BY started_at DESC LIMIT 1000")
+
+
+def last_night(db: Database, before: datetime) -> Row | None:
+    return db.row(
+        "SELECT * FROM run WHERE kind = 'night' AND finished_at IS NOT NULL AND started_at < %(before)s"
+        " ORDER BY started_at DESC LIMIT 1",
+        before=before,
+    )
+
+
+def finish(db: Database, runs: list[str]) -> None:
+    db.execute("UPDATE run SET finished_at = now() WHERE id = ANY(%(runs)s)", runs=runs)
+
+
+def set_excluded(db: Database, run: str, who: str | None, why: str | None) -> None:
+    """With nobody named, the run is taken back in."""
+    db.execute(
+        "UPDATE run SET excluded_at = CASE WHEN %(who)s IS NOT NULL THEN now() END, excluded_by = %(who)s,"
+        " excluded_why = %(why)s WHERE id = %(run)s",
+        run=run,
+        who=who,
+        why=why,
+    )
+
+
+def choose_attempts(db: Database, runs: list[str]) -> None:
+    """The latest attempt stands for a case, with the latest good rerun that followed it. The others are kept."""
+    same = "(r.run, r.case_name, r.executor, r.variant) = (o.run, o.case_name, o.executor, o.variant)"
+    db.execute(
+        f"""
+        UPDATE outcome o SET (result, rerun) = (
+            SELECT first.id, (
+                SELECT r.id FROM result r
+                WHERE {same} AND purpose = 'confirm' AND r.state = 'ok' AND checked AND rejected IS NULL
+                  AND r.started_at >= first.started_at AND r.hardware = first.hardware
+                ORDER BY r.started_at DESC LIMIT 1)
+            FROM (SELECT * FROM result r WHERE {same} AND purpose = 'measure' AND checked
+                  ORDER BY r.started_at DESC, r.id LIMIT 1) first)
+        WHERE run = ANY(%(runs)s)
+        """,
+        runs=runs,
+    )
+
+
+def annotate(db: Database, run: str, columns: list[str], rows: list[Row]) -> None:
+    """Set these columns of the outcomes that `rows` name by case, executor and variant."""
+    db.execute(
+        f"""
+        UPDATE outcome o SET {", ".join(f"{column} = new.{column}" for column in columns)}
+        FROM jsonb_populate_recordset(NULL::outcome, %(rows)s) new
+        WHERE (o.run, o.case_name, o.executor, o.variant) = (%(run)s, new.case_name, new.executor, new.variant)
+        """,
+        run=run,
+        rows=jsonb(rows),
+    )
+
+
+def settle_outcomes(db: Database, runs: list[str] | None) -> None:
+    """Give each case of these runs, or of all, the worst state among its series."""
+    db.execute(
+        """
+        WITH worst AS (
+            SELECT DISTINCT ON (point.result) point.result, state.name AS state, coalesce(point.breach, CASE
+                WHEN state.name = 'learning' THEN 'too few nights so far to see a small change'
+                WHEN state.name = 'pass' THEN ''
+                WHEN series.metric = 'outputs' THEN 'its outputs changed'
+                ELSE series.metric || ' ' || to_char(100 * judgement.change, 'FMS999999999990.0') || '%%'
+                END) AS reason
+            FROM point
+            JOIN series ON series.id = point.series
+            LEFT JOIN judgement USING (series, time)
+            JOIN (VALUES (1, 'regressed'), (2, 'inconclusive'), (3, 'improved'), (4, 'pass'), (5, 'learning'))
+                AS state (rank, name) ON name = CASE WHEN breach IS NULL THEN judgement.state ELSE 'regressed' END
+            WHERE point.result IS NOT NULL AND (%(runs)s::text[] IS NULL OR point.run = ANY(%(runs)s))
+              AND NOT (series.metric = 'outputs' AND state.name = 'pass')
+            -- A case is learning for as long as its speed is, whatever its other metrics say.
+            ORDER BY point.result, least(state.rank, 4), series.metric = 'throughput' DESC, state.rank,
+                     abs(judgement.change) DESC NULLS LAST
+        ), settled AS (
+            SELECT o.run, o.case_name, o.executor, o.variant,
+                CASE WHEN result.state <> 'ok' THEN result.state
+                     WHEN coalesce(result.rejected, o.unchecked) IS NOT NULL THEN 'invalid'
+                     ELSE coalesce(worst.state, 'inconclusive') END AS state,
+                CASE WHEN result.state <> 'ok' THEN result.reason
+                     WHEN coalesce(result.rejected, o.unchecked) IS NOT NULL THEN coalesce(result.rejected, o.unchecked)
+                     WHEN worst.state IS NULL THEN 'another result of the same moment took its place'
+                     WHEN worst.state <> 'inconclusive' THEN worst.reason
+                     WHEN o.rerun IS NULL THEN worst.reason || ', and it could not be measured again'
+                     ELSE worst.reason || ', and measuring again did not settle it' END AS reason,
+                result.state = 'unsupported' AND EXISTS (
+                    SELECT FROM result earlier JOIN run ON run.id = earlier.run AND run.counts
+                    WHERE (earlier.case_name, earlier.executor, earlier.state) = (o.case_name, o.executor, 'ok')
+                      AND earlier.started_at < result.started_at) AS ran_before
+            FROM outcome o
+            JOIN result ON result.id = o.result
+            LEFT JOIN worst ON worst.result = o.result
+            WHERE %(runs)s::text[] IS NULL OR o.run = ANY(%(runs)s)
+        )
+        UPDATE outcome o SET
+            state = settled.state,
+            reason = CASE WHEN ran_before THEN 'it has run here before, but now: ' ELSE '' END || settled.reason,
+            fault = ran_before OR settled.state IN ('failed', 'invalid', 'contaminated', 'missing', 'inconclusive')
+        FROM settled
+        WHERE (o.run, o.case_name, o.executor, o.variant)
+            = (settled.run, settled.case_name, settled.executor, settled.variant)
+        """,
+        runs=runs,
+    )
+
+
+def outcomes(db: Database, run: str, only_tuned_cases: bool = False) -> list[Row]:
+    """With each case's readings. A rerun's stand in place of the first ones."""
+    return db.rows(
+        """
+        SELECT o.*, result.params, result.hardware, result.document ->> 'bound' AS bound, measured.*
+        FROM outcome o
+        LEFT JOIN result ON result.id = o.result,
+        LATERAL (
+            SELECT coalesce(jsonb_object_agg(metric, value), '{}') AS metrics,
+                   coalesce(jsonb_object_agg(metric, unit), '{}') AS units
+            FROM (SELECT DISTINCT ON (metric) * FROM reading
+                  WHERE reading.result IN (o.result, o.rerun) AND metric <> 'outputs'
+                    AND result.state = 'ok' AND result.rejected IS NULL
+                  ORDER BY metric, reading.result = o.result) latest) measured
+        WHERE o.run = %(run)s
+          AND (NOT %(tuned)s OR o.case_name IN (SELECT case_name FROM outcome WHERE run = %(run)s AND variant = 'tuned'))
+        ORDER BY o.case_name, o.executor, o.variant
+        """,
+        tuned=only_tuned_cases,
+        run=run,
+    )
+
+
+def save_validation(db: Database, run: str | None, suite: str, success: bool, result: object) -> None:
+    db.insert("validation", [{"run": run, "suite": suite, "success": success, "result": result}])

@@ -1,0 +1,114 @@
+"""What is expected of results and of series.
+
+The built-in expectations are queries over whole views. That keeps their number fixed however many series there are,
+and lets them fail on NULL, NaN and Infinity, which the stock range and pair expectations let through.
+"""
+
+import re
+from dataclasses import dataclass
+
+from great_expectations import expectations as gxe
+from great_expectations.exceptions import ExpectationNotFoundError
+from great_expectations.expectations.registry import get_expectation_impl, list_registered_expectation_implementations
+
+from pipeline.errors import nearest
+from pipeline.suite.model import Expectation
+from pipeline.validate.gate import Gate, Raised, Validation
+from pipeline.wording import quantity
+
+# What is expected, the rows that go against it, and what is said of such a row.
+_QUALITY = {
+    "Every number is finite": (
+        "metric IS NOT NULL AND (lowest > '-Infinity' AND highest < 'Infinity') IS NOT TRUE",
+        "{metric} is not a finite number",
+    ),
+    "Speeds and times are above zero": (
+        "better IS NOT NULL AND (lowest < 0 OR lowest = 0 AND floor = 0)",
+        "{metric} is {lowest:g}, so no work was measured",
+    ),
+    "Every result has a metric to judge": ("judged IS NOT TRUE", "it holds no metric that is better higher or lower"),
+    "No result is from the future": (
+        "started_at > now() + interval '1 day'",
+        "it is dated {started_at}; check that machine's clock",
+    ),
+}
+_WITHIN_BOUND = "Every series is within its limit"
+_WITHIN_LIMITS = "Every metric is within the suite's own limits"
+
+
+@dataclass(frozen=True)
+class Alarms:
+    over_bound: list[int]  # series
+    breaches: dict[int, str]
+
+
+def check_quality(gate: Gate, results: int) -> dict[str, str]:
+    """The results that must not reach a baseline, each with the reason."""
+    validation = gate.run(
+        "quality",
+        "SELECT * FROM nightbench.gate_results",
+        [
+            gxe.ExpectColumnUniqueValueCountToBeBetween(column="result", min_value=results, max_value=results),
+            *(_no_rows(description, condition) for description, (condition, _) in _QUALITY.items()),
+        ],
+    )
+    return {
+        row["result"]: _QUALITY[description][1].format(**row)
+        for description, rows in _rows(validation).items()
+        for row in rows
+    }
+
+
+def check_regressions(gate: Gate, run_number: int, points: int) -> Alarms:
+    validation = gate.run(
+        "regression",
+        f"SELECT * FROM nightbench.gate_points WHERE run_number = {run_number:d}",
+        [
+            gxe.ExpectTableRowCountToEqual(value=points),
+            _no_rows(_WITHIN_BOUND, "judged AND (statistic <= bound AND bound < 'Infinity') IS NOT TRUE"),
+            _no_rows(_WITHIN_LIMITS, "value < least_allowed OR value > most_allowed"),
+        ],
+    )
+    rows = _rows(validation)
+    return Alarms(
+        [row["series"] for row in rows.get(_WITHIN_BOUND, [])],
+        {row["series"]: _breach(**row) for row in rows.get(_WITHIN_LIMITS, [])},
+    )
+
+
+def check_own(gate: Gate, case: str, run_number: int, series: list[int], wanted: Expectation) -> str | None:
+    """How the user's expectation fails over these series, if it does. Raises `Raised` if it cannot be checked."""
+    kind = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", wanted.type).lower()
+    try:
+        expectation = get_expectation_impl(kind)(**wanted.kwargs)
+    except ExpectationNotFoundError:
+        known = list_registered_expectation_implementations()
+        raise Raised(f"Great Expectations has no such type; {nearest(kind, known)}") from None
+    except ValueError as error:
+        raise Raised(" ".join(str(error).split())) from None
+    name = re.sub(r"[^\w-]+", "_", f"own-{len(gate.validations)}-{case[:60]}", flags=re.ASCII)
+    among = ", ".join(f"{one:d}" for one in series)
+    query = f"SELECT * FROM nightbench.gate_points WHERE run_number = {run_number:d} AND series IN ({among})"
+    for failure in gate.run(name, query, [expectation]).failures:
+        seen = failure.observed.get("partial_unexpected_list") or failure.observed.get("observed_value")
+        return f"{kind} failed{f' for {wanted.metric}' if wanted.metric else ''}: saw {seen}"
+    return None
+
+
+def _no_rows(description: str, condition: str) -> gxe.UnexpectedRowsExpectation:
+    query = f"SELECT * FROM {{batch}} WHERE {condition}"
+    return gxe.UnexpectedRowsExpectation(unexpected_rows_query=query, description=description)
+
+
+def _rows(validation: Validation) -> dict[str, list[dict]]:
+    """Each failed expectation's rows. An empty batch passes those, so a count that is off is an error."""
+    for failure in validation.failures:
+        if not failure.rows:
+            raise Raised(f"the {validation.suite} suite did not see all that was stored: {failure.observed}")
+    return {str(failure.expectation.description): failure.rows for failure in validation.failures}
+
+
+def _breach(metric: str, unit: str, value: float, least_allowed: float | None, most_allowed: float, **_: object) -> str:
+    under = least_allowed is not None and value < least_allowed
+    limit = quantity(least_allowed if under else most_allowed, unit)
+    return f"{metric} is {quantity(value, unit)}, {'under' if under else 'over'} its limit of {limit}"

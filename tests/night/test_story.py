@@ -1,0 +1,66 @@
+"""Whole nights through the real command, with nothing made up."""
+
+import pytest
+
+from tests import story
+
+
+def states(reply):
+    return {(case["case"], case["variant"]): case["state"] for case in reply.json["cases"]}
+
+
+def test_a_slow_down_is_caught_explained_tuned_and_closed(db, nightbench, tmp_path):
+    story.write(tmp_path)
+    for _ in range(2):
+        steady = nightbench("run", "--json")
+        assert (steady.status, steady.json["incidents"], steady.json["tunings"]) == (0, [], [])
+    metrics = steady.json["cases"][0]["metrics"]
+    assert metrics["throughput"] * metrics["step_time"] == pytest.approx(32, rel=0.25)
+
+    story.write(tmp_path, slow=True)
+    slow = nightbench("run", "--json")
+    assert (slow.status, states(slow)) == (1, {("mine", "default"): "regressed"})
+    [incident], [tuning] = slow.json["incidents"], slow.json["tunings"]
+    assert (incident["state"], incident["cases"]) == ("open", ["mine"])
+    assert incident["explanation"]["conclusion"] == "software"
+    assert "bench.py" in incident["summary"]
+    assert (tuning["promoted"], tuning["best"]) == (True, {"workers": 4})
+
+    after = nightbench("run", "--json")
+    assert (after.status, states(after)) == (1, {("mine", "default"): "regressed", ("mine", "tuned"): "learning"})
+    assert ([incident["id"] for incident in after.json["incidents"]], after.json["tunings"]) == ([incident["id"]], [])
+
+    story.write(tmp_path)
+    mended = nightbench("run", "--json")
+    assert (mended.status, mended.json["incidents"]) == (0, [])
+
+    plan = nightbench("run", "--dry-run", "--json").json
+    assert [(job["variant"], job["expected_seconds"] > 0) for job in plan["cases"]] == [
+        ("default", True),
+        ("tuned", True),
+    ]
+
+
+def test_a_crash_and_a_time_out_are_named_and_lose_no_other_result(db, nightbench, tmp_path):
+    hanging = '[cases.stuck]\nworkload = "hang.py:hang"\ntimeout = "2s"'
+    story.write(tmp_path, suite=story.SUITE + story.CRASHING_CASE + hanging)
+    (tmp_path / "hang.py").write_text("import time\ndef hang():\n    time.sleep(999)")
+    reply = nightbench("run")
+    assert reply.status == 3
+    assert "the data set is gone" in reply.out
+    assert db.column("SELECT state FROM outcome ORDER BY case_name") == ["failed", "learning", "failed"]
+    assert db.column("SELECT document ->> 'failure' FROM result WHERE case_name = 'stuck'") == ["timed_out"]
+
+
+def test_what_does_not_fit_the_window_is_missing(db, nightbench, tmp_path):
+    story.write(tmp_path, suite='[executors.local]\nwindow = "1ms"\n' + story.SUITE)
+    reply = nightbench("run", "--json")
+    assert (reply.status, states(reply)) == (3, {("mine", "default"): "missing"})
+    assert "out of time" in reply.json["cases"][0]["reason"]
+
+
+def test_a_bad_suite_is_wrong_input(nightbench, tmp_path):
+    story.write(tmp_path, suite=story.SUITE + "itmes = 3")
+    reply = nightbench("run", "--json")
+    assert (reply.status, reply.out) == (2, "")
+    assert "did you mean 'items'" in reply.err
