@@ -124,14 +124,13 @@ class _Duel:
             try:
                 self._pair(bench, limit, min(rule.seconds(), limit.left / 4), flipped=bool(pairs % 2))
             except Fault as fault:
-                at_fault = [party for party in self.parties if party.fault]
                 if limit.left <= 0:
                     self._pardon()
                     return
                 if fault.state == "contaminated" and retries:
                     retries -= 1
                     bench.wait_until_alone(limit)
-                elif self.together and at_fault and fault.failure in ("out_of_memory", "crashed"):
+                elif self.together and (fault.failure == "out_of_memory" or (fault.failure == "crashed" and not pairs)):
                     self.together = False  # it may have wanted the other's memory, port or file
                 else:
                     raise

@@ -12,6 +12,7 @@ from typing import Any
 
 import pynvml
 
+from pipeline.measure.faults import Fault
 from pipeline.results import Hardware
 
 # Dense TFLOP/s from NVIDIA's data sheets: fp32, tf32, and either half precision. The first match counts.
@@ -54,8 +55,11 @@ def installed() -> list[Gpu]:
             Gpu(index, pynvml.nvmlDeviceGetUUID(handle), pynvml.nvmlDeviceGetName(handle))
             for index, handle in enumerate(handles)
         ]
-    except pynvml.NVMLError:
-        return []
+    except pynvml.NVMLError as error:
+        if error.value in (pynvml.NVML_ERROR_LIBRARY_NOT_FOUND, pynvml.NVML_ERROR_DRIVER_NOT_LOADED):
+            return []
+        # Such as after a driver upgrade with no reboot. A night on the CPU would look like a pass.
+        raise Fault(f"this host's GPUs are out of order: {error}") from None
 
 
 def visible() -> list[Gpu]:
@@ -63,7 +67,9 @@ def visible() -> list[Gpu]:
     cards, wanted = installed(), os.environ.get("CUDA_VISIBLE_DEVICES")
     if wanted is None:
         return cards
-    chosen = []
+    if "MIG-" in wanted:
+        raise Fault("a MIG slice cannot be leased; give nightbench a whole GPU", "unsupported")
+    chosen: list[Gpu] = []
     for name in map(str.strip, wanted.split(",")):
         found = [card for card in cards if name == str(card.index) or (name[:4] == "GPU-" and name in card.uuid)]
         if len(found) != 1 or found[0] in chosen:
@@ -73,7 +79,10 @@ def visible() -> list[Gpu]:
 
 
 def gpu_count() -> int:
-    return len(visible())
+    try:
+        return len(visible())
+    except Fault:
+        return 0
 
 
 def hardware(cards: Sequence[Gpu]) -> Hardware:

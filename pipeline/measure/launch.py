@@ -60,7 +60,7 @@ class Running:
         server = servers.get(recipe, self.limit)
         software = self.plan.software(python=server.about["python"], packages=server.about["packages"])
         self.result = self.result.but(software=software)
-        self._cache = CompileCache(self.plan, self.result.hardware.model)
+        self._cache = CompileCache(self.plan, self.result)
         self._memory_before = telemetry.memory_used(cards)[0]
         count = ranks(side)
         for _ in range(count):
@@ -180,7 +180,7 @@ class Running:
         """Write a Chrome trace. The profiler leaves the process slower, so no timed step may follow."""
         raw = Path(self._scratch.name, "trace.json")
         self._ask("trace", count=steps, path=str(raw))
-        path.write_text(self._mask(raw.read_text("utf-8", "replace")), "utf-8")
+        path.write_text(self._mask.json(raw.read_text("utf-8", "replace")), "utf-8")
 
     def pause(self, paused: bool = True) -> None:
         """Freeze it while another launch has its turn, or its loaders and spinning threads would go on."""
@@ -220,7 +220,7 @@ class Running:
         return state["peak_memory"] or max(telemetry.memory_used(self._lease.cards)[0] - self._memory_before, 0)
 
     def _note_sources(self, sources: dict[str, str]) -> None:
-        masked = {path: self._mask(text) for path, text in sources.items()}
+        masked = {path: self._mask.source(text) for path, text in sources.items()}
         self.result = self.result.but(software=self.result.software.but(sources=masked))
 
     def _has_children(self) -> bool:

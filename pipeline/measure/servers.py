@@ -33,6 +33,8 @@ class Worker:
 def ask(workers: Sequence[Worker], requests: Sequence[Mapping[str, Any]], limit: Limit) -> list[dict[str, Any]]:
     """Each worker's answer. The first to fail is the Fault, without waiting for the ranks that it leaves hanging."""
     for each, request in zip(workers, requests, strict=True):
+        if each.channel.fileno() < 0:
+            raise each.process.death()
         with contextlib.suppress(ConnectionError):  # found below, with its cause
             each.channel.sendall(json.dumps(request).encode() + b"\n")
     received = {each.channel: bytearray() for each in workers}
@@ -84,10 +86,17 @@ class Server:
                 inherits=[theirs.fileno()],
             )
         self.worker = Worker(process, ours)
+        self._greeting = threading.Lock()
 
     def greet(self, limit: Limit) -> None:
+        """Wait for its imports. One that fails them, or cannot fork after them, is ended."""
         request = {key: getattr(self.recipe, key) for key in ("folders", "preload", "trusted")}
-        [self.about] = ask([self.worker], [request], limit)
+        with self._greeting:
+            try:
+                self.about = self.about or ask([self.worker], [request], limit)[0]
+            finally:
+                if not self.about.get("forkable"):
+                    self.worker.close()
 
     def fork(self, leases: Sequence[int]) -> Worker:
         process = Process(dict(self.recipe.variables))
@@ -103,7 +112,7 @@ class Server:
 
 
 class Servers:
-    """The servers of one task. Threads may share it, as no two leases have the same recipe."""
+    """The servers of one task. Threads may share it."""
 
     def __init__(self) -> None:
         self.closed = threading.Event()
@@ -136,12 +145,7 @@ class Servers:
             for old in [each for each in self._servers if each.cores == recipe.cores][:-MOST_IDLE]:
                 self._servers.pop(old).worker.close()
             self._servers[recipe] = server
-        if not server.about:
-            try:
-                server.greet(limit)
-            finally:
-                if not server.about.get("forkable"):
-                    server.worker.close()
+        server.greet(limit)
         if server.about["forkable"]:
             return server
         self._unforkable.add(recipe)

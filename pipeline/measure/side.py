@@ -57,7 +57,8 @@ class Plan:
         case = side.case
         options: dict[str, Any] = {"gpu": bool(usable(case)), "root": case.root}
         ranks(side)
-        old = side.software.sources if side.software else {}
+        mask = variables.Mask(case.env)
+        old = {path: mask.unmasked(text) for path, text in side.software.sources.items()} if side.software else {}
         try:
             if side.software:
                 built = environments.restore(case.environment, side.software, **options)
@@ -67,7 +68,7 @@ class Plan:
                 built = environments.prepare(case.environment, run=run, **options)
                 old = sources_at(case, side.revision) if side.revision else {}
         except SetupError as error:
-            raise Fault(variables.Mask(case.env)(str(error))) from None
+            raise Fault(mask(str(error))) from None
         return cls(side, built, old)
 
     @property

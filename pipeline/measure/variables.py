@@ -1,9 +1,9 @@
 """Environment variables: which a launch gets, which a result records, and which must never be shown."""
 
-import json
 import os
 import re
 from collections.abc import Mapping
+from json import dumps
 from urllib.parse import quote
 
 _SECRET = re.compile(r"TOKEN(?!IZER|S)|SECRET|PASSW|(^|_)(PASS|PAT|AUTH|DSN)(_|$)|KEY(_|$)|CREDENTIAL|WEBHOOK", re.I)
@@ -37,21 +37,27 @@ def to_record(variables: Mapping[str, str], declared: Mapping[str, str]) -> dict
     }
 
 
+def _passwords(value: str) -> list[str]:
+    return [found.rpartition(":")[2] for found in _URL_PASSWORD.findall(value)]
+
+
 class Mask:
     """Takes the values of secret variables out of text."""
 
     def __init__(self, variables: Mapping[str, str]) -> None:
-        secrets = set()
-        for name, value in [*os.environ.items(), *variables.items()]:
-            secrets |= {found.rpartition(":")[2] for found in _URL_PASSWORD.findall(value)}
-            if _SECRET.search(name):
-                secrets |= {value, *value.splitlines()}
+        found = {
+            name: value if _SECRET.search(name) else password[0]
+            for name, value in {**os.environ, **variables}.items()
+            if (password := _passwords(value)) or _SECRET.search(name)
+        }
         # Anything shorter is a switch, such as "true", and masking it would garble the text.
+        self._named = {f"{MASK}{name}{MASK}": secret for name, secret in sorted(found.items()) if len(secret) >= 6}
         spellings = {
             spelled
-            for secret in secrets
+            for whole in self._named.values()
+            for secret in (whole, *whole.splitlines(), *_passwords(whole))
             if len(secret) >= 6
-            for spelled in (secret, json.dumps(secret)[1:-1], quote(secret, safe="", errors="replace"))
+            for spelled in (secret, dumps(secret)[1:-1], quote(secret, safe="", errors="replace"))
         }
         self._secrets = sorted(spellings, key=len, reverse=True)
 
@@ -59,3 +65,18 @@ class Mask:
         for secret in self._secrets:
             text = text.replace(secret, MASK)
         return text
+
+    def json(self, text: str) -> str:
+        """Only inside strings: a password of digits may also be part of a number."""
+        return text if self(text) == text else re.sub(r'"(?:[^"\\]|\\.)*+"', lambda string: self(string[0]), text)
+
+    def source(self, text: str) -> str:
+        """By name, so that the code can be run again: a weak password may be a word that it needs."""
+        for label, secret in self._named.items():
+            text = text.replace(secret, label)
+        return text
+
+    def unmasked(self, source: str) -> str:
+        for label, secret in reversed(self._named.items()):
+            source = source.replace(label, secret)
+        return source

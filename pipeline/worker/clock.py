@@ -19,6 +19,7 @@ class Clock:
     def __init__(self, workload: Workload) -> None:
         self._workload = workload
         self._events: list[Any] = []
+        self._first = True
 
     def run(self, steps: int) -> Block:
         if self._workload.between is None:
@@ -54,9 +55,9 @@ class Clock:
         queued = perf_counter()
         self._wait_for(output)
         wait()
-        if steps == 1 and not self._events:
+        if self._first:
             frameworks.device_wait()()  # this step may be the one that woke the device
-        ended = perf_counter()
+        ended, self._first = perf_counter(), False
 
         if torch:
             samples = [before.elapsed_time(after) / 1000 for before, after in zip(events, events[1:])]

@@ -12,6 +12,7 @@ from typing import Any
 
 MOST = 64  # numbers kept as they are; more are summarised
 _PICKED = 8
+_PIECE = 2**22
 
 
 def fingerprint(output: Any) -> list[float]:
@@ -48,9 +49,13 @@ def _flatten(output: Any) -> list[float]:
     size = int(array.shape[0])
     if size <= MOST:
         return [float(value) for value in array.tolist()]
-    sizes = abs(array)
     picked = array[:: math.ceil(size / _PICKED)].tolist()
-    return [float(sizes.mean()), float(sizes[: size // 2].mean()), float(sizes[::3].mean()), *map(float, picked)]
+    return [*map(_mean_size, (array, array[: size // 2], array[::3])), *map(float, picked)]
+
+
+def _mean_size(array: Any) -> float:
+    pieces = (array[start : start + _PIECE] for start in range(0, int(array.shape[0]), _PIECE))
+    return sum(float(abs(piece).mean()) * int(piece.shape[0]) for piece in pieces) / int(array.shape[0])
 
 
 def _as_vector(output: Any) -> Any:

@@ -2,7 +2,7 @@
 
 The keeper holds one end of a socket, the lifeline. It writes the child's id there, and at the end its exit status.
 When the other end closes, as it does when nightbench is killed, the child's time is up.
-As a program: `keeper.py LIFELINE CORES HELD CHILDS ARGV...`, the first four being lists of numbers.
+As a program: `keeper.py LIFELINE CORES HELD HANDED_ON ARGV...`, the first four being lists of numbers.
 """
 
 from __future__ import annotations
@@ -22,8 +22,8 @@ _PR_SET_CHILD_SUBREAPER = 36
 _WAKING = (signal.SIGCHLD, signal.SIGTERM)
 
 
-def keep(lifeline: int, work: Callable[[], NoReturn], childs: Sequence[int] = ()) -> NoReturn:
-    """Run `work` in a child. The descriptors in `childs` are the child's alone."""
+def keep(lifeline: int, work: Callable[[], NoReturn], handed_on: Sequence[int] = ()) -> NoReturn:
+    """Run `work` in a child. The descriptors in `handed_on` are the child's alone."""
     # Orphans come to us and not to init, so neither setsid nor a double fork escapes.
     ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
@@ -32,7 +32,7 @@ def keep(lifeline: int, work: Callable[[], NoReturn], childs: Sequence[int] = ()
         os.close(lifeline)
         os.setpgid(0, 0)
         work()
-    for descriptor in childs:
+    for descriptor in handed_on:
         os.close(descriptor)
     family = _Family(child)
     try:
@@ -104,9 +104,9 @@ def _execute(argv: list[str]) -> NoReturn:
 
 
 if __name__ == "__main__":
-    _lifeline, _cores, _held, _childs = ([int(n) for n in arg.split(",") if n] for arg in sys.argv[1:5])
+    _lifeline, _cores, _held, _handed_on = ([int(n) for n in arg.split(",") if n] for arg in sys.argv[1:5])
     if _cores:
         os.sched_setaffinity(0, _cores)
     for _descriptor in _held:
         os.set_inheritable(_descriptor, False)
-    keep(_lifeline[0], lambda: _execute(sys.argv[5:]), _childs)
+    keep(_lifeline[0], lambda: _execute(sys.argv[5:]), _handed_on)

@@ -118,6 +118,8 @@ class Launch:
             self._next_loop = perf_counter() + 0.1
         self._output = None
         samples, drain, self._output = self._clock.run(count)
+        if inspect.iscoroutine(self._output) or inspect.isgenerator(self._output) or inspect.isasyncgen(self._output):
+            raise TypeError("the step returned a coroutine or a generator, so timing it would do no work")
         self._samples += samples
         answer: Answer = {"samples": samples, "drain": drain}
         if outputs:
@@ -157,8 +159,6 @@ class Launch:
 def _wrap(step: Any, function: str) -> Workload:
     if not callable(step):
         raise TypeError(f"{function} must return the function to time, but it returned {type(step).__name__}")
-    if inspect.iscoroutinefunction(step) or inspect.isgeneratorfunction(step) or inspect.isasyncgenfunction(step):
-        raise TypeError(f"the step of {function} is async or a generator, so calling it would do no work")
     declared = getattr(step, "precision", None)
     return Workload(step, precision=declared if declared in ("tf32", "fp16", "bf16") else "fp32")
 

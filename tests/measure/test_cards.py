@@ -3,6 +3,7 @@ import os
 import threading
 
 import psutil
+import pynvml
 import pytest
 
 from pipeline.measure import Fault, Job, Side, compare, gpu_count, measure, measure_all
@@ -98,3 +99,12 @@ def test_sides_that_do_not_fit_together_go_launch_by_launch(case, cards):
     cards.free = 0
     found = compare(Side(case(), {"ms": 2}), Side(case(), {"ms": 20}), budget=60)
     assert found.verdict == "slower" and "launch by launch" in found.reason
+
+
+def test_a_broken_driver_is_never_a_silent_cpu_run(case, monkeypatch):
+    def mismatch():
+        raise pynvml.NVMLError(pynvml.NVML_ERROR_LIB_RM_VERSION_MISMATCH)
+
+    monkeypatch.setattr(pynvml, "nvmlInit", mismatch)
+    result = measure(case(), run="n")
+    assert (gpu_count(), result.state) == (0, "failed") and "out of order" in result.reason

@@ -120,3 +120,11 @@ def test_the_measure_command_writes_every_result_and_fails_for_one(case, tmp_pat
     assert sorted(map(str, (tmp_path / "out").iterdir())) == sorted(
         str(tmp_path / each["file"]) for each in reply.json["cases"]
     )
+
+
+def test_a_secret_in_the_source_is_not_recorded_yet_the_source_runs_again(case, monkeypatch):
+    monkeypatch.setenv("DB_PASSWORD", "monotonic")
+    mine = case("import time\ndef make(): return lambda: time.monotonic() > 0")
+    good = measure(mine, run="n", launches=1)
+    assert "monotonic" not in good.model_dump_json()
+    assert compare(Side(mine, software=good.software), Side(mine), budget=60, threshold=0.9).a.state == "ok"

@@ -197,9 +197,14 @@ COMPILING = """
 def test_a_compile_cache_is_kept_but_never_given_to_another_version(case, library, tmp_path, monkeypatch):
     monkeypatch.setenv("NIGHTBENCH_CACHE", str(tmp_path / "cache"))
     monkeypatch.delenv("TORCHINDUCTOR_CACHE_DIR", raising=False)
+    for version in ("98.0", "99.0"):
+        (tmp_path / version).mkdir()
+        (tmp_path / version / "METADATA").write_text(f"Name: torch\nVersion: {version}\n")
+    installed = (tmp_path / "98.0").rename(tmp_path / "site-packages/torch-98.0.dist-info")
     cold, cached = measure(case(COMPILING), run="n", launches=2).launches
     assert cold.outputs[0] == 0 and "compile_time_cold" in cold.metrics and "compile_time_cached" not in cold.metrics
     assert cached.outputs[0] == 1 and "compile_time_cached" in cached.metrics
-    (tmp_path / "site-packages/torch-99.0.dist-info").mkdir()
+    installed.rename(tmp_path / "98.0")
+    (tmp_path / "99.0").rename(tmp_path / "site-packages/torch-99.0.dist-info")
     [upgraded] = once(case(COMPILING)).launches
     assert upgraded.outputs[0] == 0 and "compile_time_cold" in upgraded.metrics
