@@ -2,8 +2,8 @@
 
     python benchmarks/detection_alarms.py LAUNCHES.csv PAIRED.csv
 
-LAUNCHES.csv (workload, launch, step, ms) gives each kind of case its launch-to-launch noise. PAIRED.csv (launch, pinned,
-side, step, ms, canary_ms, device_ms) gives that noise its shape, and its tie to the host loop and to device time.
+LAUNCHES.csv (workload, launch, step, ms) gives each kind of case its launch-to-launch noise. PAIRED.csv (launch,
+pinned, side, step, ms, canary_ms, device_ms) gives that noise its shape, and its tie to the host loop and the device.
 """
 
 import argparse
@@ -33,7 +33,7 @@ def recorded(launches_file, paired_file):
 
 
 class Suite:
-    """Cases that never change. `shared` of a launch's variance belongs to the night, so reruns cannot average it out."""
+    """Cases that never change. `shared` of a launch's variance is the night's, which no rerun averages out."""
 
     def __init__(self, sizes, pool, cases, shared, host_loop, seed):
         self.pool, self.shared, self.host_loop = pool, shared, host_loop
@@ -67,7 +67,7 @@ class Suite:
         )
 
     def night(self, memory, drop):
-        """Measure, measure the suspects again, and judge. Returns the judgement, the memory and the number of reruns."""
+        """Measure, rerun the suspects, and judge. Returns the judgement, the memory and the number of reruns."""
         evidence = self.measure(np.arange(len(drop)), FIRST_LAUNCHES, drop)
         suspects = np.unique(evidence.case[judge(memory, evidence)[0].suspect])
         if len(suspects):

@@ -7,7 +7,7 @@ from pipeline.detect.window import AGO, SETTLING, centre
 
 RECENT = 5  # a step is looked for among this many nights
 NIGHT_WORTH = 1.8  # the most log-odds that one night can add: spikes come in pairs, so two must not be enough
-LOSS_ODDS = 4.1  # the log-odds that prove a step: three clear nights, or more doubtful ones
+LOSS_ODDS = 4  # the log-odds that prove a step: three clear nights, or more doubtful ones
 GAIN_ODDS = 7.5  # five clear nights, since a reference raised in error makes every later night a regression
 SMALLEST_STEP = 1.5  # in s.d. of the noise; less is left to the test for drift
 WANDER = 0.3  # in s.d.: real levels are never quite still
@@ -74,6 +74,8 @@ def drift(memory: Memory, noise: np.ndarray, least: np.ndarray) -> np.ndarray:
                 centre(part, np.ones(part.shape, bool), noise[series]) for part in (nights, nights[: span // 2])
             )
             proven = (np.abs(whole) > bar[series]) & (late * np.sign(whole) > bar[series]) & (found[series] == 0)
+            # Most nights must have moved, or it is only a second mode that came up more often than usual.
+            proven &= (nights * np.sign(whole) > np.abs(whole) / 2).mean(axis=0) >= 0.7
             found[series[proven]] = late[proven]
     return found
 
@@ -83,8 +85,16 @@ def standard_error(nights: np.ndarray | int, age: np.ndarray) -> np.ndarray:
     return np.sqrt(1 / nights + 1 / np.minimum(age, SETTLING))
 
 
+def wandering_error(memory: Memory, nights: np.ndarray, noise: np.ndarray) -> np.ndarray:
+    """The standard error of a change over the last `nights`, given how the series wandered before them."""
+    before = (np.minimum(nights, WINDOW - RECENT) <= AGO) & (memory.nights > AGO)
+    offsets = np.clip(memory.window - centre(memory.window, before, noise), -3 * noise, 3 * noise) / noise
+    wander = np.clip((offsets**2 * before).sum(axis=0) / before.sum(axis=0) - 1, 0, 1)
+    return noise * np.sqrt(standard_error(nights, np.maximum(memory.age - nights, 1)) ** 2 + wander)
+
+
 def locate(memory: Memory, size: np.ndarray, noise: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """How many nights a change of about this size has lasted, and its size over those nights."""
-    votes = np.clip(memory.window / size, -0.5, 1.5) - 0.5
+    votes = np.clip(memory.window / size, -0.5, 1) - 0.5
     nights = np.where(memory.age - 1 > AGO, votes.cumsum(axis=0), -np.inf).argmax(axis=0) + 1
     return nights, centre(memory.window, nights > AGO, noise)

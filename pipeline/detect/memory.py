@@ -8,10 +8,10 @@ from typing import Any, Self
 
 import numpy as np
 
-VERSION = 2  # raise it when the layout or its meaning changes: stored memories are then rebuilt from history
+VERSION = 4  # raise it when the layout or its meaning changes: stored memories are then rebuilt from history
 WINDOW = 48
 
-_FIELDS = 16
+_FIELDS = 17
 _NUMBER = np.dtype("<f4")
 _BYTES = (WINDOW + _FIELDS) * _NUMBER.itemsize
 
@@ -48,7 +48,8 @@ class Memory:
     launches = _Field(12)
     host = _Field(13)  # the usual logs of the host loop and of device time; zero if never given
     device = _Field(14)
-    suite = _Field(15)  # how many series it was last judged among
+    old_host = _Field(15)  # the same over months
+    suite = _Field(16)  # how many series it was last judged among
 
     def __init__(self, table: np.ndarray) -> None:
         self.table = table
@@ -58,8 +59,9 @@ class Memory:
         """The last nights' costs less the level of their day, newest first: the noise, with the steps taken out."""
         return self.table[:WINDOW]
 
-    def a_night_later(self, residual: np.ndarray) -> Self:
+    def a_night_later(self, level: np.ndarray, residual: np.ndarray) -> Self:
         later = type(self)(np.concatenate([residual[None], self.window[:-1], self.table[WINDOW:]], dtype=_NUMBER))
+        later.level = level
         later.nights += 1
         later.age += 1
         later.loss_age += 1

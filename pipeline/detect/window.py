@@ -32,7 +32,8 @@ def settle_level(memory: Memory, noise: np.ndarray) -> None:
     series = np.flatnonzero((memory.age > 1) & (memory.age <= SETTLING + UNPROVEN))
     if series.size:
         age, ago = memory.age[series], AGO[: SETTLING + UNPROVEN]
-        used = (ago < age) & (ago >= np.clip(age - UNPROVEN, 0, UNPROVEN))
+        fewest = np.where(memory.nights[series] > age, 5, 3)  # after a step, at least the nights that proved it
+        used = (ago < age) & (ago >= np.clip(age - fewest, 0, UNPROVEN))
         by = centre(memory.window[: len(ago), series], used, noise[series])
         move_level(memory, series, by)
         loss = memory.loss[series]
@@ -40,7 +41,7 @@ def settle_level(memory: Memory, noise: np.ndarray) -> None:
 
 
 def learn_noise(memory: Memory) -> None:
-    """Sorting is most of a night's work, and a long window changes slowly, so old series are done every eighth night."""
+    """Sorting is most of a night's work and a long window changes slowly, so an old series skips most nights."""
     series = np.flatnonzero((memory.nights > 1) & ((memory.nights < SETTLING) | (memory.nights.astype(int) % 8 == 0)))
     if series.size:
         seen = memory.nights[series] > AGO[: max(RECURRENT, int(memory.nights[series].max()))]

@@ -9,10 +9,8 @@ import pandas as pd
 
 from pipeline.detect import Evidence, Memory, replay, summarize
 from pipeline.errors import InputError
-from pipeline.results import METRICS
-from pipeline.suite.model import Settings
+from pipeline.results import METRICS, MIN_CHANGE
 
-MIN_CHANGE: float = Settings.model_fields["min_change"].default
 _SERIES = ["case", "hardware", "metric", "unit", "better"]
 
 
