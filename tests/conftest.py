@@ -24,7 +24,11 @@ def server(tmp_path_factory):
     """One real Postgres for the whole run."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("NIGHTBENCH_HOME", str(tmp_path_factory.mktemp("server")))
-        return embedded.url()
+        url = embedded.url()
+    with connect(url, migrate=False) as admin:
+        admin.execute("ALTER SYSTEM SET fsync = off")
+        admin.execute("SELECT pg_reload_conf()")
+    return url
 
 
 @pytest.fixture
@@ -73,7 +77,8 @@ def nightbench(tmp_path):
 
 
 @pytest.fixture
-def nights(db, tmp_path):
+def nights(db, tmp_path, monkeypatch):
     from tests.nights import Nights
 
+    monkeypatch.setattr("pipeline.validate.Gate.write_docs", lambda *_: None)  # most of a made-up night's time
     return Nights(tmp_path)

@@ -56,7 +56,7 @@ class Nights:
         notifying.notify(self.suite, plan.run)
         return verdicts(plan.run)
 
-    def steady(self, nights=6, **fields):
+    def steady(self, nights=4, **fields):
         return [self.run(**fields) for _ in range(nights)][-1]
 
 

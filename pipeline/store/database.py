@@ -8,7 +8,6 @@ from contextlib import closing, contextmanager
 from typing import TYPE_CHECKING, Any
 
 import psycopg2
-from psycopg2.extras import RealDictCursor
 from pydantic_core import to_json
 
 from pipeline.errors import SetupError
@@ -42,9 +41,12 @@ class Database:
         self._depth = 0
 
     def rows(self, query: str, **values: object) -> list[Row]:
-        with self.connection.cursor(cursor_factory=RealDictCursor) as cursor:
+        with self.connection.cursor() as cursor:
             cursor.execute(query, values or None)
-            return [dict(row) for row in cursor] if cursor.description else []
+            if cursor.description is None:
+                return []
+            names = [column.name for column in cursor.description]
+            return [dict(zip(names, row, strict=True)) for row in cursor]
 
     def row(self, query: str, **values: object) -> Row | None:
         return next(iter(self.rows(query, **values)), None)

@@ -1,7 +1,8 @@
 """Runs a suite of expectations over a query, and reads its result without falling for a false pass."""
 
+import io
 import weakref
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, redirect_stderr
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -73,7 +74,8 @@ class Gate:
             expectation = result.expectation
             if not result.success and expectation.severity == FailureSeverity.CRITICAL:
                 is_query = isinstance(expectation, UnexpectedRowsExpectation)
-                rows = definition.get_unexpected_rows(expectation) if is_query else []
+                with redirect_stderr(io.StringIO()):  # this call shows a progress bar whatever is configured
+                    rows = definition.get_unexpected_rows(expectation) if is_query else []
                 failures.append(Failure(expectation, result.result, rows))
         self.validations.append(Validation(name, failures, outcome.to_json_dict()))
         return self.validations[-1]

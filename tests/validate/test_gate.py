@@ -6,7 +6,7 @@ from great_expectations import expectations as gxe
 from pipeline.night import planning, validation
 from pipeline.store import connect
 from pipeline.validate import Gate, Raised, check_quality, check_regressions
-from tests.nights import states
+from tests.nights import Nights, states
 
 
 @pytest.mark.parametrize(
@@ -49,14 +49,16 @@ def test_every_bad_result_is_rejected_however_many(nights, db):
     assert len(check_quality(Gate(db.url), 251)) == 250
 
 
-def test_a_dollar_in_the_password_works_and_stays_out_of_the_docs(db, home, nights, monkeypatch, capfd):
+def test_a_dollar_in_the_password_works_and_stays_out_of_the_docs(db, home, tmp_path, monkeypatch, capfd):
     name = db.url.rpartition("/")[2]
     db.execute(f"CREATE ROLE {name} LOGIN PASSWORD 'pa$word'; DROP SCHEMA nightbench CASCADE")
     db.execute(f"CREATE SCHEMA nightbench AUTHORIZATION {name}")  # and the role is no superuser
     monkeypatch.setenv("NIGHTBENCH_DATABASE_URL", f"postgresql+psycopg2://{name}:pa$word@{db.url.partition('@')[2]}")
-    night = nights.run()
+    nights = Nights(tmp_path)
+    nights.run()
+    night = nights.run(0.2)
     with connect() as own:
-        assert own.column("SELECT suite FROM validation ORDER BY id") == ["quality", "regression"]
+        assert own.column("SELECT success FROM validation WHERE suite = 'regression' ORDER BY id") == [True, False]
     pages = [page.read_text() for page in (home / "artifacts" / night.run / "data-docs").rglob("*.html")]
     assert any("Every series is within its limit" in page for page in pages)
     assert not any("pa$word" in page for page in pages)
