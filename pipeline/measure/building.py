@@ -3,10 +3,9 @@
 import hashlib
 import json
 import logging
-import os
 import re
 import shutil
-import subprocess
+import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -16,6 +15,10 @@ from filelock import FileLock, Timeout
 
 from pipeline import paths
 from pipeline.errors import SetupError
+from pipeline.measure.faults import Fault
+from pipeline.measure.limits import Limit
+from pipeline.measure.process import Process
+from pipeline.measure.variables import for_launch
 
 log = logging.getLogger(__name__)
 
@@ -33,39 +36,35 @@ def masked(text: str) -> str:
     return _SECRETS.sub("***", text)
 
 
-def call(what: str, *argv: object, cwd: Path | None = None, env: dict[str, str] | None = None, text: str = "") -> str:
-    """The output of a command that is given `text`. `what` completes "cannot ..." when it fails."""
+def call(what: str, *argv: object, cwd: Path = Path("/"), env: dict[str, str] | None = None) -> str:
+    """The output of a command that cannot outlive us. `what` completes "cannot ..." when it fails."""
+    variables = for_launch({"NO_COLOR": "1", "GIT_TERMINAL_PROMPT": "0"} | (env or {}))
     try:
-        done = subprocess.run(
-            list(map(str, argv)),
-            cwd=cwd,
-            env=os.environ | {"NO_COLOR": "1", "GIT_TERMINAL_PROMPT": "0"} | (env or {}),
-            input=text,
-            capture_output=True,
-            encoding="utf-8",
-            errors="replace",
-            timeout=_LONGEST_COMMAND,
-        )
-    except (OSError, subprocess.TimeoutExpired) as error:
+        with tempfile.TemporaryFile() as output:
+            process = Process.spawn(list(map(str, argv)), variables=variables, cwd=cwd, stdout=output)
+            status = process.wait(Limit.at(None).within(_LONGEST_COMMAND))
+            output.seek(0)
+            said = output.read().decode(errors="replace")
+    except (OSError, Fault) as error:
         raise SetupError(masked(f"cannot {what}: {error}")) from None
-    if done.returncode:
-        last = (done.stderr.strip() or done.stdout.strip()).splitlines()[-12:] or [f"exit status {done.returncode}"]
+    if status != 0:
+        last = (process.log.strip() or process.mask(said).strip()).splitlines()[-12:] or [f"exit status {status}"]
         raise SetupError(masked(f"cannot {what}: " + "\n".join(last)))
-    return done.stdout
+    return said
 
 
-def call_uv(
-    what: str, *argv: object, cwd: Path | None = None, env: dict[str, str] | None = None, text: str = ""
-) -> str:
-    return call(what, uv.find_uv_bin(), *argv, cwd=cwd, env=env, text=text)
+def call_uv(what: str, *argv: object, cwd: Path, env: dict[str, str] | None = None) -> str:
+    return call(what, uv.find_uv_bin(), *argv, cwd=cwd, env=env)
 
 
 def made_once(shelf: str, key: str, make: Callable[[Path], object], *, days: int) -> Path:
     """A folder in the cache that `make` has filled. Rivals wait for the first; what a killed one left is redone."""
     folder = paths.cache() / shelf / key
     folder.parent.mkdir(exist_ok=True)
+    if folder.exists() and not is_made(folder):
+        log.info("waiting for any other night that is building %s", folder)
     with _lock(folder):
-        if (folder / _USED).exists():
+        if is_made(folder):
             (folder / _USED).touch()
             return folder
         shutil.rmtree(folder, ignore_errors=True)
@@ -76,7 +75,7 @@ def made_once(shelf: str, key: str, make: Callable[[Path], object], *, days: int
         except OSError as error:
             raise SetupError(f"cannot write to {folder}: {error}") from None
         finally:
-            if not (folder / _USED).exists():
+            if not is_made(folder):
                 shutil.rmtree(folder, ignore_errors=True)
     _prune(folder.parent)
     return folder

@@ -96,7 +96,7 @@ class _Builder:
             elif last:  # only `upgrade` may move a package, so a new commit keeps the versions that the last one had
                 options += ["--output-file", shutil.copy(last.python.parents[1] / "pins.txt", folder)]
             lines = needs.lines + [wheel.as_uri() for wheel in wheels]
-            return needs.uv_pip("resolve", "compile", "-", *options, lines=lines)
+            return needs.uv_pip("resolve", "compile", *options, lines=lines)
 
         pins = _remembered(digest(needs.key, wheels, upgrade and run), resolve, days)
 
@@ -104,8 +104,10 @@ class _Builder:
             # Nightly builds would pile up in uv's cache, out of the reach of our pruning.
             options = ["--allow-empty-requirements", "--compile-bytecode", *(["--no-cache"] if upgrade else [])]
             sources = [line for line in needs.lines if line.startswith(("-i", "-f", "--index", "--extra", "--find"))]
-            needs.uv_pip("install", "sync", "-", "--python", python, *options, lines=[*sources, pins])
+            needs.uv_pip("install", "sync", "--python", python, *options, lines=[*sources, pins])
             (python.parents[1] / "pins.txt").write_text(pins, "utf-8")
+            installed = Installation(python)
+            (python.parents[1] / self._label(installed.packages(), installed.version, revision)).touch()
 
         built = self._build(digest(needs.key, pins), revision, needs.python, last, install, days)
         if built != last:
@@ -122,6 +124,10 @@ class _Builder:
         version = software.python or installed.version
         if (wanted, version, revision) == (present, installed.version, base.revision):
             return base
+        # The night's own environment may still be here, when its index has long dropped those builds.
+        for folder in (label.parent for label in self.shelf.glob(f"*/{self._label(wanted, version, revision)}")):
+            if _works(folder):
+                return Built(folder / "bin/python", folder.name, revision)
         start = base if version == installed.version else None
         present = present if start else {}
 
@@ -137,7 +143,7 @@ class _Builder:
                 self.needs.uv_pip("restore", "uninstall", "--python", python, "--", *extra)
             if lines := [f"{name}==={pin}" for name, pin in pins.items()] + [wheel.as_uri() for wheel in wheels]:
                 options = ["--python", python, "--no-deps", "--compile-bytecode"]
-                self.needs.uv_pip("restore", "install", "-r", "-", *options, lines=lines)
+                self.needs.uv_pip("restore", "install", *options, "-r", lines=lines)
 
         key = digest(base.key, wanted, version, revision)
         return self._build(key, revision, str(base.python) if start else version, start, install, _DAYS_MOVING)
@@ -155,6 +161,10 @@ class _Builder:
         if is_made(self.shelf / key) and not (self.shelf / key / "bin/python").exists():
             forget(self.shelf / key)  # the interpreter that it links to was removed
         return Built(made_once(self.shelf.name, key, make, days=days) / "bin/python", key, revision)
+
+    def _label(self, packages: dict[str, str], version: str, revision: str) -> str:
+        """The name of an empty file by which an environment is found from what a result recorded."""
+        return f"holds-{digest(self.latest.stem, packages, version, revision)}"
 
     def _wheels(self, revision: str, run: str) -> list[Path]:
         if not revision:
@@ -175,8 +185,12 @@ class _Builder:
             return None
         key, _, revision = self.latest.read_text().partition(" ")
         folder = self.shelf / key
-        whole = is_made(folder) and (folder / "pins.txt").exists() and (folder / "bin/python").exists()
+        whole = _works(folder) and (folder / "pins.txt").exists()
         return Built(folder / "bin/python", key, revision) if whole else None
+
+
+def _works(folder: Path) -> bool:
+    return is_made(folder) and (folder / "bin/python").exists()
 
 
 def _remembered(key: str, find: Callable[[Path], str], days: int) -> str:

@@ -3,13 +3,18 @@
 import os
 import re
 import sys
+import tempfile
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from pipeline.errors import SetupError
 from pipeline.measure.building import call_uv, digest
 from pipeline.suite import Environment
 
 _DEEPEST = 10  # requirement files within requirement files
+# Each holds a few stale copies of common packages, so PyPI must be asked for the versions that it lacks.
+# With any other index a package is never taken from PyPI instead: a private name there is a stranger's.
+_FRAMEWORK_INDEXES = {"download.pytorch.org", "www.paddlepaddle.org.cn", "wheels.vllm.ai"}
 
 
 class Requirements:
@@ -28,15 +33,20 @@ class Requirements:
         self.key = digest(self.python, self.lines, written, self._folders, environment.prerelease)
 
     def uv_pip(self, verb: str, *argv: object, lines: list[str] | None = None) -> str:
+        """`lines` become a file, whose name is the last argument."""
+        public = self._urls and {urlsplit(url).hostname for url in self._urls} <= _FRAMEWORK_INDEXES
         # Addresses may hold credentials, so they stay off the command line.
         settings = {
             "UV_INDEX": " ".join(self._urls),
+            "UV_INDEX_STRATEGY": "unsafe-first-match" if public else "",
             "UV_FIND_LINKS": ",".join(self._folders),
             "UV_PRERELEASE": "allow" * self._environment.prerelease,
         }
         env = {name: value for name, value in settings.items() if value}
         what = f"{verb} the {self._environment.name} environment"
-        return call_uv(what, "pip", *argv, cwd=self._root, env=env, text="\n".join(lines or []))
+        with tempfile.NamedTemporaryFile("w", encoding="utf-8", suffix=".txt") as file:
+            print(*lines or [], sep="\n", file=file, flush=True)
+            return call_uv(what, "pip", *argv, *([file.name] if lines is not None else []), cwd=self._root, env=env)
 
 
 def _expand(requirement: str, folder: Path, depth: int) -> list[str]:

@@ -62,8 +62,8 @@ def explain(
     if blame == "software" and control:
         found = search.narrow(found, control, first, _steps(case, good, bad, software), likely)
     elif blame == "machine":
-        seen = changes.describe_all(machine) or "no recorded change explains it"
-        what = f"the machine or its data, not the software: {seen}"
+        seen = changes.describe_all(machine)
+        what = f"the machine changed: {seen}" if seen else "it is the machine or something that is not recorded"
         found = _with_kernels(found.but(what_changed=what), good, bad, metric)
     else:
         what = changes.describe_all(software + machine)

@@ -1,9 +1,11 @@
+import contextlib
 import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import psutil
 import pytest
 import uv
 
@@ -51,7 +53,7 @@ def test_a_built_environment_is_found_again_with_no_command_run(index, here, mon
     built = prepare(listed("alpha"), run="monday", **here)
     assert value(built, "alpha.VERSION") == "1.0"
     publish(index, "alpha", "2.0")
-    monkeypatch.setattr(subprocess, "run", None)
+    monkeypatch.setattr(subprocess, "Popen", None)
     assert prepare(listed("alpha"), run="tuesday", **here) == built
 
 
@@ -64,12 +66,25 @@ def test_an_upgrade_is_resolved_once_a_run(index, here):
     wednesday = prepare(environment, run="wednesday", **here)
     assert wednesday.key != monday.key
     assert [value(built, "alpha.VERSION") for built in (monday, wednesday)] == ["1.0", "2.0"]
+    next(index.glob("alpha-1.0*")).unlink()
+    assert restore(environment, Software(packages={"alpha": "1.0"}), **here) == monday
 
 
 def test_prereleases_are_taken_when_asked_for(index, here):
     publish(index, "alpha", "2.0.dev1")
     found = [value(prepare(listed("alpha", prerelease=asked), **here), "alpha.VERSION") for asked in (False, True)]
     assert found == ["1.0", "2.0.dev1"]
+
+
+def test_a_private_package_is_not_taken_from_the_public_index(tmp_path, here, monkeypatch):
+    for name, version in [("private", "1.0"), ("public", "99.0")]:
+        (tmp_path / name).mkdir()
+        wheel = publish(tmp_path / name / "alpha", "alpha", version)
+        wheel.with_name("index.html").write_text(f'<a href="{wheel.name}">{wheel.name}</a>')
+    (tmp_path / "uv.toml").write_text(f'index-url = "{(tmp_path / "public").as_uri()}"')
+    monkeypatch.setenv("WHERE", "private")
+    environment = Environment(requirements=["alpha"], indexes=[tmp_path.as_uri() + "/${WHERE}"])
+    assert value(prepare(environment, **here), "alpha.VERSION") == "1.0"
 
 
 def test_the_gpu_table_replaces_only_its_own_keys(index, tmp_path):
@@ -183,6 +198,15 @@ def test_what_a_killed_build_left_is_not_taken_for_whole():
     assert subprocess.run([sys.executable, "-c", killed]).returncode == 9
     folder = building.made_once("s", "k", lambda new: (new / "whole").touch(), days=1)
     assert (folder / "whole").exists() and not (folder / "half").exists()
+
+
+def test_a_build_does_not_outlive_a_night_that_is_killed(tmp_path):
+    build = f"echo $$ > '{tmp_path}/pid'; kill -9 $NIGHT; exec sleep 600"
+    night = f"call('build', 'sh', '-c', {build!r}, env=dict(NIGHT=str(os.getpid())))"
+    imports = "import os; from pipeline.measure.building import call"
+    assert subprocess.run([sys.executable, "-c", f"{imports}; {night}"]).returncode == -9
+    with contextlib.suppress(psutil.NoSuchProcess):
+        psutil.Process(int((tmp_path / "pid").read_text())).wait(60)
 
 
 def test_only_environments_that_nobody_uses_are_pruned(index, here):
