@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import logging
 import socket
 import threading
 from collections.abc import Mapping, Sequence
@@ -13,6 +14,8 @@ from pipeline import worker
 from pipeline.measure.faults import Fault
 from pipeline.measure.limits import Limit
 from pipeline.measure.process import Process, readable
+
+log = logging.getLogger(__name__)
 
 MOST_IDLE = 3  # for each set of cores: a server holds up to a gigabyte
 
@@ -148,5 +151,6 @@ class Servers:
         server.greet(limit)
         if server.about["forkable"]:
             return server
+        log.info("importing %s starts threads or CUDA, so each launch imports anew", recipe.preload[0])
         self._unforkable.add(recipe)
         return self.get(recipe, limit)

@@ -24,6 +24,8 @@ def serve(descriptor: int) -> None:
     with control.makefile("rb") as lines:
         request = json.loads(lines.readline())
     software = {"python": sys.version.split()[0], "packages": _packages()}
+    # Libraries ask on import whether there is a GPU. With this, torch answers without starting CUDA.
+    os.environ.setdefault("PYTORCH_NVML_BASED_CUDA_CHECK", "1")
     with OwnModules(request["folders"], refuse=True):
         for name in request["preload"]:
             # The launch meets the same error, if it needs the module, and reports it in its place.
@@ -68,8 +70,11 @@ def _packages() -> dict[str, str]:
 
 def _forkable(trusted: bool) -> bool:
     """A fork inherits neither a CUDA context nor threads."""
-    if "torch" in sys.modules and sys.modules["torch"].cuda.is_initialized():
-        return False
+    # The driver opens this device when it starts, whichever library started it.
+    for descriptor in Path("/proc/self/fd").iterdir():
+        with contextlib.suppress(OSError):
+            if descriptor.readlink().name == "nvidia-uvm":
+                return False
     if trusted:
         return True
     # Libraries that are ready for a fork, such as OpenBLAS, put their threads away at the first one.
