@@ -92,7 +92,8 @@ class Moe(params.Moe, Torch):
 
     def knobs(self, gpus: int) -> list[Knob]:
         attention = [] if self.scope == "mlp" else [Knob("attention", ("flash", "eager"), hungrier=True)]
-        return [*super().knobs(gpus), Knob("kernel", ("loop", "grouped")), *attention]
+        shared = super().knobs(gpus) if gpus or self.precision == "bf16" else []
+        return [*shared, Knob("kernel", ("loop", "grouped")), *attention]
 
 
 @dataclass(frozen=True)

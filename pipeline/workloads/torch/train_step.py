@@ -19,9 +19,13 @@ def build(params: TrainStep, context: Context) -> Workload:
         raise ValueError(f"weights: {params.weights} has {model.config.num_labels} classes, not 2")
     model.config.update({"pad_token_id": 0, "use_cache": False})  # GPT classifies the last token that is not padding
     ids, classes = batch(params, model.config.vocab_size, device)
+    # Left to transformers, the mask is made anew in each step, by calls that cannot be captured.
+    mask = torch.zeros(1, 1, params.seq_len, params.seq_len, device=device, dtype=runtime.DTYPES[params.precision])
+    if params.shape.family == "gpt":
+        mask = mask.fill_(-torch.inf).triu(1)
 
     def loss_of(ids: torch.Tensor, classes: torch.Tensor) -> torch.Tensor:
-        return torch.nn.functional.cross_entropy(model(input_ids=ids).logits.float(), classes)
+        return torch.nn.functional.cross_entropy(model(input_ids=ids, attention_mask=mask).logits.float(), classes)
 
     with labels.Operators() as seen, runtime.autocast(params, device):
         loss_of(ids[:1], classes[:1])

@@ -1,0 +1,32 @@
+"""What every built-in owes, on every framework."""
+
+import runpy
+from pathlib import Path
+
+import pytest
+
+from pipeline.results import same_outputs
+from pipeline.workloads.catalog import BUILTINS
+
+COMMON = {"throughput", "step_time", "step_time_p90", "step_time_p99", "peak_memory", "setup_time", "tflops"}
+OWN = {
+    "train_step": set(),
+    "generate": {"latency", "queries_per_second", "tokens_per_second", "time_to_first_token", "time_between_tokens"},
+    "moe": set(),
+    "pretrain": {"sequences_per_second", "loss", "learning_rate"},
+}
+ITEMS = {"train_step": 1, "generate": 4 * 8, "moe": 64, "pretrain": 8}  # of one tiny step
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("name", BUILTINS)
+def test_a_tiny_workload_reports_every_metric_and_repeats_its_outputs(launcher, name):
+    framework, workload = name.split(".")
+    settings = runpy.run_path(Path(__file__).with_name("vllm_cpu.py"))["settings"]() if framework == "vllm" else {}
+    first, second = (launcher.run(name, steps=5, **settings) for _ in range(2))
+    (launch,) = first.launches
+    assert COMMON | OWN[workload] <= {metric for metric, value in launch.metrics.items() if value > 0}
+    steady = launch.samples[launch.warmup :]
+    assert launch.metrics["throughput"] == pytest.approx(ITEMS[workload] * len(steady) / sum(steady), rel=1e-3)
+    assert any(launch.outputs)
+    assert same_outputs(launch.outputs, second.launches[0].outputs, first.tolerance)
