@@ -28,7 +28,7 @@ from scipy import stats
 from pipeline.cli.common import print_table
 from pipeline.measure import Side, compare, measure, open_bench, stopping
 from pipeline.measure.sequential import Evidence
-from pipeline.suite import Case, Executor
+from pipeline.suite import Case, Environment, Executor
 
 HERE = Path(__file__).resolve().parent
 PLANTED = 0.03
@@ -37,9 +37,9 @@ COVERAGE = ["", ">trials", ">95% interval covers", ">its half-width", ">seconds"
 VERDICTS = ["", ">trials", ">identical called different", ">3% found", ">seconds for 3%"]
 
 
-def case(function="python_work", **settings):
+def case(function="python_work"):
     workload = f"measuring_workloads.py:{function}"
-    return Case(name=function, workload=workload, root=HERE, executor=Executor(gpus=0), **settings)
+    return Case(name=function, workload=workload, root=HERE, executor=Executor(gpus=0))
 
 
 def share(flags):
@@ -129,9 +129,9 @@ def replay(options):
                 print_table(VERDICTS, lines, f"{name}: A against B")
 
 
-def run_peer(python, peer, function="python_work"):
+def run_peer(python, peer):
     started = time.perf_counter()
-    printed = subprocess.check_output([python, HERE / "measuring_workloads.py", peer, function])
+    printed = subprocess.check_output([python, HERE / "measuring_workloads.py", peer, "python_work"])
     return peer_trial(peer, json.loads(printed), time.perf_counter() - started)
 
 
@@ -181,14 +181,14 @@ def report(trials):
     print_table(VERDICTS, [ours, *(peer_verdict_row(*peer) for peer in peers)], "A against B")
 
 
-def overhead(_):
+def overhead(options):
     """An empty step shows all that the clock adds to any step."""
     with tempfile.TemporaryDirectory() as home:
         os.environ["NIGHTBENCH_HOME"] = home
-        Path(home, "empty.py").write_text("def empty():\n    return lambda: None\n")
-        empty, launches = case().but(root=Path(home), workload="empty.py:empty"), []
+        on_gpu = case("empty_on_gpu").but(executor=Executor(gpus=1), environment=Environment(python=options.gpu_python))
+        empty, launches = on_gpu if options.gpu_python else case("empty"), []
         with open_bench(empty) as bench:
-            for _ in range(21):
+            for _ in range(11):
                 started = time.perf_counter()
                 with bench.start({}) as running:
                     step = statistics.fmean(running.steps(1000)[3:])
@@ -218,7 +218,9 @@ def main():
     command.add_argument("--jobs", type=int, default=1, help="trials at once, each on a core of its own")
     command.add_argument("--torch-python", help="an interpreter that has torch, for its Timer")
     command.add_argument("--raw", type=Path, default=Path(os.devnull), help="a file for each trial's numbers")
-    commands.add_parser("overhead").set_defaults(do=overhead)
+    command = commands.add_parser("overhead")
+    command.set_defaults(do=overhead)
+    command.add_argument("--gpu-python", type=Path, help="an interpreter that has torch, to measure on a GPU")
     options = parser.parse_args()
     options.do(options)
 

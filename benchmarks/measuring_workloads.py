@@ -28,6 +28,18 @@ def python_work(slower=0.0):
     return planted(lambda: len(sorted({word: [word] for word in words}, key=hash)), slower)
 
 
+def empty():
+    return lambda: None
+
+
+def empty_on_gpu():
+    """With CUDA started, each step is timed by a device event."""
+    import torch
+
+    torch.zeros(1, device="cuda")
+    return empty()
+
+
 def bert(slower=0.0):
     """Eager BERT-base training at batch 1, on a GPU."""
     import torch

@@ -26,8 +26,8 @@ class Imports:
     _scene_set: bool = False
     _set_in_function: bool = False
 
-    def scan(self, file: Path) -> "Imports":
-        self._follow(file)
+    def scan(self, file: Path, function: str) -> "Imports":
+        self._follow(file, function)
         if self._set_in_function:
             self.late = []
         if not self._scene_set:
@@ -38,14 +38,14 @@ class Imports:
         self.early, self.late = list(dict.fromkeys(self.early)), list(dict.fromkeys(self.late))
         return self
 
-    def _follow(self, file: Path) -> None:
+    def _follow(self, file: Path, function: str | None = None) -> None:
         self._read.add(file)
         try:
             statements = ast.parse(self.old.get(self._key(file)) or file.read_bytes()).body
         except (OSError, SyntaxError, ValueError):
             self._scene_set = True  # the launch will say what is wrong, or its newer Python will understand
             return
-        for statement in statements:
+        for statement in _needed(statements, function):
             plain = isinstance(statement, ast.Import | ast.ImportFrom)
             if not plain and _SETS_THE_SCENE.search(ast.unparse(statement)):
                 self._scene_set = True
@@ -79,3 +79,14 @@ class Imports:
 
     def _key(self, file: Path) -> str:
         return os.path.relpath(file, self.folders[0])
+
+
+def _needed(statements: list[ast.stmt], function: str | None) -> list[ast.stmt]:
+    """Less a script's main part and, in the workload's file, the functions that the workload never names."""
+    statements = [s for s in statements if not (isinstance(s, ast.If) and "__name__ ==" in ast.unparse(s.test))]
+    unused = {s.name: s for s in statements if function and isinstance(s, ast.FunctionDef) and s.name != function}
+    used = [s for s in statements if s not in unused.values()]
+    for statement in used:
+        names = [node.id for node in ast.walk(statement) if isinstance(node, ast.Name)]
+        used += [unused.pop(name) for name in names if name in unused]
+    return sorted(used, key=lambda statement: statement.lineno)

@@ -97,7 +97,7 @@ class Plan:
         else:
             path, _, function = name.rpartition(":")
             file = (case.root / Path(path).expanduser()).resolve()
-            imports = Imports(list(dict.fromkeys([case.root.resolve(), file.parent])), self.old).scan(file)
+            imports = Imports(list(dict.fromkeys([case.root.resolve(), file.parent])), self.old).scan(file, function)
             preload, folders = tuple(imports.early), tuple(map(str, imports.folders))
             target = {"file": str(file), "function": function, "folders": folders, "old": self.old}
             target["late"] = imports.late

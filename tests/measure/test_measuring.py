@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from pipeline.measure import Fault, Job, measure, measure_all, open_bench
+from pipeline.measure.preload import Imports
 from pipeline.results import Result, now
 from pipeline.suite import Environment
 
@@ -208,3 +209,9 @@ def test_a_compile_cache_is_kept_but_never_given_to_another_version(case, librar
     (tmp_path / "99.0").rename(tmp_path / "site-packages/torch-99.0.dist-info")
     [upgraded] = once(case(COMPILING)).launches
     assert upgraded.outputs[0] == 0 and "compile_time_cold" in upgraded.metrics
+
+
+def test_only_the_frameworks_that_the_workload_reaches_are_preloaded(tmp_path):
+    text = "def other():\n import paddle\ndef helper():\n import numpy\ndef make():\n helper()\n"
+    (tmp_path / "bench.py").write_text(text + "if __name__ == '__main__':\n import torch; other()")
+    assert Imports([tmp_path], {}).scan(tmp_path / "bench.py", "make").early == ["numpy"]
