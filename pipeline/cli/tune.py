@@ -41,6 +41,8 @@ def tune(
     as_json: JsonOption = False,
 ) -> None:
     """Search for the fastest setting that does the same work, and promote it if it wins."""
+    seconds = common.duration("--budget", budget)
+
     from pipeline.night import tuning as stage
     from pipeline.results import new_id
     from pipeline.suite import load_suite
@@ -56,7 +58,7 @@ def tune(
         raise InputError(f"{case.name} has nothing to tune: {fix}")
     resumed = interrupted(case, _BY_HAND) if mode == "profile" else None
     asked: dict[str, Any] = {"id": resumed or _BY_HAND + new_id()[:12], "mode": mode}
-    asked |= {"budget": common.duration("--budget", budget), "max_trials": trials, "patience": patience}
+    asked |= {"budget": seconds, "max_trials": trials, "patience": patience}
     asked = {key: value for key, value in asked.items() if value is not None}
     if resumed:
         common.console(stderr=True).print(f"resuming {resumed}")

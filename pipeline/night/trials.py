@@ -1,13 +1,14 @@
 """One trial on real hardware: time a setting, drop it if it loses, and check its outputs if it takes the lead."""
 
 import contextlib
+import logging
 import statistics
 import time
-from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from queue import SimpleQueue
 
-from pipeline.measure import Bench, Fault, Running, Side
+from pipeline.measure import Bench, Fault, Running, Side, telemetry
 from pipeline.measure.launch import CHECKED_STEPS
 from pipeline.measure.limits import Limit
 from pipeline.measure.record import Record
@@ -16,8 +17,12 @@ from pipeline.results import Params, Result, same_outputs
 from pipeline.suite import Case
 from pipeline.tune import Trial, steps
 from pipeline.tune.knobs import changes
-from pipeline.wording import quantity
+from pipeline.tune.outcome import spelled
+from pipeline.wording import count, quantity
 
+log = logging.getLogger(__name__)
+
+CORES_A_COMPILE, MOST_COMPILES = 5, 3  # each is two launches: one to be timed, and one for its outputs
 BLOCK = 0.1  # seconds of steps between looks at a trial
 HUNG = 30  # times slower than the steps before them, and warm steps are taken to hang
 
@@ -33,18 +38,44 @@ class Lab:
         self.case, self._run = bench.plan.side.case, run
         self.idle: SimpleQueue[Bench] = SimpleQueue()
         self.idle.put(bench)
+        self._checked: dict[str, Result] = {}
 
     def learn_default(self, bench: Bench, record: Record, seconds: float) -> None:
         """Twice, as a workload that is random by nature has no outputs to hold another setting to."""
         limit = bench.limit.within(seconds)
         for _ in range(2):
-            with self._launch(bench, {}, limit, record, checking=True) as running:
-                running.steps(CHECKED_STEPS)
-                record.add(result := running.finish())
-                self.default, self.items = running.params, _items(running, result)
+            running, result = self._outputs(bench, {}, limit, record)
+            record.add(result)
+            self.default, self.items = running.params, _items(running, result)
             if not running.outputs:
                 break
         self.reference = record.result
+
+    def room_to_compile(self, bench: Bench) -> int:
+        """How many settings the bench has the cores and the memory to compile at once."""
+        each = 4 * (self.reference.value("peak_memory") or 0) + 2**31
+        free = telemetry.memory_used(bench.lease.cards)[1] if bench.lease.cards else 0
+        return min(len(bench.lease.cores) // CORES_A_COMPILE, int(free // each), MOST_COMPILES)
+
+    def precompile(self, bench: Bench, settings: list[Params], gpu_seconds: float) -> int:
+        """Nothing is timed meanwhile. A setting that fails here fails again in its trial, which records why."""
+        chosen = [changes(setting, self.default) for setting in settings[: self.room_to_compile(bench)]]
+        limit = bench.limit.within(gpu_seconds / len(bench.lease.cards))
+        log.info("compiling %s at once", count(len(chosen), "setting"))
+
+        def build(tuned: Params, checking: bool) -> None:
+            with contextlib.suppress(Fault):
+                if checking:
+                    self._checked[spelled(tuned)] = self._outputs(bench, tuned, limit, None)[1]
+                else:
+                    bench.fill_cache(tuned, timeout=min(limit.left, self.case.timeout))
+
+        threads = ThreadPoolExecutor(2 * len(chosen))
+        jobs = [threads.submit(build, tuned, checking) for tuned in chosen for checking in (False, True)]
+        threads.shutdown(wait=False)  # an interrupt must reach the bench, whose closing ends them
+        for job in jobs:
+            job.result()
+        return len(chosen)
 
     def attempt(self, setting: Params, to_beat: float | None, gpu_seconds: float) -> Trial:
         bench = self.idle.get()
@@ -86,11 +117,11 @@ class Lab:
             # Items are known only at the end, so a knob that sets them is never dropped early.
             bar = self.items / to_beat if to_beat and self.case.items not in trial.params else None
             while not (lost or steps.settled(samples, worth) or len(samples) >= MOST_STEPS):
-                count = max(min(len(samples), int(BLOCK / max(samples[-1], 1e-9))), running.fewest_steps())
+                more = max(min(len(samples), int(BLOCK / max(samples[-1], 1e-9))), running.fewest_steps())
                 if len(samples) >= CHECKED_STEPS:  # before that, a workload may still compile
-                    allowed = max(HUNG * count * max(samples[1:]), 2 * startup, 5)
+                    allowed = max(HUNG * more * max(samples[1:]), 2 * startup, 5)
                     running.limit = limit.within(min(allowed, self.case.timeout))
-                running.steps(count)
+                running.steps(more)
                 samples = running.samples
                 lost = steps.lost(samples, bar, worth)
             result = running.finish()
@@ -111,10 +142,10 @@ class Lab:
         return trial
 
     def _check(self, bench: Bench, trial: Trial, limit: Limit, record: Record) -> Trial:
-        with self._launch(bench, changes(trial.params, self.default), limit, record, checking=True) as running:
-            running.steps(CHECKED_STEPS)
-            tolerance = max(running.finish().tolerance, self.reference.tolerance)
-        expected, found = self.reference.fingerprint, running.outputs
+        tuned = changes(trial.params, self.default)
+        result = self._checked.get(spelled(tuned)) or self._outputs(bench, tuned, limit, record)[1]
+        tolerance = max(result.tolerance, self.reference.tolerance)
+        expected, found = self.reference.fingerprint, result.launches[0].outputs
         if same_outputs(expected, found, tolerance):
             return trial
         if len(found) != len(expected):
@@ -127,13 +158,16 @@ class Lab:
             how = f"{got:.6g} where the default gives {wanted:.6g}, beyond a tolerance of {tolerance:g}"
         return trial.but(state="wrong_output", reason=f"it gives {how}")
 
-    @contextlib.contextmanager
+    def _outputs(self, bench: Bench, tuned: Params, limit: Limit, record: Record | None) -> tuple[Running, Result]:
+        with self._launch(bench, tuned, limit, record, checking=True) as running:
+            running.steps(CHECKED_STEPS)
+            return running, running.finish()
+
     def _launch(
-        self, bench: Bench, tuned: Params, limit: Limit, record: Record, checking: bool = False
-    ) -> Iterator[Running]:
+        self, bench: Bench, tuned: Params, limit: Limit, record: Record | None, checking: bool = False
+    ) -> contextlib.AbstractContextManager[Running]:
         plan = replace(bench.plan, side=Side(self.case, tuned))
-        with bench.launch(plan, limit.within(self.case.timeout), record, checking) as running:
-            yield running
+        return bench.launch(plan, limit.within(self.case.timeout), record, checking)
 
 
 def failed(trial: Trial, fault: Fault) -> Trial:

@@ -3,6 +3,8 @@
 import contextlib
 import logging
 import zlib
+from dataclasses import replace
+from functools import partial
 
 from pydantic import AwareDatetime, Field
 
@@ -12,6 +14,8 @@ from pipeline.measure.bench import leased
 from pipeline.measure.lease import usable
 from pipeline.measure.limits import Limit
 from pipeline.measure.record import Record
+from pipeline.measure.sequential import FEWEST_PAIRS
+from pipeline.measure.telemetry import memory_used
 from pipeline.night.trials import Lab, broken_limit, failed
 from pipeline.results import Comparison, Document, Params, Result, new_id
 from pipeline.suite import Case
@@ -25,7 +29,7 @@ from pipeline.wording import percent, quantity
 
 log = logging.getLogger(__name__)
 
-RESERVE = 0.22  # of the budget, kept from the search for the A/Bs
+RESERVE = 0.15, 0.4  # the least and the most of the budget that is kept from the search, for the A/Bs
 PAIRS = 12  # an A/B may cost about this many trials of each side
 WORTH_A_GPU = 10  # start-ups that the budget must hold for each further GPU
 
@@ -133,43 +137,45 @@ class _Session:
         space = space_of(self.case, len(cards), lab.default, checkable=bool(lab.reference.fingerprint))
         default = {knob.name: lab.default.get(knob.name) for knob in space.knobs}
         self._note(default=default, best=default | request.current)
-        capacity = cards and cards[0].read("MemoryInfo")
-        search = Search(
-            space,
-            starts=[self.tuning.best, default],
-            trials=[trial for trial in self.tuning.trials if space.point(trial.params)],
-            history=request.history,
-            memory=self.case.tune_limits.get("peak_memory") or (capacity.total if capacity else None),
-            max_trials=request.max_trials,
-            patience=request.patience,
-            seed=zlib.crc32(request.id.encode()),
-        )
-        startup = self.spent - self._spent
-
-        def fund() -> None:
-            reserve = RESERVE * (self.spent + self.left)
-            search.budget = sum(trial.gpu_seconds for trial in search.trials) + self.left - reserve
-
         with contextlib.ExitStack() as stack:
-            most = min(len(usable(self.case)) // (len(cards) or 1), space.size, self.left / startup / WORTH_A_GPU)
-            with contextlib.suppress(Fault):  # the other GPUs are busy
-                while len(self._benches) + 1 <= most and not self.case.exclusive:
-                    free = self._hold(stack, leased(bench.plan, bench.servers, Limit().within(0.1)))
-                    free.wait_until_alone(free.limit)
-                    lab.idle.put(Bench(free.plan, free.lease, free.servers, bench.limit))
-            fund()
-            for trial in search.run(lab.attempt, workers=lab.idle.qsize()):
+            self._take_free_gpus(stack, bench, lab, most=space.size)
+            workers = lab.idle.qsize()
+            search = Search(
+                space,
+                starts=[self.tuning.best, default],
+                trials=[trial for trial in self.tuning.trials if space.point(trial.params)],
+                history=request.history,
+                memory=self.case.tune_limits.get("peak_memory") or (sum(memory_used(cards)) if cards else None),
+                left=lambda: self.left - self._reserve(search, bench),
+                max_trials=request.max_trials,
+                patience=request.patience,
+                seed=zlib.crc32(request.id.encode()),
+                precompile=partial(lab.precompile, bench) if workers == 1 and lab.room_to_compile(bench) else None,
+            )
+            for trial in search.run(lab.attempt, workers):
                 self._note(trials=list(search.trials))
-                fund()
-                said = trial.reason or f"{quantity(trial.step_time, 's')} a step"
-                log.info(
-                    "trial %d, %s: %s; %s",
-                    len(search.trials),
-                    spelled(changes(trial.params, default)),
-                    trial.state,
-                    said,
-                )
+                setting, step = spelled(changes(trial.params, default)), quantity(trial.step_time, "s")
+                log.info("trial %d, %s: %s; %s", len(search.trials), setting, trial.state, trial.reason or step)
         return search
+
+    def _take_free_gpus(self, stack: contextlib.ExitStack, bench: Bench, lab: Lab, most: float) -> None:
+        cards = len(bench.lease.cards)
+        most = min(most, len(usable(self.case)) // (cards or 1), self.left / bench.lease.gpu_seconds / WORTH_A_GPU)
+        with contextlib.suppress(Fault):  # the others are busy
+            while len(self._benches) + 1 <= most and not self.case.exclusive:
+                with contextlib.ExitStack() as taken:
+                    free = self._hold(taken, leased(bench.plan, bench.servers, Limit().within(0.1)))
+                    free.wait_until_alone(free.limit)
+                    lab.idle.put(replace(free, limit=bench.limit))
+                    stack.push(taken.pop_all())
+
+    def _reserve(self, search: Search, bench: Bench) -> float:
+        """The GPU seconds that the A/Bs will need, going by the start-ups of the first trial and of the leader."""
+        startups = [trial.setup_time or 0 for trial in (*search.trials[:1], search.leader) if trial]
+        pair = (sum(startups) + 3 * bench.shortest) * (len(bench.lease.cards) or 1)
+        duels = 1 + bool(self.request.current) + bool(self.request.good)
+        total = self.spent + self.left
+        return min(max(FEWEST_PAIRS * 1.2 * pair * duels, RESERVE[0] * total), RESERVE[1] * total)
 
     def _contest(self, bench: Bench, lab: Lab, search: Search) -> str:
         """Promote the leader if it beats the default and the present setting afresh. Returns the outcome."""

@@ -10,6 +10,7 @@ from pipeline.tune.space import Point, Space
 from pipeline.tune.surface import Belief, Observation, Prior, Surface
 
 LATEST = 100  # the most settings learnt from, of earlier tunings and of today each: fitting takes cubic time
+HOPELESS = 0.1  # a setting less likely than this to work is not tried
 COMPILE, CACHED_COMPILE = 45, 8  # seconds on top of a plain start-up: a first guess, which the trials then correct
 
 # Times and sizes are modelled as logarithms, so 0.2 is about 20%.
@@ -28,6 +29,7 @@ class Model:
         self._surfaces = {name: Surface(space, prior, rng) for name, prior in _PRIORS.items()}
         self._earlier = self._placed(history)
         self._today: list[tuple[Point, Trial]] = []
+        self._precompiled: set[Point | None] = set()
 
     def learn(self, trials: list[Trial]) -> None:
         self._today = self._placed(trials)
@@ -70,14 +72,28 @@ class Model:
             if too_big and not old:
                 chance[self._space.at_least_as_hungry(points, point)] = 0
         if any(each.bound == 1 for each in seen) and (fault := self._predict("fault", seen, points)):
-            chance *= fault.below(0)
+            works = fault.below(0)
+            # An earlier tuning's faults may have been mended since, so on their own they rule nothing out.
+            hopeless = HOPELESS * any(each.bound == 1 and not each.earlier for each in seen)
+            chance *= np.where(works < hopeless, 0, works)
         return chance
 
+    def precompiled(self, points: list[Point]) -> None:
+        self._precompiled |= set(map(self._space.compiled, points))
+
+    def needs_compile(self, point: Point) -> bool:
+        done = {self._space.compiled(tried) for tried, _ in self._today}
+        return self._space.compiled(point) not in {None, *done, *self._precompiled}
+
     def setup(self, points: np.ndarray) -> np.ndarray:
-        """Seconds until the first warm step."""
-        timed = [(point, trial.setup_time, old) for point, trial, old in self._rows() if trial.setup_time]
+        """Seconds until the first warm step, or until a time-out."""
+        timed = [
+            (p, max(t.setup_time or t.gpu_seconds, 1e-3), old)
+            for p, t, old in self._rows()
+            if t.setup_time or t.state == "timed_out"
+        ]
         plain = min((seconds for _, seconds, _ in timed), default=0)
-        cached: set[Point | None] = set()
+        cached = set(self._precompiled)
 
         def guess(point: Point) -> float:
             compiled = self._space.compiled(point)

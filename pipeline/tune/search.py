@@ -20,6 +20,8 @@ STEPS = 3  # that a trial is expected to take
 
 # Given a setting, the throughput to beat (None until a trial is ok) and the GPU seconds that it may spend.
 Attempt = Callable[[Params, float | None, float], Trial]
+# Compiles as many of the settings at once as it can, within the GPU seconds given, and returns how many.
+Precompile = Callable[[list[Params], float], int]
 
 
 @dataclass
@@ -29,10 +31,11 @@ class Search:
     trials: list[Trial] = field(default_factory=list)  # those already run, which a resumed search begins with
     history: list[Trial] = field(default_factory=list)  # of earlier tunings: evidence, but never a winner
     memory: float | None = None  # the most that a setting may use
-    budget: float = 1e9  # GPU seconds of all trials
+    left: Callable[[], float] = lambda: 1e9  # GPU seconds
     max_trials: float = math.inf
     patience: float = math.inf
     seed: int = 0
+    precompile: Precompile | None = None
     ended: str = field(default="", init=False)  # why
 
     def __post_init__(self) -> None:
@@ -91,7 +94,7 @@ class Search:
         untried = [point for point in self.space.sample(self._rng, self._model.fastest(2)) if point not in tried]
         points = np.array(untried)
         if not untried or not (chance := self._model.chance_to_work(points)).any():
-            return self._end("no setting was left to try")
+            return self._end("no setting that might work was left to try")
 
         cost = self._model.setup(points)
         if time := self._model.time(points):
@@ -107,10 +110,23 @@ class Search:
         best = np.argmax(worth * self._rng.uniform(1, 1.001, len(worth)))  # ties owe nothing to the order of knobs
         if 3 * cost[chance.argmax()] > self._left() - 2 * cost[best]:  # the last call for the likeliest
             best = chance.argmax()
+        if self.precompile and self._model.needs_compile(untried[best]):
+            self._precompile(self.precompile, [untried[i] for i in (best, *np.argsort(-chance)) if chance[i]])
+            return self._choose()
         return untried[best], cost[best]
 
+    def _precompile(self, precompile: Precompile, likeliest: list[Point]) -> None:
+        """A compile keeps few cores busy, so the next likeliest cost little beside it."""
+        distinct: dict[Point | None, Point] = {}
+        for point in filter(self._model.needs_compile, likeliest):
+            distinct.setdefault(self.space.compiled(point), point)
+        points = list(distinct.values())
+        self._model.precompiled(
+            points[: precompile([self.space.params(point) for point in points], 0.75 * self._left())]
+        )
+
     def _left(self) -> float:
-        return self.budget - sum(trial.gpu_seconds for trial in self.trials) - sum(self._running.values())
+        return self.left() - sum(self._running.values())
 
     def _stale(self) -> int:
         """How many trials have run since the last gain."""

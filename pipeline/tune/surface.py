@@ -13,19 +13,10 @@ from scipy.special import log_ndtr, ndtr, ndtri_exp
 from pipeline.tune.space import Point, Space
 
 GUESSES = 32
-P = {
-    "spread": 1.0,
-    "shared": 0.5,
-    "inter": 1.0,
-    "ispread": 1.0,
-    "num": 1.5,
-    "bend": 0.3,
-    "drift": 0.06,
-    "dspread": 1.2,
-    "dall": 0.05,
-    "length": 1.0,
-    "sweeps": 3,
-}
+MOVES = 3  # for each new observation
+COUPLING = 0.6  # the typical variance of two knobs' interaction, over the product of their own variances
+SLOPE, BEND = 2.25, 0.2  # the variance of a numeric knob's slope over any other knob's, and of its bend over that
+CHANGE = 0.06  # the typical change in a knob's effect since an earlier tuning; a few are ten times that
 
 
 class Prior(NamedTuple):
@@ -63,7 +54,7 @@ class Belief(NamedTuple):
 class Surface:
     def __init__(self, space: Space, prior: Prior, rng: np.random.Generator) -> None:
         self._space, self._prior, self._rng = space, prior, rng
-        # Standard normal under the prior: three numbers for each knob, then four that all knobs share.
+        # Standard normal under the prior: each knob's effect, bend and change, then columns for what all knobs share.
         self._guesses = rng.standard_normal((GUESSES, 3, len(space.shape) + 2))
         self._fitness = np.zeros(GUESSES)
         self._count = 0
@@ -84,7 +75,7 @@ class Surface:
         self._guesses, self._values, self._fitness, gram = (
             a[kept] for a in (self._guesses, self._values, fitness, gram)
         )
-        for _ in range(P["sweeps"] * min(news, 8)):
+        for _ in range(MOVES * min(news, 8)):
             self._move(gram)
         self._whiten = np.linalg.inv(np.linalg.cholesky(gram))
         return self
@@ -127,26 +118,27 @@ class Surface:
     def _gram(self, guesses: np.ndarray) -> np.ndarray:
         noise = self._prior.noise * np.exp(0.6 * guesses[:, 1, -1, None, None])
         today = ~self._earlier[:, None] & ~self._earlier
-        return self._kernel(guesses, self._points[:, None], self._points[None], today) + noise**2 * np.eye(self._count)
+        gram = self._kernel(guesses, self._points[:, None], self._points[None], today)
+        return gram + np.eye(self._count) * (noise**2 + 1e-10 * gram)  # the last keeps a wild guess solvable
 
     def _kernel(self, guesses: np.ndarray, a: np.ndarray, b: np.ndarray, today: np.ndarray) -> np.ndarray:
         """The covariance of settings `a` and `b` under each guess. `today` marks the pairs that share any change."""
         effects, bends, changes = guesses.transpose(1, 2, 0)[..., None, None]
-        coupling = P["inter"] * np.exp(P["ispread"] * effects[-1])
-        sizes = coupling * (self._prior.effect * np.exp(P["spread"] * effects[:-2] + P["shared"] * effects[-2])) ** 2
+        coupling = COUPLING * np.exp(effects[-1])
+        sizes = coupling * (self._prior.effect * np.exp(effects[:-2] + effects[-2] / 2)) ** 2
         same = a == b
         product = np.ones((GUESSES, *same.shape[:2]))
         for k, (count, ordered) in enumerate(zip(self._space.shape, self._space.ordered, strict=True)):
             if ordered:  # a slope, and a smooth bend
                 x, y = 2 * a[..., k] / (count - 1) - 1, 2 * b[..., k] / (count - 1) - 1
-                gap = 1.7 * abs(x - y) / P["length"]
-                alike = P["num"] ** 2 * (x * y + P["bend"] * np.exp(bends[k]) * ((1 + gap) * np.exp(-gap)))
+                gap = 1.7 * abs(x - y)
+                alike = SLOPE * (x * y + BEND * np.exp(bends[k]) * ((1 + gap) * np.exp(-gap)))
             else:
                 alike = 2 * (same[..., k] - 1 / count)
             product *= 1 + sizes[k] * alike
         covariance = 1 + (product - 1) / coupling
         if self._earlier.any():  # most knobs act as they did, and a few may not
-            variances = (P["drift"] * np.exp(P["dspread"] * changes[:-2, :, 0, 0])) ** 2
-            overall = (P["dall"] * np.exp(changes[-1])) ** 2
+            variances = (CHANGE * np.exp(1.2 * changes[:-2, :, 0, 0])) ** 2
+            overall = (CHANGE * np.exp(changes[-1])) ** 2
             covariance += (np.tensordot(variances, same, (0, 2)) + overall) * today
         return covariance

@@ -1,0 +1,234 @@
+"""The whole stage, on workloads that sleep."""
+
+import textwrap
+from datetime import timedelta
+from pathlib import Path
+from types import SimpleNamespace
+
+import pynvml
+import pytest
+
+from pipeline.measure import Bench, measure
+from pipeline.night import trials
+from pipeline.night.tuning import TuneRequest, tunable, tune
+from pipeline.results import now
+from pipeline.suite import Case
+from pipeline.tune import knobs
+from pipeline.tune.journal import Journal, interrupted
+from pipeline.workloads.catalog import Knob
+
+WORKLOAD = """
+import os, random, time
+
+def make(way="slow", batch=1):
+    steps = 0
+    def step():
+        nonlocal steps
+        steps += 1
+        began = time.monotonic()
+        time.sleep({"slow": 0.016, "slower": 0.05, "fast": 0.004}.get(way, 0.0005))
+        BODY
+        return 1.5
+    return step
+"""
+
+
+@pytest.fixture
+def case(tmp_path, monkeypatch):
+    monkeypatch.setattr(Bench, "shortest", 0.025)
+    monkeypatch.setattr(pynvml, "nvmlInit", lambda: None)
+    monkeypatch.setattr(pynvml, "nvmlDeviceGetCount", lambda: 0)
+
+    def make(*ways, body="pass", **settings):
+        lines = textwrap.indent(textwrap.dedent(body), " " * 8).strip()
+        (tmp_path / "bench.py").write_text(WORKLOAD.replace("BODY", lines))
+        settings = {"tune": {"way": list(ways)}} | settings
+        return Case(name="mine", workload="bench.py:make", root=tmp_path, **settings)
+
+    return make
+
+
+@pytest.fixture
+def two_cards(case, tmp_path, monkeypatch):
+    answers = {
+        "Count": lambda: 2,
+        "HandleByIndex": lambda index: index,
+        "UUID": lambda card: f"GPU-{card}",
+        "Name": lambda card: "NVIDIA H200",
+        "MemoryInfo": lambda card: SimpleNamespace(used=0, free=80 * 2**30),
+    }
+    for name, answer in answers.items():
+        monkeypatch.setattr(pynvml, f"nvmlDeviceGet{name}", answer)
+    monkeypatch.setenv("NIGHTBENCH_LEASES", str(tmp_path / "leases"))
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+
+
+def tuned(case, **more):
+    return tune(TuneRequest(case=case, **more))
+
+
+def states(tuning):
+    return {trial.params["way"]: trial.state for trial in tuning.trials}
+
+
+def test_the_winner_is_verified_and_promoted(case):
+    tuning = tuned(case("slower", "fast"))
+    assert (tuning.tuned, tuning.default) == ({"way": "fast"}, {"way": "slow"})
+    assert tuning.promoted and tuning.verified and tuning.recovery is None
+    assert tuning.gain > 0.5 and tuning.best_step_time < tuning.default_step_time
+    assert tuning.gpu_seconds > sum(trial.gpu_seconds for trial in tuning.trials)
+
+
+def test_when_nothing_wins_it_says_so(case):
+    tuning = tuned(case("slower"))
+    assert states(tuning) == {"slow": "ok", "slower": "pruned"}
+    assert (tuning.promoted, tuning.tuned, tuning.best) == (False, {}, {"way": "slow"})
+    assert tuning.reason.startswith("Nothing won")
+
+
+def test_trials_that_run_out_of_memory_late_hang_or_crash_are_recorded_and_the_search_goes_on(case):
+    body = """
+        if way == "hungry" and steps > 3: raise MemoryError("CUDA out of memory")
+        if way == "hangs" and steps > 3: time.sleep(1000)
+        if way == "crashes": print("last words", flush=True); os._exit(7)
+    """
+    tuning = tuned(case("hungry", "hangs", "crashes", "fast", body=body, timeout=3), budget=120)
+    lost = {"hungry": "out_of_memory", "hangs": "timed_out", "crashes": "crashed"}
+    assert states(tuning) == {"slow": "ok", "fast": "ok"} | lost
+    assert tuning.tuned == {"way": "fast"} and tuning.gpu_seconds < 120
+    [crashed] = [trial for trial in tuning.trials if trial.state == "crashed"]
+    assert "last words" in Path(crashed.log).read_text()
+
+
+def test_a_hang_ends_with_the_budget_however_long_the_time_limit(case):
+    tuning = tuned(case("hangs", body='if way == "hangs": time.sleep(1000)', timeout="1h"), budget=5)
+    assert states(tuning)["hangs"] == "timed_out" and not tuning.promoted
+
+
+@pytest.mark.parametrize("wrong", ["1.6", "float('nan')"])
+def test_the_fastest_trial_is_refused_if_its_numbers_are_wrong(case, wrong):
+    tuning = tuned(case("cheat", "fast", body=f'if way == "cheat": return {wrong}'))
+    assert states(tuning)["cheat"] == "wrong_output"
+    assert tuning.tuned == {"way": "fast"} and tuning.verified
+
+
+def test_a_workload_that_is_random_by_nature_wins_unverified(case):
+    tuning = tuned(case("fast", body="return random.SystemRandom().random()"))
+    assert tuning.promoted and not tuning.verified and "unverified" in tuning.reason
+
+
+def test_a_knob_that_changes_the_items_is_refused_without_outputs(case):
+    tuning = tuned(case(body="return None", tune={"batch": [1, 8]}, items="batch"))
+    assert tuning.trials[1].state == "wrong_output" and "changes the work" in tuning.trials[1].reason
+    assert not tuning.promoted
+
+
+def test_more_items_with_the_same_outputs_win_by_throughput(case):
+    tuning = tuned(case(body="time.sleep(0.003 * batch)", tune={"batch": [1, 8]}, items="batch"))
+    assert tuning.tuned == {"batch": 8} and tuning.gain > 2
+
+
+def test_a_leader_that_was_only_lucky_loses_the_fresh_comparison(case):
+    body = """
+        if way == "lucky" and steps == 1: open("starts", "a").write(".")
+        if way == "lucky" and os.path.getsize("starts") > 2: time.sleep(0.04)
+    """
+    tuning = tuned(case("lucky", body=body))
+    assert states(tuning)["lucky"] == "ok"
+    assert not tuning.promoted and "fresh A/B" in tuning.reason
+
+
+def test_the_present_setting_goes_first_and_must_be_beaten(case):
+    tuning = tuned(case("fast", "slower"), current={"way": "fast"})
+    assert tuning.trials[0].params == tuning.best == {"way": "fast"}
+    assert not tuning.promoted and "present tuned setting" in tuning.reason
+
+
+def test_a_winner_keeps_to_the_limits(case):
+    body = 'if way == "big" and steps == 1: make.kept = b"x" * 2**27'
+    tuning = tuned(case("big", "fast", body=body, tune_limits={"peak_memory": 2**27}))
+    assert [trial.over_limit for trial in tuning.trials if trial.params["way"] == "big"] == ["peak_memory"]
+    assert tuning.tuned == {"way": "fast"}
+
+
+def test_a_limit_on_an_unknown_metric_is_not_ignored(case):
+    tuning = tuned(case("fast", tune_limits={"peak_memry": 1}))
+    assert not tuning.trials and "peak_memory" in tuning.reason
+
+
+def test_a_broken_default_or_a_passed_deadline_is_a_reason_and_no_exception(case):
+    assert "ZeroDivisionError" in tuned(case("fast", body="1 / 0")).reason
+    assert "out of time" in tuned(case("fast"), deadline=now() - timedelta(seconds=1)).reason
+    assert not tunable(case(tune=False))
+
+
+def killed_after_two_trials(request, monkeypatch):
+    write = Journal.write
+
+    def write_and_die(self, tuning):
+        write(self, tuning)
+        if len(tuning.trials) == 2:
+            raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Journal, "write", write_and_die)
+        tune(request)
+    return Journal(request.id).read()
+
+
+def test_a_killed_tuning_resumes_and_an_ended_one_is_not_run_again(case, monkeypatch):
+    request = TuneRequest(id="manual-1", case=case("slower", "fast"))
+    before = killed_after_two_trials(request, monkeypatch)
+    assert interrupted(request.case, "manual-") == request.id
+    tuning = tune(request)
+    assert tuning.trials[:2] == before.trials and len(tuning.trials) == 3
+    assert tuning.promoted and tuning.gpu_seconds > before.gpu_seconds
+    assert tune(request) == tuning and interrupted(request.case, "manual-") is None
+
+
+def test_trials_of_other_software_are_not_resumed(case, monkeypatch):
+    request = TuneRequest(case=case("fast"))
+    killed_after_two_trials(request, monkeypatch)
+    case("fast", body='if way == "fast": return 2.5')
+    assert states(tune(request))["fast"] == "wrong_output"
+
+
+@pytest.mark.parametrize(
+    ("way", "fault", "expected"),
+    [("also_slow", 'if way == "slow": time.sleep(0.03)', "recovered"), ("fast", "time.sleep(0.016)", "always_faster")],
+)
+def test_a_recovered_loss_is_told_from_a_setting_that_was_always_faster(case, way, fault, expected):
+    usual = 'if way == "also_slow": time.sleep(0.0155)\n'
+    good = measure(case(way, body=usual), run="good", launches=1)
+    tuning = tuned(case(way, body=usual + fault), good=good)
+    assert (tuning.tuned, tuning.recovery) == ({"way": way}, expected)
+
+
+def test_free_gpus_run_trials_side_by_side_and_never_two_on_one(case, two_cards):
+    body = 'open("steps", "a").write(f"{os.environ[\'CUDA_VISIBLE_DEVICES\']} {os.getpid()} {began}\\n")'
+    mine = case(*"abcde", body=f"time.sleep(0.04 * (way != 'slow')); {body}")
+    assert len(tuned(mine).trials) == 6
+    spans = {}
+    for card, pid, moment in map(str.split, (mine.root / "steps").read_text().splitlines()):
+        spans.setdefault(card, {}).setdefault(pid, []).append(float(moment))
+    assert spans.keys() == {"0", "1"}
+    for launches in spans.values():
+        moments = [moment for steps in launches.values() for moment in steps]
+        assert moments == sorted(moments)
+
+
+def test_compiles_are_paid_side_by_side_and_their_outputs_still_checked(case, two_cards, monkeypatch, caplog):
+    caplog.set_level("INFO", "pipeline")
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0")
+    monkeypatch.setattr(trials.Lab, "room_to_compile", lambda self, bench: 2)
+    compiled = Knob("way", ("slow", "cheat", "fast"), compiles=("cheat", "fast"))
+    monkeypatch.setattr(knobs, "knobs_of", lambda case, gpus: [compiled])
+    tuning = tuned(case("fast", body='if way == "cheat": return 9'))
+    assert "compiling 2 settings at once" in caplog.text
+    assert states(tuning)["cheat"] == "wrong_output" and tuning.tuned == {"way": "fast"}
+
+
+def test_a_command_is_tuned_through_its_placeholders(case, tmp_path):
+    command = Case(name="nap", command=["sleep", "{s}"], params={"s": 0.4}, tune={"s": [0.02]}, root=tmp_path)
+    tuning = tuned(command)
+    assert tuning.tuned == {"s": 0.02} and not tuning.verified
