@@ -67,16 +67,17 @@ def drift(memory: Memory, noise: np.ndarray, least: np.ndarray) -> np.ndarray:
     found = np.zeros_like(noise)
     for span in DRIFT_SPANS:
         bar = np.maximum(least, DRIFT_ERRORS * noise * standard_error(span, np.maximum(memory.age - span / 2, 1)))
-        series = np.flatnonzero((np.abs(memory.window[:span].mean(axis=0)) > bar / 1.5) & (memory.age > span))
+        nights, mean = memory.window[:span], memory.window[:span].mean(axis=0)
+        series = np.flatnonzero((np.abs(mean) > bar / 1.5) & (memory.age > span) & (found == 0))
+        # Most nights must have moved, or it is only a second mode that came up more often than usual.
+        onward = nights[:, series] * np.sign(mean[series])
+        series = series[(onward > np.maximum(bar, np.abs(mean))[series] / 2).mean(axis=0) >= 0.7]
         if series.size:
-            nights = memory.window[:span, series]
             whole, late = (
-                centre(part, np.ones(part.shape, bool), noise[series]) for part in (nights, nights[: span // 2])
+                centre(nights[:last, series], np.ones((last, 1), bool), noise[series]) for last in (span, span // 2)
             )
-            proven = (np.abs(whole) > bar[series]) & (late * np.sign(whole) > bar[series]) & (found[series] == 0)
-            # Most nights must have moved, or it is only a second mode that came up more often than usual.
-            proven &= (nights * np.sign(whole) > np.abs(whole) / 2).mean(axis=0) >= 0.7
-            found[series[proven]] = late[proven]
+            side = np.sign(mean[series])
+            found[series] = late * (np.minimum(whole * side, late * side) > bar[series])
     return found
 
 

@@ -42,15 +42,10 @@ def backtest(readings: pd.DataFrame, min_change: float = MIN_CHANGE) -> Backtest
     if readings.empty:
         raise InputError("no metric has a direction, so there is nothing to judge")
     points = _points(readings)
-    series = points["series"].to_numpy()
-    evidence = _evidence(points, min_change)
-    turns = _turns(points)
-
-    def nights() -> Iterator[tuple[np.ndarray, Evidence]]:
-        return ((series[rows], evidence[rows]) for rows in turns)
-
+    series, turns = points["series"].to_numpy(), _turns(points)
     found = []
-    for rows, (_, judgement) in zip(turns, replay(Memory.blank(series[-1] + 1), nights()), strict=True):
+    nights = _nights(points, turns, min_change)
+    for rows, (_, judgement) in zip(turns, replay(Memory.blank(series[-1] + 1), nights), strict=True):
         for event in ("opened", "worsened", "recovered", "improved"):
             for at in np.flatnonzero(getattr(judgement, event)):
                 found.append((rows[at], event, judgement.onset[at], judgement.reference[at], judgement.change[at]))
@@ -77,21 +72,17 @@ def _points(readings: pd.DataFrame) -> pd.DataFrame:
     return rows.iloc[starts].assign(value=value, spread=spread, launches=launches)
 
 
-def _evidence(points: pd.DataFrame, min_change: float) -> Evidence:
-    floor = np.zeros(len(points))
-    for name, metric in METRICS.items():
-        if metric.floor:
-            floor[(points["metric"] == name) & (points["unit"] == metric.unit)] = metric.floor
-    return Evidence(
-        value=points["value"],
-        higher_is_better=points["better"] == "higher",
-        min_change=min_change,
-        group=pd.factorize(points["hardware"])[0],
-        case=pd.factorize(points["case"])[0],
-        spread=points["spread"],
-        launches=points["launches"],
-        floor=floor,
-    )
+def _nights(points: pd.DataFrame, turns: list[np.ndarray], min_change: float) -> Iterator[tuple[np.ndarray, Evidence]]:
+    series, value, spread, launches = (points[name].to_numpy() for name in ("series", "value", "spread", "launches"))
+    about = points.iloc[np.flatnonzero(np.diff(series, prepend=-1))]
+    higher = (about["better"] == "higher").to_numpy()
+    group, case = pd.factorize(about["hardware"])[0], pd.factorize(about["case"])[0]
+    floors = {(name, metric.unit): metric.floor for name, metric in METRICS.items()}
+    floor = np.array([floors.get(key, 0) for key in zip(about["metric"], about["unit"], strict=True)])
+    for rows in turns:
+        at = series[rows]
+        more = {"spread": spread[rows], "launches": launches[rows], "floor": floor[at], "case": case[at]}
+        yield at, Evidence(value[rows], higher[at], min_change, group[at], **more)
 
 
 def _turns(points: pd.DataFrame) -> list[np.ndarray]:
