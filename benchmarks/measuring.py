@@ -19,6 +19,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -202,6 +203,7 @@ def overhead(options):
 
 
 def main():
+    warnings.filterwarnings("ignore", "Precision loss")  # a draw may hold one process several times
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     commands = parser.add_subparsers(required=True)
     command = commands.add_parser("replay")

@@ -11,6 +11,8 @@ class Fault(Exception):
     """`state`, `failure` and `reason` are those of a Result."""
 
     def __init__(self, reason: str, state: str = "failed", failure: str | None = None) -> None:
+        # Neither JSON nor Postgres takes every character that an error may hold.
+        reason = reason.encode(errors="backslashreplace").decode().replace("\0", "")
         super().__init__(reason)
         self.reason, self.state, self.failure = reason, state, failure
 

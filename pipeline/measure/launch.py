@@ -37,6 +37,7 @@ class Running:
         self.outputs: list[float] = []
         self.setup_time = 0.0
         self.overlaps = False  # a step leaves work running when it returns
+        self.spare = 0.0  # seconds of the limit that slow steps should leave to later launches
         self._lease = lease
         self._workers: list[Worker] = []
         self._mask = Mask(plan.variables)
@@ -118,7 +119,8 @@ class Running:
             self.steps(max(CHECKED_STEPS - len(self.samples), 0))
         joules, before, started = self._watch.joules(), len(self.samples), time.monotonic()
         while count := stopping.next_block(self.samples, seconds, self.fewest_steps()):
-            if not (count := min(count, int(self.limit.left / 2 / max(self.samples[-1], 1e-6)))):
+            left = self.limit.left - self.spare * (sum(self.samples[1:]) > seconds)
+            if (count := min(count, int(left / 2 / max(self.samples[-1], 1e-6)))) <= 0:
                 break
             self.steps(count)
         # The counter moves about ten times a second.

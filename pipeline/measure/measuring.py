@@ -18,7 +18,7 @@ from pipeline.measure.limits import Limit
 from pipeline.measure.record import Record
 from pipeline.measure.servers import Servers
 from pipeline.measure.side import Plan, Side
-from pipeline.measure.stopping import Rule
+from pipeline.measure.stopping import FEWEST_LAUNCHES, Rule
 from pipeline.results import Params, Result, now
 from pipeline.suite import Case
 from pipeline.wording import quantity
@@ -102,6 +102,9 @@ def _measure(
         ending = fault.fields
     except (OSError, SetupError) as error:
         ending = Fault(str(error)).fields
+    except Exception as error:  # a fault of ours in one case must not cost the night its others
+        log.exception("%s: internal error", name)
+        ending = Fault(f"internal error: {error!r}").fields
     result = record.close(gpu_seconds=gpu_seconds, **ending)
     said = f"{quantity(result.value('step_time'), 's')} a step" if result.state == "ok" else result.state
     log.info("%s: %s; %s", name, said, result.reason)
@@ -139,7 +142,9 @@ def _take_launches(bench: Bench, record: Record, exactly: int | None, trace: boo
 
 def _launch(bench: Bench, record: Record, limit: Limit, seconds: float, trace: bool) -> tuple[Result, list[float]]:
     on_gpu = bool(bench.lease.cards)
+    spare = limit.left * (1 - 1 / max(FEWEST_LAUNCHES - len(record.result.launches), 1))
     with bench.launch(bench.plan, limit, record) as running:
+        running.spare = spare
         running.run_for(seconds)
         launched = running.finish()
         if (trace or on_gpu) and not record.profiled:

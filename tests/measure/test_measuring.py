@@ -60,6 +60,7 @@ def test_work_that_finishes_later_on_the_device_is_timed_and_a_slow_first_step_i
     ("body", "state", "failure", "said"),
     [
         ("raise ValueError('bad batch')", "failed", "crashed", "ValueError: bad batch"),
+        ("raise ValueError(chr(0xDC80) + chr(0) + '!')", "failed", "crashed", "\\udc80!"),
         ("raise RuntimeError('CUDA out of memory')", "failed", "out_of_memory", "out of memory"),
         ("os.kill(os.getpid(), 9)", "failed", "out_of_memory", "SIGKILL"),
         ("print('last words'); os.kill(os.getpid(), 11)", "failed", "crashed", "SIGSEGV; the log ends: last words"),
