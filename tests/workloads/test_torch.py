@@ -22,6 +22,7 @@ PROMPT = "The nightly benchmark showed that"
         ("generate", {}, {"static_cache": True}, 1e-5),
         ("generate", {}, {"tensor_parallel": 2}, 1e-5),
         ("moe", {}, {"kernel": "grouped"}, 1e-5),
+        ("moe", {"seq_len": 2}, {"kernel": "sorted"}, 1e-5),  # some experts get no token
         ("moe", {"scope": "layer"}, {"kernel": "grouped", "attention": "flash"}, 1e-5),
         ("moe", {"scope": "model"}, {"kernel": "grouped", "precision": "bf16"}, 3e-2),
         ("pretrain", {}, {"micro_batch": 2}, 1e-5),

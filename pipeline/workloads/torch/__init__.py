@@ -76,24 +76,21 @@ class Generate(params.Generate, Torch):
 
 @dataclass(frozen=True)
 class Moe(params.Moe, Torch):
-    kernel: Literal["loop", "grouped"] = "loop"
+    kernel: Literal["loop", "sorted", "grouped"] = "loop"
 
     def check(self) -> None:
-        for name in ("compile", "cuda_graph"):
-            looped = getattr(self, name) and self.kernel == "loop"
-            require(not looped, f'{name}: the loop\'s shapes depend on its data; use kernel = "grouped"')
-        require(
-            not self.compile or self.precision == "bf16",
-            'compile: torch compiles grouped products only in bf16; set precision = "bf16"',
-        )
-        for name in ("hidden", "intermediate"):
-            require(self.kernel == "loop" or getattr(self, name) % 8 == 0, f"{name}: grouping needs a multiple of 8")
+        grouped = self.kernel == "grouped"
+        require(grouped or not self.cuda_graph, 'cuda_graph: only kernel = "grouped" never waits for the device')
+        require(self.kernel != "loop" or not self.compile, 'compile: needs kernel = "sorted" or "grouped"')
+        if grouped:
+            require(not self.compile or self.precision == "bf16", "compile: grouped products compile only in bf16")
+            for name in ("hidden", "intermediate"):
+                require(getattr(self, name) % 8 == 0, f"{name}: grouped products need a multiple of 8")
         super().check()
 
     def knobs(self, gpus: int) -> list[Knob]:
         attention = [] if self.scope == "mlp" else [Knob("attention", ("flash", "eager"), hungrier=True)]
-        shared = super().knobs(gpus) if gpus or self.precision == "bf16" else []
-        return [*shared, Knob("kernel", ("loop", "grouped")), *attention]
+        return [*super().knobs(gpus), Knob("kernel", ("loop", "sorted", "grouped")), *attention]
 
 
 @dataclass(frozen=True)

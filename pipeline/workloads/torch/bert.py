@@ -101,7 +101,8 @@ class Bert(nn.Module):
 
     def compile_parts(self) -> None:
         """All layers share one compile, and the ranks still exchange one layer's gradients during the next."""
-        self._embed, self._loss, encode = map(runtime.compiled, (Bert.embed, Bert.loss, Layer.encode))
+        self._embed, self._loss = runtime.compiled(Bert.embed), runtime.compiled(Bert.loss)
+        encode = runtime.compiled(Layer.encode)
         for layer in self.layers:
             layer.run = encode
 

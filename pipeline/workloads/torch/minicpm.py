@@ -22,6 +22,26 @@ def _gated(both: Tensor) -> Tensor:
     return functional.silu(gate) * up
 
 
+def _grouped_products(rows: Tensor, weights: Tensor, ends: Tensor) -> Tensor:
+    return functional.grouped_mm(rows, weights.mT, offs=ends)
+
+
+@torch.library.custom_op("nightbench::plain_products", mutates_args=())
+def _plain_products(rows: Tensor, weights: Tensor, ends: Tensor) -> Tensor:
+    """The same with an ordinary product for each expert. As an operator, its varying sizes don't break a compile."""
+    results, cuts = _no_products(rows, weights, ends), ends[:-1].tolist()
+    for part, weight, result in zip(rows.tensor_split(cuts), weights, results.tensor_split(cuts), strict=True):
+        torch.mm(part, weight.T, out=result)
+    return results
+
+
+def _no_products(rows: Tensor, weights: Tensor, ends: Tensor) -> Tensor:
+    return rows.new_empty(len(rows), weights.shape[1])
+
+
+_plain_products.register_fake(_no_products)
+
+
 class Experts(nn.Module):
     """With `fixed_routes`, chance picks each token's experts, so that rounding cannot flip a near tie between two."""
 
@@ -39,7 +59,7 @@ class Experts(nn.Module):
         scores = functional.linear(tokens, self.router).float()
         chosen = scores.topk(self.params.top_k).indices if self.routes is None else self.routes[: len(tokens)]
         weights = scores.gather(-1, chosen).softmax(-1).to(tokens.dtype)
-        mix = self._loop if self.params.kernel == "loop" else self._grouped
+        mix = self._loop if self.params.kernel == "loop" else self._sorted
         return mix(tokens, chosen, weights).view_as(hidden)
 
     def _loop(self, tokens: Tensor, chosen: Tensor, weights: Tensor) -> Tensor:
@@ -50,12 +70,13 @@ class Experts(nn.Module):
             mixed.index_add_(0, rows, functional.linear(inner, self.down[expert]) * weights[rows, slots, None])
         return mixed
 
-    def _grouped(self, tokens: Tensor, chosen: Tensor, weights: Tensor) -> Tensor:
+    def _sorted(self, tokens: Tensor, chosen: Tensor, weights: Tensor) -> Tensor:
         experts, order = chosen.flatten().sort()
         every = torch.arange(self.params.experts, device=tokens.device)
         ends = torch.searchsorted(experts, every, right=True, out_int32=True)
-        inner = _gated(functional.grouped_mm(tokens[order // self.params.top_k], self.gate_up.mT, offs=ends))
-        results = functional.grouped_mm(inner, self.down.mT, offs=ends)
+        products, ends = (_grouped_products, ends) if self.params.kernel == "grouped" else (_plain_products, ends.cpu())
+        inner = _gated(products(tokens[order // self.params.top_k], self.gate_up, ends))
+        results = products(inner, self.down, ends)
         back = torch.empty_like(order).scatter_(0, order, torch.arange(len(order), device=tokens.device))
         return (results[back.view_as(chosen)] * weights[..., None]).sum(1)
 

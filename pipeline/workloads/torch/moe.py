@@ -60,6 +60,6 @@ def _check_kernels(params: Moe, device: torch.device) -> None:
         return
     generation = torch.cuda.get_device_capability(device)[0]
     if params.kernel == "grouped" and (params.precision != "bf16" or generation not in (9, 10)):
-        raise Unsupported("torch groups products only in bf16 on Hopper and Blackwell; elsewhere it loops over them")
+        raise Unsupported('torch groups products only in bf16 on Hopper and Blackwell; use kernel = "sorted"')
     if params.attention == "flash" and (params.precision not in ("fp16", "bf16") or generation < 8):
         raise Unsupported("flash attention needs fp16 or bf16, on Ampere or later")

@@ -64,7 +64,7 @@ def autocast(params: Torch, device: torch.device) -> torch.autocast:
     return torch.autocast(device.type, DTYPES[params.precision] if half else None, enabled=half, cache_enabled=False)
 
 
-def compiled(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
+def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
     """As one graph, or not at all: torch would otherwise fall back to eager without a word."""
 
     def traced(*args: Any) -> Any:
@@ -72,7 +72,7 @@ def compiled(function: Callable[..., Any], **options: Any) -> Callable[..., Any]
             raise Unsupported("torch.compile is switched off here, and ran the model eagerly")
         return function(*args)
 
-    return torch.compile(traced, fullgraph=True, dynamic=False, **options)
+    return torch.compile(traced, fullgraph=True, dynamic=False)
 
 
 class Captured:
@@ -84,6 +84,7 @@ class Captured:
     def __init__(self, function: Callable[[], Any]) -> None:
         self._function = function
         self._graph: torch.cuda.CUDAGraph | None = None
+        self._result: Any = None
 
     def __call__(self) -> Any:
         if self._graph:
