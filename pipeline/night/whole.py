@@ -9,7 +9,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from pipeline.measure import Job, measure_all
-from pipeline.night import confirming, notifying, planning, tuning, validation, variants
+from pipeline.night import artifacts, confirming, notifying, planning, tuning, validation, variants
 from pipeline.night.verdicts import Verdicts, verdicts
 from pipeline.paths import home
 from pipeline.results import Result
@@ -37,7 +37,7 @@ def run_night(
                 Job(by_name[job.case, job.executor], job.tuned) for job in plan.jobs if job.executor == executor.name
             ]
             for result in measure_all(jobs, run=plan.run, deadline=plan.deadline(executor), trace=trace):
-                result.save(waiting)
+                artifacts.keep(suite, result).save(waiting)
         log.info("Validating")
         _load(waiting)
 
@@ -46,16 +46,18 @@ def run_night(
             for executor in suite.executors.values():
                 here, confirmed = [s for s in suspects if s.case.executor.name == executor.name], []
                 for finding in confirming.confirm(here, plan.deadline(executor)):
+                    finding = artifacts.keep(suite, finding)
                     if finding.rerun:
                         finding.rerun.save(waiting)
                     confirmed.append(finding)
                 findings += confirming.explain(confirmed, plan.deadline(executor))
             validation.validate(suite, plan.run, findings)
         notifying.notify(suite, plan.run)
+        artifacts.close(suite, plan.run)
         shutil.rmtree(waiting)
 
         for ordered in variants.order(suite, plan.run) if tune else []:
-            variants.record(tuning.tune(variants.ordered_request(suite, ordered)))
+            variants.record(artifacts.keep(suite, tuning.tune(variants.ordered_request(suite, ordered))))
         return verdicts(plan.run)
 
 
@@ -82,4 +84,5 @@ def _finish_interrupted(suite: Suite, folder: Path) -> None:
     _load(folder)
     validation.validate(suite, folder.name, findings=[])
     notifying.notify(suite, folder.name)
+    artifacts.close(suite, folder.name)
     shutil.rmtree(folder)
