@@ -52,6 +52,17 @@ def plan(suite: Suite, cases: list[Case], run: str | None = None, trial: bool = 
     return Plan(run=run, started_at=row["started_at"], jobs=[job for _, job in jobs])
 
 
+def give_up(run: str, cases: list[Case], why: str) -> None:
+    """Say why these cases are missing. A result that arrives after all takes the place of that."""
+    rows = [
+        {"case_name": case.name, "executor": case.executor.name, "variant": variant, "reason": why}
+        for case in cases
+        for variant in ("default", "tuned")
+    ]
+    with connect() as db:
+        runs.annotate(db, run, ["reason"], rows)
+
+
 def preview(cases: list[Case]) -> list[Planned]:
     with connect() as db:
         return [job for _, job in _jobs(db, cases)]
