@@ -16,6 +16,7 @@ Direction = Literal["higher", "lower"]
 LOCAL = "local"  # the executor of a suite that names none
 OUTPUTS = "outputs"  # the series that follows a case's fingerprint
 MIN_CHANGE = 0.02  # the smallest change worth reporting, unless a case sets its own
+STALE_AFTER = 36 * 3600  # seconds for which a night's verdicts are current, unless the suite says otherwise
 
 
 def now() -> datetime:

@@ -1,5 +1,6 @@
 """`nightbench database`: looking after the store."""
 
+import os
 from pathlib import Path
 from typing import Annotated
 
@@ -8,7 +9,9 @@ import typer
 from pipeline.cli.common import console
 
 app = typer.Typer()
-database = typer.Typer(no_args_is_help=True, help="Back up or restore the store, or print its schema.")
+database = typer.Typer(
+    no_args_is_help=True, help="Back up or restore the store, print its schema, or let dashboards in."
+)
 app.add_typer(database, name="database")
 
 
@@ -31,6 +34,22 @@ def restore(file: Annotated[Path, typer.Argument(exists=True, dir_okay=False)]) 
     with connect(migrate=False) as db:
         backup.restore(db, file)
     console().print(f"Restored from {file}.")
+
+
+@database.command()
+def reader() -> None:
+    """Let the read-only role log in, with the password in NIGHTBENCH_READER_PASSWORD or a new one that is printed."""
+    import secrets
+
+    from pipeline.store import connect, reader, schema
+
+    given = os.environ.get("NIGHTBENCH_READER_PASSWORD")
+    password = given or secrets.token_hex(16)
+    with connect() as db:
+        reader.allow_login(db, password)
+        server = db.connection.info
+        login = schema.READER if given else f"{schema.READER}:{password}"
+        print(f"postgresql://{login}@{server.host}:{server.port}/{server.dbname}")
 
 
 @database.command()

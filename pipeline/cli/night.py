@@ -1,5 +1,6 @@
 """`nightbench run`."""
 
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -40,11 +41,24 @@ def run(
     from pipeline.night.whole import run_night
 
     verdicts = run_night(suite, cases, trial=trial, trace=profile, tune=tune)
+    report = _report()
     if as_json:
-        print_json(verdicts)
+        print_json(dict(verdicts) | {"report": report})
     else:
         _print_verdicts(verdicts)
+        console().print(f"Report: {report or 'not written'}")
     raise typer.Exit(verdicts.status)
+
+
+def _report() -> Path | None:
+    """The verdicts stand whether or not there is room for their pages."""
+    from pipeline.web.report import write_report
+
+    try:
+        return write_report()
+    except (OSError, InputError) as error:
+        console(stderr=True).print(f"The report could not be written: {error}")
+        return None
 
 
 def _on_one_executor(suite: "Suite", cases: list["Case"], executor: str | None, any_will_do: bool) -> list["Case"]:

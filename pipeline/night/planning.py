@@ -49,6 +49,7 @@ def plan(suite: Suite, cases: list[Case], run: str | None = None, trial: bool = 
         ]
         run = run or f"{started_at:%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
         row = runs.start(db, run, "trial" if trial else "night", started_at, suite.stale_after, planned)
+        _track(db, suite, run)
     return Plan(run=run, started_at=row["started_at"], jobs=[job for _, job in jobs])
 
 
@@ -61,6 +62,17 @@ def give_up(run: str, cases: list[Case], why: str) -> None:
     ]
     with connect() as db:
         runs.annotate(db, run, ["reason"], rows)
+
+
+def _track(db: Database, suite: Suite, run: str) -> None:
+    winners = tunings.winners(db)
+    wanted = [
+        {"case_name": case.name, "executor": case.executor.name}
+        | {"variants": ["default", "tuned"] if variants.current(winners, case) else ["default"]}
+        for case in suite.cases
+    ]
+    runs.track(db, [run])
+    runs.keep_tracking(db, str(suite.path or "built in"), wanted)
 
 
 def preview(cases: list[Case]) -> list[Planned]:

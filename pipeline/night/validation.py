@@ -81,6 +81,7 @@ def _recompute(db: Database, new: list[str]) -> None:
     judged = judging.judge(db, new, everything=not new)
     judging.remember(db, new, judged)
     runs.settle_outcomes(db, None if judged.everything else new)
+    runs.track(db, new or None)
     incidents.reconcile(db, quietly=True)
 
 

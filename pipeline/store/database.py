@@ -57,6 +57,12 @@ class Database:
     def execute(self, query: str, **values: object) -> None:
         self.rows(query, **values)
 
+    def answers(self) -> bool:
+        try:
+            return bool(self.rows("SELECT"))
+        except psycopg2.Error:
+            return False
+
     def insert(self, table: str, rows: list[Row]) -> int:
         """Add the rows that are not there yet, and count them."""
         if not rows:

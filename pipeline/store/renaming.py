@@ -35,5 +35,6 @@ def rename(db: Database, old: str, new: str) -> None:
                 db.execute(f"UPDATE {table} SET series = %(kept)s WHERE series = %(merged)s", **twin)
             db.execute("DELETE FROM series WHERE id = %(merged)s", **twin)
             db.execute("UPDATE series SET memory_version = NULL WHERE id = %(kept)s", **twin)  # so it is replayed
+        db.execute("DELETE FROM tracked WHERE case_name = %(old)s", **names)
         for table in ("series", "result", "outcome", "tuning"):
             db.execute(f"UPDATE {table} SET case_name = %(new)s WHERE case_name = %(old)s", **names)

@@ -20,6 +20,35 @@ def start(db: Database, run: str, kind: str, started_at: datetime, stale_after: 
     return db.rows("SELECT * FROM run WHERE id = %(run)s", run=run)[0]
 
 
+def track(db: Database, runs: list[str] | None) -> None:
+    """Note the latest of these runs, or of all, for each case that they planned."""
+    db.execute(
+        """
+        INSERT INTO tracked (case_name, executor, variant, run)
+        SELECT DISTINCT ON (1, 2, 3) case_name, executor, variant, run FROM outcome JOIN run ON run.id = outcome.run
+        WHERE kind <> 'trial' AND (%(runs)s::text[] IS NULL OR run.id = ANY(%(runs)s))
+        ORDER BY 1, 2, 3, started_at DESC
+        ON CONFLICT (case_name, executor, variant) DO UPDATE SET run = excluded.run, dropped = false
+        WHERE (SELECT started_at FROM run WHERE id = excluded.run) > (SELECT started_at FROM run WHERE id = tracked.run)
+        """,
+        runs=runs,
+    )
+
+
+def keep_tracking(db: Database, suite: str, wanted: list[Row]) -> None:
+    """These are the cases and variants that the suite has now."""
+    db.execute(
+        """
+        UPDATE tracked SET dropped = true WHERE suite = %(suite)s;
+        UPDATE tracked SET dropped = tracked.variant <> ALL(wanted.variants), suite = %(suite)s
+        FROM jsonb_to_recordset(%(wanted)s) wanted (case_name text, executor text, variants text[])
+        WHERE (tracked.case_name, tracked.executor) = (wanted.case_name, wanted.executor)
+        """,
+        suite=suite,
+        wanted=jsonb(wanted),
+    )
+
+
 def find(db: Database, run: str) -> Row | None:
     return db.row("SELECT * FROM run WHERE id = %(run)s", run=run)
 

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from pipeline.store.database import Database
 
 NAME = "nightbench"
+READER = "nightbench_reader"  # the role that sees the views and nothing else
 # CREATE SCHEMA IF NOT EXISTS would ask for a right that the owner of an existing schema need not have.
 _CREATE_SCHEMA = f"DO $$ BEGIN IF to_regnamespace('{NAME}') IS NULL THEN CREATE SCHEMA {NAME}; END IF; END $$;"
 
@@ -51,6 +52,8 @@ def script_for_administrator(owner: str, applied: frozenset[str]) -> str:
         [
             "BEGIN;",
             f"CREATE SCHEMA IF NOT EXISTS {NAME} AUTHORIZATION {role};",
+            f"DO $$ BEGIN IF to_regrole('{READER}') IS NULL THEN CREATE ROLE {READER}; END IF; END $$;",
+            f"GRANT {READER} TO {role};",
             f"SET LOCAL ROLE {role};",
             script(applied),
             "COMMIT;",

@@ -11,7 +11,7 @@ from zoneinfo import ZoneInfo
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, JsonValue, model_validator
 
 from pipeline.errors import InputError, nearest
-from pipeline.results import LOCAL, MIN_CHANGE, Document, Params
+from pipeline.results import LOCAL, MIN_CHANGE, STALE_AFTER, Document, Params
 
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
 _PART = r"(\d+(?:\.\d+)?)\s*(ms|s|m|h|d)\s*"
@@ -184,7 +184,7 @@ class SuiteSettings(Table):
     schedule: str = "0 2 * * *"
     timezone: Annotated[str, AfterValidator(_zone)] = "UTC"
     notify: Names = []  # Apprise URLs; ${NAME} is read from the environment when sending
-    stale_after: Duration = 36 * 3600
+    stale_after: Duration = STALE_AFTER
     artifacts: str | None = None  # a folder or an fsspec URL; by default under NIGHTBENCH_HOME
     keep_artifacts: Duration = 30 * 86400
     environments: dict[str, Environment] = {}

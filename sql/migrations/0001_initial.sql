@@ -41,10 +41,11 @@ CREATE TABLE result (
     outputs     double precision[] NOT NULL,  -- the fingerprint; empty where there is none
     tolerance   double precision NOT NULL,
     document    jsonb NOT NULL,               -- the whole result document, less its software
+    driver      text GENERATED ALWAYS AS (document -> 'hardware' ->> 'driver') STORED,
     checked     boolean NOT NULL DEFAULT false,
     rejected    text                          -- why the quality suite refused it
 );
-CREATE INDEX ON result (run, case_name, executor, variant);
+CREATE INDEX ON result (run, case_name, executor, variant) INCLUDE (purpose, gpu_seconds);
 CREATE INDEX ON result (case_name, executor, started_at);
 CREATE INDEX ON result (id) WHERE NOT checked;
 
@@ -86,6 +87,18 @@ CREATE TABLE outcome (
     PRIMARY KEY (run, case_name, executor, variant)
 );
 CREATE INDEX ON outcome (case_name, executor, variant);
+CREATE INDEX ON outcome (run) WHERE explanation IS NOT NULL OR spent > 0;
+
+-- Derived: the run that last planned each case, so that last night is found without reading the years before it.
+CREATE TABLE tracked (
+    case_name text NOT NULL,
+    executor  text NOT NULL,
+    variant   text NOT NULL,
+    run       text NOT NULL REFERENCES run,
+    suite     text,  -- the file that it came from; several may share a store
+    dropped   boolean NOT NULL DEFAULT false,  -- that file no longer has it, so its silence is not staleness
+    PRIMARY KEY (case_name, executor, variant)
+);
 
 -- History --------------------------------------------------------------------------------------------------
 
