@@ -107,7 +107,7 @@ class Replay:
         self.paid[setting] = max(cost, self.paid.get(setting, 0))
         if state == "out_of_memory":
             return Trial(params=params, state=state, gpu_seconds=cost)
-        time = steps.typical(samples) if len(samples) > 1 else samples[0]
+        time = steps.typical(samples)
         if state == "ok" and 1 / time > self.record:
             self.record, self.found = 1 / time, self.truth[setting] <= CLOSE * self.truth[self.best]
         numbers = {"step_time": time, "throughput": 1 / time, "peak_memory": row.memory, "setup_time": row.setup}

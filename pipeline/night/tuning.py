@@ -124,11 +124,7 @@ class _Session:
         if unknown := sorted(self.case.tune_limits.keys() - found.metrics.keys()):
             raise Fault(f"tune_limits: a trial has no {unknown[0]!r}; {nearest(unknown[0], list(found.metrics))}")
         # Trials from before an interruption count only if they measured the same thing.
-        same = (before.params, before.hardware.model, before.software) == (
-            found.params,
-            found.hardware.model,
-            found.software,
-        )
+        same = all(getattr(before, name) == getattr(found, name) for name in ("params", "hardware", "software"))
         self._note(params=found.params, hardware=found.hardware, software=found.software, trials=before.trials * same)
         return lab
 
@@ -179,16 +175,19 @@ class _Session:
 
     def _contest(self, bench: Bench, lab: Lab, search: Search) -> str:
         """Promote the leader if it beats the default and the present setting afresh. Returns the outcome."""
-        current, leader = self.request.current, search.leader
-        timed = {spelled(changes(t.params, self.tuning.default)): t for t in search.trials if t.throughput}
-        default, present = timed.get(spelled({})), timed.get(spelled(changes(self.tuning.best, self.tuning.default)))
+        current, leader, tuning = self.request.current, search.leader, self.tuning
+        default, present = search.trial_of(tuning.default), search.trial_of(tuning.best)
+        rivals = [("the default", {}, default)]
+        if current and present and present.failed:
+            log.info("the present tuned setting no longer works: %s", present.reason)
+            present = default
+            self._note(best=tuning.default)
+        elif current:
+            rivals.append(("the present tuned setting", current, present))
         self._note(default_step_time=default and default.step_time, best_step_time=present and present.step_time)
         if leader is None:
             return f"Nothing won: no setting ran{' within the limits' * bool(self.case.tune_limits)}; {search.ended}."
-        tuned = changes(leader.params, self.tuning.default)
-        rivals = [("the default", {}, default)]
-        if current and present and present.state in ("ok", "pruned") and not present.over_limit:
-            rivals.append(("the present tuned setting", current, present))
+        tuned = changes(leader.params, tuning.default)
         for name, _, rival in reversed(rivals):
             if rival and (leader.throughput or 0) <= (rival.throughput or 0) * (1 + self.case.min_change):
                 within = f", and within the limits {spelled(tuned)} is fastest" * bool(rival.over_limit)
@@ -202,7 +201,7 @@ class _Session:
             duels.append(duel := self._compare(Side(self.case, setting), Side(self.case, tuned), seconds, bench))
             if broken := broken_limit(self.case, duel.b):
                 return f"Nothing won: {spelled(tuned)} led the search, but in a fresh A/B {broken[1]}."
-            items = leader.items / (rival.items if rival else lab.items)
+            items = leader.items / (rival.items if rival and rival.throughput else lab.items)
             gain, least = gain_in(duel, items), gain_in(duel, items, surely=True)
             if (least or 0) <= 0 or (gain or 0) <= self.case.min_change:
                 seen = ", ".join(filter(None, [percent(gain), duel.reason]))

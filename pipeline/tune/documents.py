@@ -27,6 +27,11 @@ class Trial(Document):
     gpu_seconds: float = 0
     log: str = ""  # where its log is kept
 
+    @property
+    def failed(self) -> bool:
+        """For another reason than being slow."""
+        return self.state not in ("ok", "pruned") or bool(self.over_limit)
+
 
 class Prediction(Document):
     """What the cost model expects of a configuration. It is never promoted."""

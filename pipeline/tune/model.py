@@ -18,7 +18,7 @@ _PRIORS = {
     "time": Prior(effect=0.2, noise=0.025),
     "memory": Prior(effect=0.2, noise=0.02),
     "setup": Prior(effect=0.15, noise=0.15),
-    "fault": Prior(effect=0.7, noise=0.2, level=-0.5),  # a setting fails where this is above 0
+    "fault": Prior(effect=0.3, noise=0.15, level=-0.5),  # 1 where a setting fails, and -1 where it works
 }
 
 
@@ -53,7 +53,7 @@ class Model:
         seen = []
         for point, trial, old in self._rows():
             if trial.state == "out_of_memory" and self._memory:
-                seen.append(Observation(point, math.log(self._memory), old, bound=1))
+                seen.append(Observation(point, math.log(self._memory), old, at_least=True))
             elif trial.peak_memory:
                 seen.append(Observation(point, math.log(trial.peak_memory), old))
         return self._predict("memory", seen, points)
@@ -67,14 +67,13 @@ class Model:
         for point, trial, old in self._rows():
             too_big = trial.state == "out_of_memory" or trial.over_limit == "peak_memory"
             if not (too_big and self._memory):
-                failed = trial.state not in ("ok", "pruned") or trial.over_limit
-                seen.append(Observation(point, 0, old, bound=1 if failed else -1))
+                seen.append(Observation(point, 1 if trial.failed else -1, old))
             if too_big and not old:
                 chance[self._space.at_least_as_hungry(points, point)] = 0
-        if any(each.bound == 1 for each in seen) and (fault := self._predict("fault", seen, points)):
+        if any(each.value > 0 for each in seen) and (fault := self._predict("fault", seen, points)):
             works = fault.below(0)
-            # An earlier tuning's faults may have been mended since, so on their own they rule nothing out.
-            hopeless = HOPELESS * any(each.bound == 1 and not each.earlier for each in seen)
+            # One fault may be chance, and an earlier tuning's may have been mended since.
+            hopeless = HOPELESS * (sum(each.value > 0 and not each.earlier for each in seen) >= 3)
             chance *= np.where(works < hopeless, 0, works)
         return chance
 

@@ -47,6 +47,10 @@ class Search:
     def leader(self) -> Trial | None:
         return max((t for t in self.trials if t.state == "ok"), key=lambda t: t.throughput or 0, default=None)
 
+    def trial_of(self, params: Params) -> Trial | None:
+        point = self.space.point(params)
+        return next((trial for trial in self.trials if self.space.point(trial.params) == point), None)
+
     def run(self, attempt: Attempt, workers: int = 1) -> Iterator[Trial]:
         """Yields each trial as it ends. Up to `workers` run side by side, and share what is left of the budget."""
         finished: SimpleQueue[tuple[Point, Trial | BaseException]] = SimpleQueue()

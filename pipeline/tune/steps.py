@@ -13,6 +13,8 @@ def warm(samples: list[float]) -> list[float]:
 def typical(samples: list[float]) -> float:
     """The step time that throughput comes from. Stalls count once there are enough steps to tell them from chance."""
     steps = warm(samples)
+    if len(steps) < 2:  # a warm step that was slower than the cold one met a hiccup
+        return min(samples)
     return statistics.fmean(steps) if len(steps) >= 20 else statistics.median(steps)
 
 

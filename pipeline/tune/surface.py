@@ -13,6 +13,7 @@ from scipy.special import log_ndtr, ndtr, ndtri_exp
 from pipeline.tune.space import Point, Space
 
 GUESSES = 32
+SWEEPS = 12  # over the bounded observations
 MOVES = 3  # for each new observation
 COUPLING = 0.6  # the typical variance of two knobs' interaction, over the product of their own variances
 SLOPE, BEND = 2.25, 0.2  # the variance of a numeric knob's slope over any other knob's, and of its bend over that
@@ -29,7 +30,7 @@ class Observation(NamedTuple):
     point: Point
     value: float
     earlier: bool = False  # made by an earlier tuning, since when any knob's effect may have changed
-    bound: int = 0  # 1: the quantity is only known to lie above `value`; -1: below
+    at_least: bool = False  # the quantity is only known to lie above `value`
 
 
 class Belief(NamedTuple):
@@ -61,13 +62,13 @@ class Surface:
 
     def fit(self, observations: list[Observation]) -> "Surface":
         """Cheap when the observations are those of the last call and a few more."""
-        points, values, self._earlier, bounds = map(np.array, zip(*observations, strict=True))
+        points, values, self._earlier, bounded = map(np.array, zip(*observations, strict=True))
         news, self._count = abs(len(points) - self._count), len(points)
         self._points, self._level = points, values[0] if self._prior.level is None else self._prior.level
         self._values = np.tile(values - self._level, (GUESSES, 1)).astype(float)
         gram = self._gram(self._guesses)
-        if bounds.any():
-            self._draw_within(bounds, gram)
+        if bounded.any():
+            self._draw_above(bounded, gram)
 
         fitness = self._log_likelihood(gram)
         weights = np.exp(fitness - self._fitness - (fitness - self._fitness).max()).cumsum()
@@ -89,14 +90,14 @@ class Surface:
         left = self._kernel(self._guesses, rows, rows, np.array(True))[..., 0] - explained
         return Belief(self._level + means, np.sqrt(np.maximum(left, 0) + self._prior.noise**2))
 
-    def _draw_within(self, bounds: np.ndarray, gram: np.ndarray) -> None:
-        """Give each bounded observation a value on its side of the bound that suits the others (Gibbs sampling)."""
+    def _draw_above(self, bounded: np.ndarray, gram: np.ndarray) -> None:
+        """Give each bounded observation a value above its bound that suits the others (Gibbs sampling)."""
         precision, limits = np.linalg.inv(gram), self._values[0].copy()
-        for i in np.tile(np.flatnonzero(bounds), 3):
+        for i in np.tile(np.flatnonzero(bounded), SWEEPS):
             deviation = precision[:, i, i] ** -0.5
             mean = self._values[:, i] - (precision[:, i] * self._values).sum(axis=1) * deviation**2
-            log_chance = log_ndtr(bounds[i] * (mean - limits[i]) / deviation) - self._rng.exponential(size=GUESSES)
-            self._values[:, i] = mean - bounds[i] * deviation * ndtri_exp(log_chance)
+            log_chance = log_ndtr((mean - limits[i]) / deviation) - self._rng.exponential(size=GUESSES)
+            self._values[:, i] = mean - deviation * ndtri_exp(log_chance)
 
     def _move(self, gram: np.ndarray) -> None:
         """One Metropolis step. A rotation towards fresh noise keeps the prior, so the likelihood alone decides."""

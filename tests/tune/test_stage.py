@@ -144,6 +144,11 @@ def test_the_present_setting_goes_first_and_must_be_beaten(case):
     assert not tuning.promoted and "present tuned setting" in tuning.reason
 
 
+def test_a_present_setting_whose_numbers_went_wrong_is_not_handed_out(case):
+    tuning = tuned(case("fast", body='if way == "fast": return 9'), current={"way": "fast"})
+    assert states(tuning)["fast"] == "wrong_output" and tuning.best == {"way": "slow"}
+
+
 def test_a_winner_keeps_to_the_limits(case):
     body = 'if way == "big" and steps == 1: make.kept = b"x" * 2**27'
     tuning = tuned(case("big", "fast", body=body, tune_limits={"peak_memory": 2**27}))
