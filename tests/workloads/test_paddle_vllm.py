@@ -1,0 +1,88 @@
+"""What Paddle and vLLM are both held to."""
+
+import runpy
+import subprocess
+from dataclasses import fields
+from pathlib import Path
+
+import pytest
+
+from pipeline.measure import Fault
+from pipeline.workloads import params as shared
+from pipeline.workloads.catalog import BUILTINS
+
+GPT2, PROMPT, NEW_TOKENS = "openai-community/gpt2", "By morning, the benchmark had", 12
+TRANSFORMERS = f"""
+import transformers
+tokenizer = transformers.AutoTokenizer.from_pretrained({GPT2!r})
+model = transformers.AutoModelForCausalLM.from_pretrained({GPT2!r})
+tokens = model.generate(**tokenizer({PROMPT!r}, return_tensors="pt"), do_sample=False, max_new_tokens={NEW_TOKENS})
+print(tokenizer.decode(tokens[0]))
+"""
+
+
+@pytest.mark.parametrize(
+    ("workload", "declared", "message"),
+    [
+        ("paddle.train_step", {"compile": True}, "compile: .*use mode"),
+        ("paddle.train_step", {"deny_cinn_ops": "gelu"}, "deny_cinn_ops: needs mode"),
+        ("paddle.pretrain", {"data_parallel": 2, "sharding": 3}, "sharding: .*LAMB"),
+        ("paddle.pretrain", {"precision": "fp32", "fused_attention": True}, "fused_attention: needs precision"),
+        ("paddle.pretrain", {"fused_optimizer": True, "micro_batch": 8}, "fused_optimizer: needs one rank"),
+        ("vllm.generate", {"pipeline_parallel": 2, "micro_batch": 1}, "micro_batch: .*scheduler"),
+        ("vllm.moe", {"kernel": "loop"}, "kernel: .*torch.moe"),
+    ],
+)
+def test_a_parameter_that_cannot_be_honoured_is_refused(workload, declared, message):
+    with pytest.raises(ValueError, match=f"^{message}"):
+        BUILTINS[workload].resolve(declared)
+
+
+@pytest.mark.parametrize(
+    ("workload", "params", "reason"),
+    [
+        ("paddle.train_step", {"mode": "cinn"}, "CINN"),
+        ("paddle.train_step", {"precision": "bf16"}, "bf16"),
+        ("paddle.generate", {"tensor_parallel": 2}, "tensor parallelism"),
+        ("paddle.pretrain", {"data_parallel": 2, "sharding": 2}, "stage 2"),
+        ("paddle.pretrain", {"fused_gemm_epilogue": True}, "fused_gemm_epilogue"),
+        ("vllm.generate", {}, "vLLM"),
+        ("vllm.generate", {"cpu_build": True, "cuda_graph": True}, "CUDA graph"),
+        ("vllm.moe", {"cpu_build": True, "scope": "layer", "precision": "bf16", "attention": "flash"}, "flash"),
+    ],
+)
+def test_what_needs_a_gpu_is_unsupported_before_anything_is_installed(launcher, workload, params, reason):
+    with pytest.raises(Fault, match=f"{reason}.*GPU") as refusal:
+        launcher.run(workload, **params)
+    assert refusal.value.state == "unsupported"
+
+
+def test_two_cpu_ranks_can_tune_recompute_merging_and_sharding():
+    knobs = BUILTINS["paddle.pretrain"].knobs({"size": "tiny", "data_parallel": 2}, gpus=0)
+    expected = {"micro_batch": (1, 2, 4), "recompute": (True, False), "sharding": (1, 0)}
+    assert {knob.name: knob.values for knob in knobs} == expected
+
+
+@pytest.mark.parametrize("name", [name for name in BUILTINS if not name.startswith("torch")])
+def test_every_parameter_of_their_own_is_documented(name):
+    page = (Path(__file__).parents[2] / "docs/paddle-vllm.md").read_text("utf-8")
+    common = getattr(shared, BUILTINS[name].params.__name__)
+    own = {each.name for each in fields(BUILTINS[name].params)} - {each.name for each in fields(common)}
+    assert [each for each in own if f"`{each}`" not in page] == []
+
+
+@pytest.fixture(scope="module")
+def expected_text(launcher):
+    with launcher.start("torch.moe") as running:
+        python = running.plan.built.python
+    return subprocess.run([python, "-c", TRANSFORMERS], stdout=subprocess.PIPE, text=True, check=True).stdout
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("framework", ["paddle", "vllm"])
+def test_real_gpt2_weights_generate_the_text_that_transformers_does(launcher, expected_text, tmp_path, framework):
+    params = {"model": "gpt2-en", "weights": GPT2, "prompt": PROMPT, "new_tokens": NEW_TOKENS, "batch_size": 1}
+    if framework == "vllm":
+        params |= runpy.run_path(Path(__file__).with_name("vllm_cpu.py"))["settings"]()
+    launcher.run(f"{framework}.generate", steps=2, output=str(tmp_path / "text"), **params)
+    assert (tmp_path / "text").read_text("utf-8") == expected_text
