@@ -2,8 +2,9 @@
 
 import json
 from collections import Counter
+from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -21,6 +22,11 @@ app = typer.Typer()
 _BY_HAND = "manual-"
 
 
+class Mode(StrEnum):
+    profile = "profile"
+    costmodel = "costmodel"
+
+
 @app.command()
 def tune(
     name: Annotated[str, typer.Argument(metavar="CASE", show_default=False)],
@@ -28,9 +34,7 @@ def tune(
         Path | None, typer.Option(help="Keep the tuning and the best setting here, with no database.")
     ] = None,
     budget: Annotated[str, typer.Option(metavar="TIME", help="GPU time, the final checks included.")] = "10m",
-    mode: Annotated[
-        Literal["profile", "costmodel"], typer.Option(help="Measure, or predict from earlier trials with no GPU.")
-    ] = "profile",
+    mode: Annotated[Mode, typer.Option(help="Measure, or predict from earlier trials with no GPU.")] = Mode.profile,
     trials: Annotated[int | None, typer.Option(min=1, help="The most trials.", show_default="100")] = None,
     patience: Annotated[
         int | None, typer.Option(min=1, help="Stop after this many trials with no gain.", show_default="20")
@@ -57,7 +61,7 @@ def tune(
         fix = "it has `tune = false`" if case.tune is False else "list its knobs, like `tune = { workers = [1, 2, 4] }`"
         raise InputError(f"{case.name} has nothing to tune: {fix}")
     resumed = interrupted(case, _BY_HAND) if mode == "profile" else None
-    asked: dict[str, Any] = {"id": resumed or _BY_HAND + new_id()[:12], "mode": mode}
+    asked: dict[str, Any] = {"id": resumed or _BY_HAND + new_id()[:12], "mode": mode.value}
     asked |= {"budget": seconds, "max_trials": trials, "patience": patience}
     asked = {key: value for key, value in asked.items() if value is not None}
     if resumed:
