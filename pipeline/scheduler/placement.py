@@ -1,0 +1,49 @@
+"""Where a task runs, and what it is called."""
+
+import hashlib
+import re
+from collections.abc import Iterable
+
+from pipeline.errors import InputError
+from pipeline.results import LOCAL
+from pipeline.suite import Case, Executor
+
+NIGHTLY, TUNE, COMPARE, WATCHDOG = (f"nightbench_{name}" for name in ("nightly", "tune", "compare", "watchdog"))
+CONTROL = "control"  # the queue of the tasks that need the database
+MOUNT = "/nightbench"  # where the plugin serves the dashboard
+
+
+def key(*names: str) -> str:
+    """Names as part of a task's id: readable, and different for different names."""
+    plain = [re.sub(r"[^A-Za-z0-9_]+", "_", name)[:60] for name in names]
+    if plain != list(names):
+        plain = [*(name.strip("_") for name in plain), "", hashlib.sha256(repr(names).encode()).hexdigest()[:8]]
+    return "-".join(plain)
+
+
+def case_key(case: Case) -> str:
+    return key(case.name) if case.executor.name == LOCAL else key(case.name, case.executor.name)
+
+
+def pool(executor: Executor) -> str:
+    return f"nightbench_{key(executor.name)}"
+
+
+def slots(case: Case) -> int:
+    """Never more than the pool has, or the task would wait for ever. The lease on the host has the last word."""
+    whole = case.executor.gpus or 1
+    return whole if case.exclusive or not case.gpus else min(case.gpus, whole)
+
+
+def executors_of(cases: Iterable[Case]) -> list[Executor]:
+    return list({case.executor.name: case.executor for case in cases}.values())
+
+
+def check_one_machine(cases: Iterable[Case]) -> None:
+    """LocalExecutor ignores queues, and would file this machine's numbers under the names of others."""
+    queues = {executor.queue: executor.name for executor in executors_of(cases)}
+    if len(queues) > 1:
+        raise InputError(
+            f"the executors {' and '.join(queues.values())} have different queues, but LocalExecutor would run them "
+            "all here; use Celery (NIGHTBENCH_BROKER_URL), or give them one queue if this machine is all of them"
+        )

@@ -1,0 +1,46 @@
+"""One pool for each executor, with a slot for each GPU. A task whose pool is missing never starts."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+from pipeline.errors import SetupError
+from pipeline.scheduler import placement, settings
+from pipeline.scheduler.api import Api
+from pipeline.suite import Suite
+
+
+def wanted_pools(suite: Suite, undeclared: int = 1) -> dict[str, int]:
+    """Slots by pool. An executor that does not declare its GPUs is taken to have `undeclared`."""
+    return {
+        placement.pool(executor): max(undeclared if executor.gpus is None else executor.gpus, 1)
+        for executor in placement.executors_of(suite.cases)
+    }
+
+
+def missing_pools(suite: Suite) -> list[str] | None:
+    """In the Airflow that `up` runs, else in the one that this shell is set up for. None where there is neither."""
+    if running := settings.running():
+        present = Api(running.url).pools()
+    elif _another_airflow():
+        present = _listed()
+    else:
+        return None
+    return [name for name in wanted_pools(suite) if name not in present]
+
+
+def _another_airflow() -> bool:
+    config = os.environ.get("AIRFLOW_CONFIG") or Path(os.environ.get("AIRFLOW_HOME") or "~/airflow", "airflow.cfg")
+    named = any(name.startswith("AIRFLOW__DATABASE__SQL_ALCHEMY_CONN") for name in os.environ)
+    return named or Path(config).expanduser().exists()
+
+
+def _listed() -> dict[str, int]:
+    argv = [sys.executable, "-m", "airflow", "pools", "list", "--output", "json"]
+    done = subprocess.run(argv, capture_output=True, text=True)
+    if done.returncode:
+        said = (done.stdout + done.stderr).strip().rpartition("\n")[2]
+        raise SetupError(f"`airflow pools list` failed: {said}")
+    return {row["pool"]: int(row["slots"]) for row in json.loads(done.stdout.splitlines()[-1])}  # its log comes first
