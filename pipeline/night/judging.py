@@ -51,10 +51,10 @@ def accept(db: Database, series: list[Row]) -> None:
 
 
 def _judge_numbers(points: pd.DataFrame, series: list[Row], memory: detect.Memory) -> pd.DataFrame:
-    points = points.sort_values(["time", "series"], ignore_index=True)
+    points = points.sort_values(["series", "time"], ignore_index=True)  # as the index has them: faster to store
     about = pd.DataFrame(series, columns=["id", "higher_is_better", "floor", "group", "case"])
     place = np.searchsorted(about["id"].to_numpy(int), points["series"].to_numpy(int))
-    columns = {name: points[name].to_numpy(float, copy=True) for name in _FROM_POINTS}
+    columns = {name: points.pop(name).to_numpy(float) for name in _FROM_POINTS}
     columns |= {name: about[name].to_numpy(float)[place] for name in about.columns[1:]}
     columns["min_change"] = np.nan_to_num(columns["min_change"], nan=MIN_CHANGE)
     for name in ("value", "first_value"):  # the gate lets zero through for a metric with a floor
@@ -66,8 +66,7 @@ def _judge_numbers(points: pd.DataFrame, series: list[Row], memory: detect.Memor
     )
     found = {name: np.zeros(len(points), float if name in _NUMBERS else bool) for name in _NUMBERS + _FLAGS}
     found["onset"] = np.zeros(len(points), int)
-    starts = np.unique(points["time"].to_numpy(int), return_index=True)[1]
-    for night in map(slice, starts, [*starts[1:], None]):
+    for night in _turns(place, points["time"].to_numpy(int), evidence.live):
         tonight = place[night]
         judgement, after = detect.judge(memory[tonight], evidence[night])
         for name, column in found.items():
@@ -79,13 +78,28 @@ def _judge_numbers(points: pd.DataFrame, series: list[Row], memory: detect.Memor
             memory[taken] = detect.accept(memory[taken])
 
     reported = found["regressed"] & ~(held & found["opened"])
-    return pd.DataFrame(found | {"series": points["series"].to_numpy(int), "live": live, "held": held}).assign(
+    return pd.DataFrame(
+        found | {"series": points["series"].to_numpy(int), "live": live, "held": held}, copy=False
+    ).assign(
         time=points["time"].to_numpy(int).astype("datetime64[us]"),
         bound=found["limit"],
         event=_first({event: found[event] & ~held for event in _EVENTS}, None),
         state=_first({"improved": found["improved"], "learning": found["learning"]}, "pass"),
         alarm=_first({"regressed": reported}, "inconclusive"),
     )
+
+
+def _turns(series: np.ndarray, times: np.ndarray, launched: np.ndarray) -> list[np.ndarray]:
+    """The rows to judge together, in order, of points that are sorted by series and time.
+
+    A night with launches is judged as one. Bare numbers are judged alone, so between two such nights the n-th points
+    of all series share a turn: an imported history may give every row a time of its own.
+    """
+    nights = np.unique(times[launched])
+    slot = np.searchsorted(nights, times, "left") + np.searchsorted(nights, times, "right")
+    turn = slot * len(times) + pd.Series(times).groupby([series, slot]).cumcount().to_numpy(int)
+    order = np.argsort(turn, kind="stable")
+    return np.split(order, np.flatnonzero(np.diff(turn[order])) + 1) if len(order) else []
 
 
 def _first(conditions: dict[str, np.ndarray], otherwise: str | None) -> np.ndarray:

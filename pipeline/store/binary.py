@@ -9,30 +9,39 @@ _NUMBERS = {"f": ">f8", "i": ">i4", "b": "?"}  # double precision, integer, bool
 
 
 def encode(frame: pd.DataFrame) -> bytes:
-    """Rows that are alike in their texts and NULLs have one width, so a text column should hold few values."""
-    shape = pd.DataFrame({name: c.isna() if c.dtype.kind in "fibM" else c for name, c in frame.items()})
-    alike = shape.groupby(list(shape), dropna=False, observed=True, sort=False).ngroup()
-    return b"".join([_HEADER, *(_rows(part) for _, part in frame.groupby(alike.to_numpy())), _TRAILER])
+    """Rows whose fields have the same widths are laid out together, in one step."""
+    values, widths = zip(*(_column(column) for _, column in frame.items()), strict=True)
+    alike = pd.DataFrame(dict(enumerate(widths))).groupby(list(range(len(widths)))).ngroup().to_numpy()
+    order = np.argsort(alike, kind="stable")
+    parts = np.split(order, np.flatnonzero(np.diff(alike[order])) + 1) if len(frame) else []
+    return b"".join(
+        [_HEADER, *(_rows(values, [int(each[part[0]]) for each in widths], part) for part in parts), _TRAILER]
+    )
 
 
-def _rows(frame: pd.DataFrame) -> bytes:
-    fields: list[np.ndarray] = [np.array(frame.shape[1], ">i2")]
-    for _, column in frame.items():
-        if pd.isna(column.iloc[0]):
-            fields.append(np.array(-1, ">i4"))
-        elif (values := _values(column)) is None:
-            fields.append(np.array(0, ">i4"))
-        else:
-            fields += [np.array(values.itemsize, ">i4"), values]
-    rows = np.empty(len(frame), [(str(place), field.dtype) for place, field in enumerate(fields)])
-    for place, field in enumerate(fields):
-        rows[str(place)] = field
-    return rows.tobytes()
-
-
-def _values(column: pd.Series) -> np.ndarray | None:
+def _column(column: pd.Series) -> tuple[np.ndarray, np.ndarray]:
+    """Each value as Postgres keeps it, and its width in bytes: -1 for NULL."""
     if column.dtype.kind == "M":
-        return (column.to_numpy("datetime64[us]") - _EPOCH).astype(">i8")
-    if column.dtype.kind in _NUMBERS:
-        return column.to_numpy().astype(_NUMBERS[column.dtype.kind])
-    return np.array(text.encode()) if (text := column.iloc[0]) else None
+        values = (column.to_numpy("datetime64[us]") - _EPOCH).astype(">i8")
+    elif column.dtype.kind in _NUMBERS:
+        values = column.to_numpy().astype(_NUMBERS[column.dtype.kind])
+    else:
+        codes, distinct = pd.factorize(column)
+        texts = [*(text.encode() for text in distinct), b""]
+        return np.array(texts)[codes], np.array([*map(len, texts[:-1]), -1], np.int32)[codes]
+    return values, np.where(column.isna(), np.int8(-1), np.int8(values.itemsize))
+
+
+def _rows(values: tuple[np.ndarray, ...], widths: list[int], chosen: np.ndarray) -> np.ndarray:
+    layout = [("count", ">i2")]
+    for place, (column, width) in enumerate(zip(values, widths, strict=True)):
+        layout.append((f"width{place}", ">i4"))
+        if width > 0:
+            layout.append((f"value{place}", f"S{width}" if column.dtype.kind == "S" else column.dtype.str))
+    rows = np.empty(len(chosen), layout)
+    rows["count"] = len(values)
+    for place, (column, width) in enumerate(zip(values, widths, strict=True)):
+        rows[f"width{place}"] = width
+        if width > 0:
+            rows[f"value{place}"] = column[chosen]
+    return rows.view(np.uint8)

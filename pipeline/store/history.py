@@ -90,7 +90,7 @@ def judged_series(db: Database, runs: list[str], everything: bool) -> list[Row]:
                dense_rank() OVER (ORDER BY executor, hardware, case_name) AS "case"
         FROM series
         WHERE better IS NOT NULL AND metric <> 'outputs'
-          AND (%(everything)s OR id IN (SELECT series FROM point WHERE run = ANY(%(runs)s)))
+          AND (%(everything)s OR id IN (SELECT DISTINCT series FROM point WHERE run = ANY(%(runs)s)))
         ORDER BY id
         """,
         runs=runs,
@@ -177,7 +177,7 @@ def save_standing(db: Database, runs: list[str] | None, memories: dict[int, byte
         LEFT JOIN LATERAL {nth_before("s.id", "'infinity'", "0")} latest ON true
         LEFT JOIN LATERAL (SELECT state FROM judgement WHERE (series, time) = (s.id, latest.time) LIMIT 1) judgement ON true
         WHERE series.id = s.id
-          AND (%(runs)s::text[] IS NULL OR s.id IN (SELECT series FROM point WHERE run = ANY(%(runs)s)))
+          AND (%(runs)s::text[] IS NULL OR s.id IN (SELECT DISTINCT series FROM point WHERE run = ANY(%(runs)s)))
         """,
         runs=runs,
         ids=list(memories),
