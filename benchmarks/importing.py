@@ -18,6 +18,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from pipeline import paths
 from pipeline.cli.common import print_table
 from pipeline.store import connect, embedded
 
@@ -69,17 +70,20 @@ def main() -> None:
     options = parser.parse_args()
     table = []
     with tempfile.TemporaryDirectory() as folder:
-        os.environ["NIGHTBENCH_HOME"] = f"{folder}/home"
+        os.environ["NIGHTBENCH_HOME"] = str(paths.cache() / "benchmark-home")  # its server outlives this block
         server = embedded.url()
         for rows in (options.rows // 10, options.rows):
             path, url = Path(folder, "history.csv"), f"{server.rpartition('/')[0]}/rows_{rows}"
             write_history(path, rows, options.series, options.own_times)
             with connect(server, migrate=False) as admin:
+                admin.execute(f"DROP DATABASE IF EXISTS rows_{rows}")
                 admin.execute(f"CREATE DATABASE rows_{rows}")
             wall, cpu, megabytes = ours(path, url)
             with connect(url) as db:
                 assert db.column("SELECT count(*) FROM judgement") == [rows]
             peer = bare_load(path, url)
+            with connect(server, migrate=False) as admin:
+                admin.execute(f"DROP DATABASE rows_{rows}")
             figures = (wall, cpu, 1e6 * wall / rows, peer, wall / peer)
             table.append([f"{rows:,}", f"{megabytes:.0f}", *(f"{figure:.1f}" for figure in figures)])
     print_table([">rows", ">peak MB", ">seconds", ">CPU s", ">µs a row", ">bare load s", ">ratio"], table)

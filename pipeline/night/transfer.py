@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from pipeline import formats
+from pipeline import detect, formats
 from pipeline.errors import InputError
 from pipeline.formats import Hints, Readings
 from pipeline.formats.model import opened
@@ -103,16 +103,23 @@ def _add_readings(db: Database, files: list[Readings], suite: Suite, replace: bo
         raise InputError(f"{case} has readings dated after today, which would hide what its next nights measure")
 
     table["series"], turned = _series(db, table, suite, replace)
-    nights = table.assign(log=np.log(table["value"])).groupby(["series", "time"], sort=False, as_index=False)
-    points = nights.agg(
-        run=("run", "first"), value=("value", "median"), spread=("log", "std"), launches=("log", "size")
-    )
-    points, replaced = _less_stored(db, points, table, replace)
+    points, replaced = _less_stored(db, _points(table), table, replace)
     starts = points.groupby("run", observed=True)["time"].min().sort_values()
     db.insert("run", [{"id": run, "kind": "import", "started_at": time.isoformat()} for run, time in starts.items()])
     if len(points):
         transfer.add_points(db, points)
     return len(points), list(starts.index), turned or replaced
+
+
+def _points(table: pd.DataFrame) -> pd.DataFrame:
+    """Rows that share a series and a time are the launches of one point."""
+    rows = table[["series", "time", "run", "value"]].sort_values(["series", "time"], ignore_index=True)
+    starts = np.flatnonzero(rows["series"].diff().ne(0) | rows["time"].diff().ne(pd.Timedelta(0)))
+    launches, values = np.diff(starts, append=len(rows)), rows["value"].to_numpy()
+    value, spread = values[starts], np.full(len(starts), np.nan)
+    for at in np.flatnonzero(launches > 1):
+        value[at], spread[at] = detect.summarize(values[starts[at] : starts[at] + launches[at]].tolist())
+    return rows.iloc[starts].assign(value=value, spread=spread, launches=launches).reset_index(drop=True)
 
 
 def _runs(readings: Readings) -> pd.Categorical:

@@ -8,6 +8,7 @@ import psycopg2
 
 from pipeline.errors import InputError
 from pipeline.results import OUTPUTS
+from pipeline.store import schema
 from pipeline.store.database import Database, Row
 
 if TYPE_CHECKING:
@@ -136,7 +137,10 @@ def restored(db: Database, file: IO[bytes]) -> Iterator[int]:
 
 
 def _restore(db: Database, table: str) -> int:
-    theirs = f"line, jsonb_populate_record(NULL::{table}, line -> 'row') r WHERE line ->> 'table' = '{table}'"
+    # With the schema's name, as Postgres has a type `point` of its own.
+    theirs = (
+        f"line, jsonb_populate_record(NULL::{schema.NAME}.{table}, line -> 'row') r WHERE line ->> 'table' = '{table}'"
+    )
     if not (first := db.row(f"SELECT line -> 'row' AS row FROM line WHERE line ->> 'table' = '{table}' LIMIT 1")):
         return 0
     columns = [column for column in _columns(db, table) if column in first["row"]]  # newer ones take their defaults

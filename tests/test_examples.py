@@ -1,0 +1,62 @@
+"""Every example runs as it stands."""
+
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from pipeline.measure import measure
+from pipeline.suite import load_suite
+from tests.workloads import vllm_cpu
+
+EXAMPLES = Path(__file__).parents[1] / "examples"
+TINY_MODEL = """
+import sys, tokenizers, transformers
+letters = tokenizers.pre_tokenizers.ByteLevel
+words = tokenizers.Tokenizer(tokenizers.models.BPE({c: n for n, c in enumerate(sorted(letters.alphabet()))}, []))
+words.pre_tokenizer, words.decoder = letters(add_prefix_space=False), tokenizers.decoders.ByteLevel()
+transformers.PreTrainedTokenizerFast(tokenizer_object=words).save_pretrained(sys.argv[1])
+transformers.LlamaConfig(
+    architectures=["LlamaForCausalLM"], vocab_size=256, hidden_size=128, intermediate_size=128,
+    num_hidden_layers=1, num_attention_heads=2, max_position_embeddings=256, dtype="bfloat16",
+).save_pretrained(sys.argv[1])
+"""
+
+
+def first_case(example):
+    return load_suite(EXAMPLES / example / "nightbench.toml").cases[0]
+
+
+def judged(case):
+    result = measure(case, run="tonight", launches=1)
+    assert result.state == "ok", result.reason
+    assert result.value("throughput") > 0
+    return {name: (metric.unit, metric.better) for name, metric in result.metrics.items() if metric.better}
+
+
+@pytest.mark.parametrize(
+    ("example", "expected"),
+    [
+        ("workload", {"throughput": ("items/s", "higher"), "step_time": ("s", "lower")}),
+        ("dllogger", {"training_sequences_per_second": ("sequences/s", "higher")}),
+        ("pattern", {"latency": ("s", "lower"), "qps": ("queries/s", "higher")}),
+    ],
+)
+def test_it_measures_what_it_says(example, expected):
+    assert judged(first_case(example)).items() >= expected.items()
+
+
+@pytest.mark.long
+def test_vllm_serves_and_is_measured(tmp_path):
+    """With the CPU build and a model of one layer, in place of the GPU and the download."""
+    case, environment = first_case("vllm-serve"), vllm_cpu.environment()
+    subprocess.run([environment.python, "-c", TINY_MODEL, tmp_path / "model"], check=True)
+    on_cpu = {"VLLM_CPU_KVCACHE_SPACE": "1", "VLLM_CPU_OMP_THREADS_BIND": "nobind", "HF_HUB_OFFLINE": "1"}
+    case = case.with_params({"model": str(tmp_path / "model"), "prompts": 4, "input_len": 16, "output_len": 8}).but(
+        environment=environment,
+        env=case.env | on_cpu,
+        service=case.service.but(command=[*case.service.command, "--load-format=dummy", "--enforce-eager"]),
+        gpus=0,
+    )
+    expected = {"output_throughput": ("tokens/s", "higher"), "median_ttft": ("s", "lower")}
+    assert judged(case).items() >= expected.items()
