@@ -1,4 +1,6 @@
 import json
+import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -8,6 +10,24 @@ from pipeline.results import same_outputs
 pytestmark = pytest.mark.long
 
 FAST = {"learning_rate": 0.02}  # so that a wrong gradient shows in the next loss
+FIRST_BATCH = """
+import numpy, sys
+from pipeline.workloads.catalog import BUILTINS
+from pipeline.workloads.paddle.bert import Synthetic
+params = BUILTINS["paddle.pretrain"].resolve({"size": "tiny", "batch_size": 32})
+numpy.savez(f"{sys.argv[1]}/batch", *next(iter(Synthetic(params, 104, rank=0, done=0))))
+"""
+TRANSFORMERS_LOSS = """
+import numpy, sys, torch, transformers
+sizes = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 64}
+model = transformers.BertForPreTraining(transformers.BertConfig(vocab_size=104, **sizes)).eval()
+for weight in model.parameters():  # fresh biases and norms are all alike, and would hide a mix-up
+    weight.data += 0.1 * torch.randn_like(weight)
+model.save_pretrained(f"{sys.argv[1]}/whole")
+model.save_pretrained(f"{sys.argv[1]}/partial", state_dict=dict(list(model.state_dict().items())[1:-9]))
+ids, types, mask, follows, labels = map(torch.tensor, numpy.load(f"{sys.argv[1]}/batch.npz").values())
+print(model(ids, mask, types, next_sentence_label=follows, labels=labels.masked_fill(labels < 0, -100)).loss.item())
+"""
 
 
 @pytest.mark.parametrize(
@@ -47,7 +67,9 @@ def test_recompute_runs_the_layers_twice(launcher, tmp_path):
     with launcher.start("paddle.pretrain", recompute=True) as running:
         running.trace(1, tmp_path / "trace.json")
     names = [event.get("name", "") for event in json.loads((tmp_path / "trace.json").read_text())["traceEvents"]]
-    forward, backward = (sum(name.startswith(f"{op} kernel launch") for name in names) for op in ("softmax", "softmax_grad"))
+    forward, backward = (
+        sum(name.startswith(f"{op} kernel launch") for name in names) for op in ("softmax", "softmax_grad")
+    )
     assert (forward, backward) == (4, 2)
 
 
@@ -73,3 +95,17 @@ def test_a_configuration_file_shapes_bert_and_pads_its_vocabulary(launcher, tmp_
     assert result.value("loss") == pytest.approx(3.47, abs=0.05)  # chance: log(16 words) + log(2)
     summary = json.loads((tmp_path / "log").read_text().splitlines()[-1].removeprefix("DLLL "))
     assert summary["data"]["final_loss"] == result.value("loss")
+
+
+def test_berts_loss_is_that_of_transformers_and_a_missing_weight_is_refused(launcher, tmp_path):
+    def run(workload, script):
+        with launcher.start(workload) as running:
+            argv = [running.plan.built.python, "-c", script, tmp_path]
+        return subprocess.run(argv, cwd=Path(__file__).parents[2], stdout=subprocess.PIPE, check=True).stdout
+
+    run("paddle.generate", FIRST_BATCH)
+    theirs = float(run("torch.moe", TRANSFORMERS_LOSS))
+    ours = launcher.outputs("paddle.pretrain", weights=str(tmp_path / "whole"), batch_size=32)[0]
+    assert ours == pytest.approx(theirs, rel=1e-5)
+    with pytest.raises(Fault, match=r"has no embeddings\.word_embeddings"):
+        launcher.run("paddle.pretrain", weights=str(tmp_path / "partial"))

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -127,7 +128,7 @@ def _model(source: Source, params: Generate, groups: Any) -> Any:
 
 def _tokenizer(params: Generate) -> Any:
     where = located(params.tokenizer or params.weights, "*.model")
-    if where in nlp.GPTChineseTokenizer.pretrained_init_configuration or "cpm" in params.model:
+    if where in nlp.GPTChineseTokenizer.pretrained_init_configuration or any(Path(where).glob("*.model")):
         return nlp.GPTChineseTokenizer.from_pretrained(where)
     return nlp.GPTTokenizer.from_pretrained(where)
 

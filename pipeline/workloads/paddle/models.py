@@ -8,6 +8,7 @@ import huggingface_hub
 import numpy as np
 import paddle
 from paddlenlp import transformers as nlp
+from paddlenlp.transformers.model_utils import load_state_dict
 from paddlenlp.utils.converter import StateDictNameMapping
 from safetensors import numpy as safetensors
 
@@ -16,6 +17,8 @@ from ..params import ModelParams
 
 _BACKBONES = {"ernie": nlp.ErnieModel, "bert": nlp.BertModel, "gpt": nlp.GPTModel}
 _SAFETENSORS = "model.safetensors"
+# Settings that would change the names of the weights or the form of the outputs.
+_PLAIN = dict.fromkeys(("fuse", "fuse_attention_qkv", "use_cache", "return_dict", "output_hidden_states"), False)
 _NO_DROPOUT = {"hidden_dropout_prob": 0.0, "attention_probs_dropout_prob": 0.0, "classifier_dropout": 0.0}
 # BERT's pre-training heads, which PaddleNLP's own table leaves out.
 _HEADS = [
@@ -35,7 +38,7 @@ class Source:
     def __init__(self, params: ModelParams, *, dropout: bool, settings: dict[str, Any] | None = None) -> None:
         self._params, self._family = params, params.shape.family
         backbone = _BACKBONES[self._family]
-        self._real: dict[str, np.ndarray] = {}
+        self._real: dict[str, Any] = {}
         if params.weights:
             self.config, self._real = _read(backbone, params)
         else:
@@ -45,7 +48,7 @@ class Source:
                 sizes["vocab_size"] = max(sizes["vocab_size"], usual.get("vocab_size", 0))
             self.config = backbone.config_class(**usual | (settings or {}) | sizes)
         self.vocab = self.config.vocab_size  # without any padding that is added later
-        self.config.update({"fuse_attention_qkv": False, "fuse": False} | ({} if dropout else _NO_DROPOUT))
+        self.config.update(_PLAIN | ({} if dropout else _NO_DROPOUT))
 
     @property
     def shape(self) -> Shape:
@@ -82,8 +85,10 @@ class Source:
         else:
             paddle.seed(zlib.crc32(f"{self._params.seed} {name}".encode()) // 2)
             value = paddle.normal(0.0, 0.02, [self.vocab, shape[1]] if "word_embeddings" in name else shape)
-        if padding := shape[0] - value.shape[0]:
-            value = paddle.concat([value, paddle.zeros([padding, *shape[1:]])])
+        if value.shape[0] == self.vocab < shape[0]:
+            value = paddle.concat([value, paddle.zeros([shape[0] - self.vocab, *shape[1:]])])
+        if list(value.shape) != list(shape):
+            raise ValueError(f"weights: {name} has the shape {list(value.shape)}, and {list(shape)} is needed")
         return value
 
 
@@ -94,21 +99,22 @@ def located(name: str, *patterns: str) -> str:
     return huggingface_hub.snapshot_download(name, allow_patterns=["*.json", "*.txt", *patterns])
 
 
-def _read(backbone: Any, params: ModelParams) -> tuple[Any, dict[str, np.ndarray]]:
+def _read(backbone: Any, params: ModelParams) -> tuple[Any, dict[str, Any]]:
     """The configuration, and the weights by PaddleNLP's names without the backbone's prefix."""
     where, family = located(params.weights, _SAFETENSORS, "*.pdparams"), params.shape.family
     settings, _ = backbone.config_class.get_config_dict(where)
     if (kind := settings.get("model_type", family)).removesuffix("2") != family:
         raise ValueError(f"weights: {params.weights} holds a {kind} model, which {params.model} is not")
     config = backbone.config_class.from_pretrained(where)
-    if "transformers_version" not in settings and not _saved_by_torch(Path(where, _SAFETENSORS)):
-        model = backbone.from_pretrained(where, dtype="float32")
-        return config, {name: weight.numpy() for name, weight in model.named_parameters()}
-
-    # PaddleNLP's own conversion expects prefixes that published files lack, and then keeps random weights.
-    if family == "ernie" or not Path(where, _SAFETENSORS).exists():
-        raise ValueError(f"weights: {params.weights} must be in Paddle's format, or a BERT or GPT-2 {_SAFETENSORS}")
-    stored = {_plain(name): value for name, value in safetensors.load_file(Path(where, _SAFETENSORS)).items()}
+    # Read here, since `from_pretrained` keeps random weights for those that it cannot match.
+    file = Path(where, _SAFETENSORS)
+    if not _saved_by_torch(file):
+        one, shards, *_ = backbone._resolve_model_file_path(where, config=config)
+        saved = {name: value for each in shards or [one] for name, value in load_state_dict(each).items()}
+        return config, {name.removeprefix(f"{family}."): value for name, value in saved.items()}
+    if family == "ernie":
+        raise ValueError(f"weights: ERNIE's must be in Paddle's format, and {params.weights} was saved by torch")
+    stored = {_unprefixed(name): value for name, value in safetensors.load_file(file).items()}
     config.architectures = ["GPT2Model", "BertModel"]
     if family == "gpt":
         config.intermediate_size = settings.get("n_inner") or 4 * config.hidden_size
@@ -120,9 +126,9 @@ def _read(backbone: Any, params: ModelParams) -> tuple[Any, dict[str, np.ndarray
     }
 
 
-def _plain(name: str) -> str:
-    unprefixed = name.removeprefix("transformer.").removeprefix("bert.")
-    return unprefixed.replace(".gamma", ".weight").replace(".beta", ".bias")
+def _unprefixed(name: str) -> str:
+    name = name.removeprefix("transformer.").removeprefix("bert.")
+    return name.replace(".gamma", ".weight").replace(".beta", ".bias")
 
 
 def _saved_by_torch(file: Path) -> bool:
