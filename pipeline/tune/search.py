@@ -97,7 +97,8 @@ class Search:
         self._model.learn(self.trials + [Trial(params=self.space.params(p), throughput=to_beat) for p in self._running])
         untried = [point for point in self.space.sample(self._rng, self._model.fastest(2)) if point not in tried]
         points = np.array(untried)
-        if not untried or not (chance := self._model.chance_to_work(points)).any():
+        # Squared, as a trial that fails also teaches nothing about speed.
+        if not untried or not (chance := self._model.chance_to_work(points) ** 2).any():
             return self._end("no setting that might work was left to try")
 
         cost = self._model.setup(points)

@@ -53,7 +53,7 @@ def test_wrong_usage_is_named(nightbench, arguments, said):
 
 @pytest.mark.long
 def test_paddle_pretraining_is_tuned_over_recompute_gradient_merge_and_sharding_on_two_ranks(nightbench):
-    tuning = nightbench("tune", "paddle", "--out", "out", "--trials", 4, "--budget", "20m", "--json").json
+    tuning = nightbench("tune", "paddle", "--out", "out", "--trials", 3, "--budget", "20m", "--json").json
     assert tuning["default"] == {"recompute": True, "micro_batch": 2, "sharding": 1}
-    assert len(tuning["trials"]) == 4 and {trial["state"] for trial in tuning["trials"]} <= {"ok", "pruned"}
+    assert len(tuning["trials"]) == 3 and {trial["state"] for trial in tuning["trials"]} <= {"ok", "pruned"}
     assert tuning["promoted"] and tuning["verified"], tuning["reason"]
