@@ -15,7 +15,7 @@ def cache() -> Path:
 
 
 def shipped(name: str) -> Path:
-    """`dags`, `sql` or `pyproject.toml`: inside an installed wheel, or at the root of a checkout."""
+    """A file or folder that the wheel brings along: inside an installed wheel, or at the root of a checkout."""
     package = Path(__file__).parent
     return package / "shipped" / name if (package / "shipped").is_dir() else package.parent / name
 

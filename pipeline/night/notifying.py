@@ -5,11 +5,16 @@ import logging
 import os
 from datetime import datetime
 from string import Template
+from typing import TYPE_CHECKING
 
+from pipeline.errors import InputError
 from pipeline.results import now
 from pipeline.store import Database, Row, connect, messages, runs
 from pipeline.suite import Suite
 from pipeline.wording import count, quantity
+
+if TYPE_CHECKING:
+    import apprise
 
 MOST_LINES = 20
 
@@ -49,17 +54,25 @@ def _post_if_failed(db: Database, night: Row) -> None:
         messages.post(db, f"failed {night['id']}", "failure", title, "\n".join(lines))
 
 
-def _send(url: str, message: Row) -> str | None:
-    """What went wrong, in words that do not repeat the URL: it holds a secret."""
+def sender(url: str) -> "apprise.Apprise":
+    """An error does not repeat the URL: it holds a secret."""
     import apprise
 
     if unset := [name for name in _Variables(url).get_identifiers() if name not in os.environ]:
-        return f"{unset[0]} is not set"
-    sender = apprise.Apprise()
-    if not sender.add(_Variables(url).safe_substitute(os.environ)):
-        return "Apprise does not know this kind of URL"
-    # Declared as text, so that Apprise escapes it for services that take HTML or Markdown.
-    sent = sender.notify(message["body"], message["title"], message["kind"], body_format=apprise.NotifyFormat.TEXT)
+        raise InputError(f"{unset[0]} is not set")
+    made = apprise.Apprise()
+    if not made.add(_Variables(url).safe_substitute(os.environ)):
+        raise InputError("Apprise does not know this kind of URL")
+    return made
+
+
+def _send(url: str, message: Row) -> str | None:
+    """What went wrong, if anything."""
+    try:
+        # Declared as text, so that Apprise escapes it for services that take HTML or Markdown.
+        sent = sender(url).notify(message["body"], message["title"], message["kind"], body_format="text")
+    except InputError as error:
+        return str(error)
     return None if sent else "the delivery failed"
 
 

@@ -1,0 +1,66 @@
+"""`nightbench init` and `nightbench doctor`."""
+
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from pipeline.cli.common import FINE, NO_ANSWER, WRONG_INPUT, JsonOption, SuiteOption, console, print_json
+from pipeline.errors import InputError, SetupError
+from pipeline.paths import shipped
+
+if TYPE_CHECKING:
+    from pipeline.night.doctor import Check
+    from pipeline.suite import Suite
+
+app = typer.Typer()
+
+_STYLES = {"ok": "green", "warning": "yellow", "fault": "bold red"}
+
+
+@app.command()
+def init(folder: Annotated[Path, typer.Argument(file_okay=False)] = Path(), as_json: JsonOption = False) -> None:
+    """Write a starter suite with a working example."""
+    files = [folder / "nightbench.toml", folder / "bench.py"]
+    for file in filter(Path.exists, files):
+        raise InputError(f"{file} exists already, so nothing was written; name another folder")
+    folder.mkdir(parents=True, exist_ok=True)
+    for file in files:
+        shutil.copyfile(shipped("examples") / "workload" / file.name, file)
+    if as_json:
+        print_json({"files": files})
+    else:
+        console().print(f"Wrote {files[0]} and {files[1]}. Try `nightbench run` beside them, then put your model in.")
+
+
+@app.command()
+def doctor(suite_file: SuiteOption = None, as_json: JsonOption = False) -> None:
+    """Check the suite, environments, GPUs, database and Airflow, and say how to mend each fault."""
+    from pipeline.night.doctor import examine
+
+    checks = examine(suite_file, _pools)
+    if as_json:
+        print_json({"checks": checks})
+    for check in [] if as_json else checks:
+        console().print(f"{check.state:8}", style=_STYLES[check.state], end="")
+        console().print(f"{check.subject}: {check.found}" + (f"\n{'':8}To mend: {check.mend}" if check.mend else ""))
+    faulty = [check.subject for check in checks if check.state == "fault"]
+    raise typer.Exit(WRONG_INPUT if "suite" in faulty else NO_ANSWER if faulty else FINE)
+
+
+def _pools(suite: "Suite") -> Iterator["Check"]:
+    from pipeline.night.doctor import Check
+    from pipeline.scheduler import missing_pools
+
+    try:
+        missing = missing_pools(suite)
+    except SetupError as error:
+        yield Check("Airflow", "fault", str(error), "see that `airflow pools list` works here")
+        return
+    for pool in missing or []:
+        found = f"the pool {pool} does not exist, so its tasks would wait for ever"
+        yield Check("Airflow", "fault", found, f"airflow pools set {pool} GPUS nightbench, or restart `nightbench up`")
+    if missing == []:
+        yield Check("Airflow", "ok", "it has every pool")
