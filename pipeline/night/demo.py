@@ -66,6 +66,9 @@ def _night(night: int, chance: random.Random) -> list[Result]:
     ]
     if night >= UPGRADE + 3:
         made.append(_measured(common.but(case=made[0].case, tuned=WINNER), 0.027, 1, chance))
+    for result, (step, items, changes) in zip(made[:], CASES.values(), strict=False):
+        if any(at == night for at, _ in changes):
+            made.append(_measured(result.but(purpose="confirm"), result.value("step_time") or step, items, chance))
     return [result.but(id=f"{result.run}-{place}") for place, result in enumerate(made)]
 
 

@@ -30,16 +30,16 @@ def summary(members: list[Row], explanation: Explanation | None, tunings: list[d
     lead = members[0]
     name = lead["case_name"] + (" (tuned)" if lead["variant"] == "tuned" else "")
     if lead["breach"]:
-        what = f"{name} fails an expectation ({lead['breach']})"
+        what = f"{name} began to fail an expectation ({lead['breach']})"
     elif lead["metric"] == OUTPUTS:
-        what = f"{name} gives different outputs"
+        what = f"{name} began to give different outputs"
     elif lead["metric"] in _SPEED:
-        what = f"{name} is {percent(loss(lead), signed=False)} slower"
+        what = f"{name} became {percent(loss(lead), signed=False)} slower"
     else:
-        what = f"{name} is {percent(loss(lead), signed=False)} worse in {lead['metric']}"
+        what = f"{name} became {percent(loss(lead), signed=False)} worse in {lead['metric']}"
     others = len({row["case_name"] for row in members}) - 1
     along = f", along with {count(others, 'other case')}" if others else ""
-    clauses = [f"{what} since {min(row['onset_at'] for row in members):%Y-%m-%d}{along}"]
+    clauses = [f"{what} on {min(row['onset_at'] for row in members):%Y-%m-%d}{along}"]
     if lead["metric"] != OUTPUTS and any(row["metric"] == OUTPUTS for row in members):
         clauses.append("outputs changed too")
     if explanation:
@@ -71,4 +71,7 @@ def alert(incident: Row, event: str) -> tuple[str, str]:
 
 
 def recovery(incident: Row) -> tuple[str, str]:
-    return f"nightbench: incident {incident['id']} recovered", f"This no longer holds: {incident['summary']}"
+    return (
+        f"nightbench: incident {incident['id']} recovered",
+        f"It is back to its reference. It had been this: {incident['summary']}",
+    )

@@ -98,7 +98,7 @@ const charts = {
         .filter(Boolean).map((line) => plain(line.slice(0, 90))).join("<br>")),
     };
     const ticktext = causes.map(({ name }) => `${plain(name.length > most ? `${name.slice(0, most)}…` : name)} `);
-    return [[bars], { showlegend: false, bargap: 0.35, xaxis: { title: { text: "change in ms a step" } }, yaxis: { tickvals: places, ticktext, autorange: "reversed", showgrid: false } }];
+    return [[bars], { showlegend: false, bargap: 0.35, xaxis: { title: { text: "change in ms a step" } }, yaxis: { tickvals: places, ticktext, autorange: "reversed", showgrid: false, zeroline: false } }];
   },
 
   trials(all) {

@@ -1,0 +1,154 @@
+"""Times one night's load and validation, and every page and dashboard query, as the store grows tenfold.
+
+    python benchmarks/store.py night        # 10,000 series, after 20 and after 200 nights
+    python benchmarks/store.py dashboards   # 100,000 and 1,000,000 results
+
+The latest nights go through the real stages. The ones before are copies of the first, made in SQL.
+"""
+
+import argparse
+import os
+import random
+import statistics
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from fastapi.testclient import TestClient
+
+from pipeline.night import planning, validation, variants
+from pipeline.night.suspects import Finding
+from pipeline.results import METRICS, Hardware, Launch, Result, Software
+from pipeline.store import connect
+from pipeline.suite import load_suite
+from pipeline.tune import Trial, Tuning
+from pipeline.web import create_app, links
+
+sys.path.append(str(Path(__file__).parents[1]))
+from tests import grafana  # noqa: E402
+
+chance = random.Random(1)
+
+
+def make_suite(folder, cases):
+    (folder / "suite.toml").write_text(f'[cases.c]\nworkload = "b.py:f"\nmatrix = {{ n = {list(range(cases))} }}')
+    return load_suite(folder / "suite.toml")
+
+
+def measured(run, case, metrics, factor=1.0, samples=0, **fields):
+    def launch():
+        step = 0.1 * factor * chance.lognormvariate(0, 0.004)
+        values = {"throughput": 1 / step, "step_time": step, "device_time": step, "peak_memory": 1e9, "setup_time": 3}
+        return Launch(metrics={name: values[name] for name in metrics}, samples=[round(step, 4)] * samples)
+
+    return Result(
+        run=run,
+        case=case,
+        hardware=Hardware(model="GPU"),
+        software=Software(packages={f"package{n}": str(factor) for n in range(100)}),
+        metrics={name: METRICS[name] for name in metrics},
+        launches=[launch() for _ in range(4)],
+        **fields,
+    )
+
+
+def night(suite, metrics, slowed=(), samples=0):
+    """The seconds that its load and validation take."""
+    plan = planning.plan(suite, suite.cases)
+
+    def result(case, **fields):
+        return measured(plan.run, case, metrics, 1.3 if case in slowed else 1, samples, **fields)
+
+    results = [result(job.case) for job in plan.jobs]
+    start = time.perf_counter()
+    validation.load(results)
+    suspects = validation.validate(suite, plan.run)
+    findings = [Finding(suspect=one, rerun=result(one.case.name, purpose="confirm")) for one in suspects]
+    validation.validate(suite, plan.run, findings)
+    return time.perf_counter() - start, plan.run
+
+
+def add_past(db, template, first, last):
+    """Copies of one run, `first` to `last` days before it."""
+    earlier = "- day * interval '1 day'"
+    db.execute("SET session_replication_role = replica")  # the copies are as sound as their template
+    for day in range(last, first - 1, -50):
+        days = f"generate_series({day}, {max(day - 49, first)}, -1) day"
+        db.execute(
+            f"""
+            INSERT INTO run (id, kind, started_at, finished_at)
+            SELECT 'past-' || day, kind, started_at {earlier}, finished_at FROM {days}, run WHERE id = %(run)s;
+            INSERT INTO result (id, run, case_name, executor, variant, params, tuned, hardware, purpose, started_at,
+                                gpu_seconds, state, reason, software, outputs, tolerance, document, checked)
+            SELECT day || id, 'past-' || day, case_name, executor, variant, params, tuned, hardware, purpose,
+                   started_at {earlier}, 30, state, reason, software, outputs, tolerance, '{{}}', checked
+            FROM {days}, result WHERE run = %(run)s;
+            INSERT INTO reading SELECT day || result, metric, unit, better, floor, value, spread, lowest, highest, launches
+            FROM {days}, reading WHERE result IN (SELECT id FROM result WHERE run = %(run)s);
+            INSERT INTO outcome (run, case_name, executor, variant, result, state, reason, fault)
+            SELECT 'past-' || day, case_name, executor, variant, day || result, 'pass', '', false
+            FROM {days}, outcome WHERE run = %(run)s;
+            INSERT INTO point (series, time, run, result, value, spread, launches)
+            SELECT series, time {earlier}, 'past-' || day, day || result, value * (1 + random() / 200), spread, launches
+            FROM {days}, point WHERE run = %(run)s;
+            INSERT INTO judgement SELECT series, time {earlier}, statistic, bound, reference, low, high, change,
+                                         detectable, onset, event, 'pass'
+            FROM {days}, judgement JOIN point USING (series, time) WHERE run = %(run)s
+            """,
+            run=template,
+        )
+    db.execute("VACUUM ANALYZE")
+    db.execute("CHECKPOINT")
+
+
+def time_nights(folder, db):
+    suite, metrics = make_suite(folder, 2000), ["throughput", "step_time", "device_time", "peak_memory", "setup_time"]
+    start = time.perf_counter()
+    import pipeline.validate  # noqa: F401
+
+    print(f"importing Great Expectations: {time.perf_counter() - start:.1f} s")
+    _, template = night(suite, metrics)
+    for first, last in ((1, 20), (21, 200)):
+        add_past(db, template, first, last)
+        seconds = statistics.median(night(suite, metrics)[0] for _ in range(3))
+        print(f"load and validate 10,000 series after {last} nights: {seconds:.1f} s")
+
+
+def p95(call):
+    times = []
+    for _ in range(41):
+        start = time.perf_counter()
+        call()
+        times.append(time.perf_counter() - start)
+    return 1000 * sorted(times[1:])[37]
+
+
+def time_dashboards(folder, db):
+    suite, metrics = make_suite(folder, 500), ["throughput", "step_time"]
+    _, template = night(suite, metrics)
+    _, run = night(suite, metrics, slowed=[case.name for case in suite.cases[:12]], samples=100)
+    trials = [Trial(params={"knob": n}, step_time=0.1, peak_memory=1e9) for n in range(100)]
+    variants.record(Tuning(id="t", case="c[n=0]", trials=trials))
+    client, columns = TestClient(create_app()), []
+    pages = {"overview": "/", "search": "/?search=n=4", "case": links.case("c[n=0]"), "incident": links.incident(1)}
+    pages |= {"run": links.run(run), "tuning": links.tuning("t")}
+    for first, last in ((1, 198), (199, 1998)):
+        add_past(db, template, first, last)
+        calls = {f"page: {name}": lambda path=path: client.get(path).raise_for_status() for name, path in pages.items()}
+        calls |= {title: lambda query=query: db.rows(query) for title, query in grafana.queries(db)}
+        columns.append({name: p95(call) for name, call in calls.items()})
+    print(f"{'95th percentile, ms':60}{'100,000':>10}{'1,000,000':>11}{'growth':>8}")
+    for name, small in columns[0].items():
+        print(f"{name:60}{small:10.1f}{columns[1][name]:11.1f}{columns[1][name] / small:7.1f}x")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("what", choices=["night", "dashboards"])
+    what = parser.parse_args().what
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
+        os.environ["NIGHTBENCH_HOME"] = scratch
+        os.environ.pop("NIGHTBENCH_DATABASE_URL", None)
+        with connect() as store:
+            (time_nights if what == "night" else time_dashboards)(Path(scratch), store)

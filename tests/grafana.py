@@ -1,0 +1,22 @@
+"""The queries of the Grafana dashboards, as Grafana would send them."""
+
+import json
+import re
+
+from pipeline.paths import shipped
+
+
+def queries(db):
+    """Each with its title. A variable takes the first value that its own query gives."""
+    for path in sorted(shipped("sql").glob("dashboards/*.json")):
+        dashboard, chosen = json.loads(path.read_text()), {}
+
+        def expand(query, chosen=chosen):
+            query = query.replace("$__timeFilter(time)", "time BETWEEN now() - interval '90 days' AND now()")
+            return re.sub(r"\$\{(\w+):sqlstring}", lambda found: "'" + chosen[found[1]].replace("'", "''") + "'", query)
+
+        for variable in dashboard["templating"]["list"][1:]:
+            yield f"{path.stem}: ${variable['name']}", expand(variable["query"])
+            chosen[variable["name"]] = str(db.column(expand(variable["query"]))[0])
+        for panel in dashboard["panels"]:
+            yield f"{path.stem}: {panel['title']}", expand(panel["targets"][0]["rawSql"])

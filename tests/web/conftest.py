@@ -1,0 +1,24 @@
+import pytest
+
+from pipeline.night import demo
+from pipeline.store import connect
+
+
+@pytest.fixture(scope="session")
+def demo_url(server, tmp_path_factory):
+    with connect(server, migrate=False) as admin:
+        admin.execute("CREATE DATABASE demo")
+    url = f"{server.rpartition('/')[0]}/demo"
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("NIGHTBENCH_HOME", str(tmp_path_factory.mktemp("demo")))
+        patch.setenv("NIGHTBENCH_DATABASE_URL", url)
+        demo.fill()
+    return url
+
+
+@pytest.fixture
+def months(demo_url, home, monkeypatch):
+    """The demo's store. Tests only read it."""
+    monkeypatch.setenv("NIGHTBENCH_DATABASE_URL", demo_url)
+    with connect() as db:
+        yield db
