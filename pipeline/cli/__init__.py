@@ -35,7 +35,7 @@ def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         build_app()(prog_name="nightbench")
-    except (InputError, SetupError) as error:
+    except (InputError, SetupError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(WRONG_INPUT if isinstance(error, InputError) else NO_ANSWER)
     except Exception:

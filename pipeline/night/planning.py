@@ -32,6 +32,10 @@ class Plan(Document):
         return self.started_at + timedelta(seconds=executor.window)
 
 
+def new_run() -> str:
+    return f"{now():%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
+
+
 def plan(suite: Suite, cases: list[Case], run: str | None = None, trial: bool = False) -> Plan:
     """Start a run. It is dated now, whatever night a scheduler takes it for: today's software is what it measures."""
     started_at = now()
@@ -47,7 +51,7 @@ def plan(suite: Suite, cases: list[Case], run: str | None = None, trial: bool = 
             | {"muted": case.mute.why if case.mute and case.muted(today) else None}
             for case, job in jobs
         ]
-        run = run or f"{started_at:%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
+        run = run or new_run()
         row = runs.start(db, run, "trial" if trial else "night", started_at, suite.stale_after, planned)
         _track(db, suite, run)
     return Plan(run=run, started_at=row["started_at"], jobs=[job for _, job in jobs])

@@ -34,6 +34,9 @@ def validate(suite: Suite, run: str, findings: list[Finding] | None = None) -> l
             raise InputError(f"there is no run {run!r}")
         if row["finished_at"] and not findings and all(new["run"] != run for new in results.unchecked(db)):
             return []
+        if row["kind"] == "import":  # it was planned against another store
+            take_in(db, [run])
+            return []
 
         gate = _gate(db)
         _admit(db, gate, [run])

@@ -3,11 +3,12 @@
 import logging
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from pipeline.errors import InputError
 from pipeline.measure import Job, measure_all
 from pipeline.night import artifacts, confirming, notifying, planning, tuning, validation, variants
 from pipeline.night.verdicts import Verdicts, verdicts
@@ -25,11 +26,11 @@ def run_night(
     with _one_at_a_time():
         for folder in sorted((home() / "waiting").glob("*/")):
             _finish_interrupted(suite, folder)
-        plan = planning.plan(suite, cases, trial=trial)
-        log.info("Run %s: %s", plan.run, count(len(plan.jobs), "case"))
         # Results wait on disk until the night is over, so that neither a kill nor a lost database loses one.
-        waiting = home() / "waiting" / plan.run
+        waiting = home() / "waiting" / planning.new_run()
         waiting.mkdir(parents=True)
+        plan = planning.plan(suite, cases, waiting.name, trial)
+        log.info("Run %s: %s", plan.run, count(len(plan.jobs), "case"))
 
         by_name = {(case.name, case.executor.name): case for case in cases}
         for executor in suite.executors.values():
@@ -80,9 +81,10 @@ def _load(folder: Path) -> None:
 
 
 def _finish_interrupted(suite: Suite, folder: Path) -> None:
-    log.info("Finishing run %s, which was interrupted", folder.name)
     _load(folder)
-    validation.validate(suite, folder.name, findings=[])
-    notifying.notify(suite, folder.name)
+    with suppress(InputError):  # it ended before it was planned
+        validation.validate(suite, folder.name, findings=[])
+        notifying.notify(suite, folder.name)
+        log.info("Finished run %s, which had been interrupted", folder.name)
     artifacts.close(suite, folder.name)
     shutil.rmtree(folder)

@@ -7,7 +7,7 @@ from pipeline.errors import InputError
 from pipeline.night import planning, validation
 from pipeline.night.verdicts import verdicts
 from pipeline.results import Hardware, Software, now
-from pipeline.store import incidents
+from pipeline.store import connect, incidents, results
 from tests.nights import states, told
 
 
@@ -60,7 +60,6 @@ def test_rubbish_is_invalid_and_reaches_no_baseline(nights, db, fields, why):
     night = nights.run(**fields)
     assert (states(night), night.status) == ({"a": "invalid"}, 3)
     assert why in night.cases[0].reason
-    assert db.column("SELECT DISTINCT run FROM point") != [night.run]
     assert not db.rows("SELECT FROM point WHERE run = %(run)s", run=night.run)
 
 
@@ -165,7 +164,7 @@ def test_a_later_attempt_stands_and_both_are_kept(nights, db):
     assert db.column("SELECT count(*) FROM result WHERE run = %(run)s", run=failed.run) == [2]
 
 
-def test_results_loaded_shuffled_or_twice_give_the_same_verdicts(nights, db):
+def test_results_loaded_shuffled_or_twice_give_the_same_verdicts(nights, db, new_database):
     start = now() - timedelta(days=30)
     history = [
         nights.result(f"n{night:02}", "a", 0.1 if night < 8 else 0.13, started_at=start + timedelta(days=night))
@@ -175,7 +174,11 @@ def test_results_loaded_shuffled_or_twice_give_the_same_verdicts(nights, db):
         validation.load([result])
         validation.take_in(db, [result.run])
     assert validation.load(history) == 0
-    seen = db.column("SELECT state FROM outcome ORDER BY run")
-    assert seen[7:] == ["pass"] + ["regressed"] * 4
+    shuffled = db.rows("SELECT state, reason FROM outcome ORDER BY run")
+    assert (shuffled[7]["state"], shuffled[-1]["state"]) == ("pass", "regressed")
     assert incidents.listed(db, ["open"])[0]["first_bad_run"] == "n08"
     assert not db.rows("SELECT FROM message WHERE NOT addressed")
+    with connect(new_database()) as other:
+        results.load(other, history)
+        validation.take_in(other, [result.run for result in history])
+        assert other.rows("SELECT state, reason FROM outcome ORDER BY run") == shuffled

@@ -2,7 +2,6 @@ import os
 import signal
 import subprocess
 import sys
-import time
 
 import numpy as np
 import pandas as pd
@@ -12,6 +11,7 @@ import pytest
 from pipeline.errors import SetupError
 from pipeline.results import Software
 from pipeline.store import connect, results
+from tests.waiting import wait_until
 
 HOLD = "from pipeline.store import connect\nwith connect() as db:\n    print(db.url, flush=True)\n    input()"
 
@@ -19,13 +19,6 @@ HOLD = "from pipeline.store import connect\nwith connect() as db:\n    print(db.
 def servers(home):
     pid_file = home / "postgres/cluster/data/postmaster.pid"
     return [psutil.Process(int(pid_file.read_text().split()[0]))] if pid_file.exists() else []
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
 
 
 def hold():
