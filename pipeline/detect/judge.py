@@ -95,13 +95,15 @@ def _find_shift(
     """By how much each level has moved (mostly zero), and for how many nights."""
     residual, noise, live = tonight.residual, tonight.noise, evidence.live
     # With launches, one night can undo a loss, and three can prove a gain: more than a quiet weekend.
-    plain = np.maximum(memory.loss / 2, np.minimum(tonight.bar, 4 * tonight.scatter))
-    undone = (memory.loss > 0) & (-residual > plain)
+    plain = np.maximum(memory.loss / 2, 3.5 * tonight.scatter)
+    undone = (memory.loss > 0) & (np.maximum(residual, tonight.excess) < -plain)
     fast = np.minimum(-tonight.proof, memory.fast_mode - 2 * noise)
     gained = (memory.window[:3].max(axis=0) < fast) & (memory.age > 3)
     sudden = proven | (live & (undone | gained))
     shift = lasting.step(memory, noise, tonight.least)
-    shift = np.where(sudden, residual, np.where(shift != 0, shift, lasting.drift(memory, noise, tonight.least)))
+    shift = np.where(shift != 0, shift, lasting.drift(memory, noise, tonight.least))
+    own = np.where(tonight.excess > tonight.proof, np.minimum(residual, tonight.excess), residual)
+    shift = np.where(sudden, own, shift)
 
     nights = np.zeros_like(shift)
     if (series := np.flatnonzero(shift)).size:
@@ -113,7 +115,9 @@ def _find_shift(
         sure = size * np.sign(guess) > np.maximum(tonight.least[series], live[series] * strict)
         # An ordinary second measurement clears a suspect, whatever the nights before it said.
         sure &= ~evidence.confirmed[series] | (residual[series] / guess > 0.5)
-        shift[series] = np.where(sudden[series], np.where(sure & (size / guess > 0.75), size, guess), size * sure)
+        shift[series] = np.where(
+            sudden[series], np.where(sure & (lasted > 1) & (size / guess > 0.75), size, guess), size * sure
+        )
         nights[series] = lasted * (sudden[series] | sure)
     return shift, nights
 

@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
-VERSION = 4  # raise it when the layout or its meaning changes: stored memories are then rebuilt from history
+VERSION = 5  # raise it when the layout or its meaning changes: stored memories are then rebuilt from history
 WINDOW = 48
 
 _FIELDS = 17

@@ -67,10 +67,16 @@ def assess(memory: Memory, evidence: Evidence, residual: np.ndarray, least: np.n
     bar, slowness = bar_with(0), machine.slowness(memory, evidence, residual, scatter)
     gate = np.maximum(np.clip(2.6 * np.sqrt(first), 0.55 * bar, 0.75 * bar), 0.75 * least)
     noise = np.maximum(memory.noise + UNSEEN_NOISE / (nights + 1), np.sqrt(disturbed + launch_error / np.sqrt(nights)))
+    hidden = np.clip(nights / 30, 1 / 3, 1)  # a fast host can hide a part of a loss, but is no proof of one
+    needed = (
+        gate + 2.4 * np.sqrt(first + unseen),
+        bar + 2.6 * np.sqrt(second + unseen),
+        bar / (1 + hidden) + 2.4 * scatter,
+    )
     return Tonight(
         residual=residual,
         slowness=slowness,
-        excess=residual - np.maximum(share * slowness, -np.abs(residual) / 3),  # a fast host is no proof of a loss
+        excess=residual - np.maximum(share * slowness, -hidden * np.abs(residual)),
         spell=share * (memory.host - memory.old_host + slowness / 2),
         least=least,
         scatter=scatter,
@@ -78,8 +84,8 @@ def assess(memory: Memory, evidence: Evidence, residual: np.ndarray, least: np.n
         errors=cautious,
         gate=gate,
         bar=bar,
-        proof=np.maximum(bar_with(doubt), 2 * np.sqrt(spread_square)),
-        detectable=np.maximum(bar + 2.4 * np.sqrt(second + unseen), gate + 2.4 * np.sqrt(first + unseen)),
+        proof=np.maximum(bar_with(doubt), 4 * np.sqrt(disturbed)),
+        detectable=np.maximum.reduce(needed),  # each hurdle is then cleared about 99 times in 100
     )
 
 
