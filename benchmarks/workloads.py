@@ -2,7 +2,7 @@
 
     python benchmarks/workloads.py [WORKLOAD...] [--out results.json]
 
-It takes about three minutes on a Hopper GPU with 16 cores. Without a GPU it only checks outputs, at tiny size.
+It takes under two minutes on a Hopper GPU with 16 cores. Without a GPU it only checks outputs, at tiny size.
 """
 
 import argparse
@@ -36,7 +36,8 @@ GOALS = {
         _WHOLE,
         {
             "eager": ("train", {}, None),
-            "reduce-overhead, bf16": ("train_reduce_overhead", _FUSED, 2),
+            "reduce-overhead": ("train_reduce_overhead", {"compile": True}, 2),
+            "reduce-overhead, bf16, fused": ("train_reduce_overhead", _FUSED, 2),
             "compile, bf16, graph by hand": ("train", _WHOLE, 1),
         },
         steps=60,

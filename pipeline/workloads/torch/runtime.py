@@ -27,6 +27,8 @@ def start(params: Torch, context: Context) -> torch.device:
         torch.cuda.set_device(device)
         torch.backends.cuda.matmul.allow_tf32 = params.precision == "tf32"
         labels.check_card(params.precision, device)
+    elif params.size == "tiny":
+        torch.set_num_threads(1)  # more would only wait for each other, and for long on a busy machine
     if context.ranks > 1:
         _meet(context, device)
     torch.manual_seed(params.seed)

@@ -21,6 +21,13 @@ from .optimizers import Lamb, adam_options, local
 _LAYOUT = ("data_parallel", "sharding", "optimizer", "pure_half")
 
 
+@torch.no_grad()
+def _copy(pairs: list[tuple[Any, Any]]) -> None:
+    """Into the first of each pair, in a few kernels."""
+    if pairs:
+        torch._foreach_copy_(*map(local, zip(*pairs, strict=True)))
+
+
 class Trainer:
     def __init__(self, bert: Bert, params: Pretrain, context: Context, device: torch.device) -> None:
         self._params, self._context, self._device = params, context, device
@@ -53,11 +60,12 @@ class Trainer:
                     loss = self._model(Batch(*parts)) / passes
                 self.scaler.scale(loss).backward()
             total += loss.detach()
-        for weight, master in self._copied:
-            master.grad = weight.grad.float()
+        for _, master in self._copied:
+            master.grad = torch.empty_like(master)
+        _copy([(master.grad, weight.grad) for weight, master in self._copied])
         self.scaler.step(self._optimizer)
         self.scaler.update()
-        self._round_weights()
+        _copy(self._copied)
         if self._context.ranks > 1:
             dist.all_reduce(total)
         return total / self._context.ranks
@@ -81,7 +89,7 @@ class Trainer:
         state = torch.load(folder / f"rank{self._context.rank}.pt", map_location="cpu")
         for master, saved in zip(local(self.masters), state["weights"], strict=True):
             master.copy_(saved)
-        self._round_weights()
+        _copy(self._copied)
         optimizer = self._own_optimizer()
         optimizer.load_state_dict(optimizer.state_dict() | {"state": state["optimizer"]})  # settings stay the case's
         if state["scaler"]:
@@ -124,11 +132,6 @@ class Trainer:
 
     def _own_optimizer(self) -> Any:
         return self._optimizer.optim if self._params.sharding == 1 else self._optimizer
-
-    @torch.no_grad()
-    def _round_weights(self) -> None:
-        if self._copied:
-            torch._foreach_copy_(*map(local, zip(*self._copied, strict=True)))
 
     def _layout(self) -> dict[str, Any]:
         shapes = [list(each.shape) for each in self.masters]
