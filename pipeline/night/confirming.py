@@ -4,7 +4,7 @@ import logging
 from collections.abc import Iterator
 from datetime import datetime
 
-from pipeline.explain import software_differs
+from pipeline.explain import Culprit, cause_key, software_differs
 from pipeline.measure import Side, compare, measure
 from pipeline.night import explaining
 from pipeline.night.suspects import Finding, Suspect
@@ -25,20 +25,22 @@ def confirm(suspects: list[Suspect], deadline: datetime | None) -> Iterator[Find
             finding = finding.but(rerun=rerun)
         if good and _still_off(finding) and software_differs(good.software, first.software):
             log.info("%s: taking turns with the software of the last good night", case.name)
-            finding = finding.but(control=_turns(Side(case, first.tuned, good.software), tonight, deadline))
+            finding = finding.but(control=_turns(Side(case, first.tuned, good.software), tonight, first.run, deadline))
         if suspect.contest:
             log.info("%s: checking that the tuned setting still wins", case.name)
-            finding = finding.but(contest=_turns(Side(case), tonight, deadline))
+            finding = finding.but(contest=_turns(Side(case), tonight, first.run, deadline))
         yield finding
 
 
 def explain(findings: list[Finding], deadline: datetime | None) -> list[Finding]:
     """The findings of one executor, which share its budget."""
     explained, spent = [], 0.0
+    culprits: dict[str, Culprit | None] = {}  # a case that saw the same changes as another tries its culprit first
     for finding in findings:
         if metric := _still_off(finding):
             suspect = finding.suspect
             log.info("%s: looking for the cause", suspect.case.name)
+            cause = cause_key(suspect.good, suspect.result) if suspect.good else ""
             explanation = explaining.explain(
                 suspect.case,
                 suspect.good,
@@ -47,15 +49,17 @@ def explain(findings: list[Finding], deadline: datetime | None) -> list[Finding]
                 metric=metric,
                 budget=max(0, suspect.case.executor.explain_budget - spent),
                 deadline=deadline,
+                likely=culprits.get(cause),
             )
+            culprits[cause] = explanation.culprit or culprits.get(cause)
             spent += explanation.gpu_seconds
             finding = finding.but(explanation=explanation)
         explained.append(finding)
     return explained
 
 
-def _turns(a: Side, b: Side, deadline: datetime | None) -> Comparison:
-    return compare(a, b, budget=b.case.timeout, threshold=b.case.min_change, deadline=deadline)
+def _turns(a: Side, b: Side, run: str, deadline: datetime | None) -> Comparison:
+    return compare(a, b, budget=b.case.timeout, threshold=b.case.min_change, deadline=deadline, run=run)
 
 
 def _still_off(finding: Finding) -> str | None:

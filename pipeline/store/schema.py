@@ -76,6 +76,8 @@ def empty(db: "Database") -> None:
     db.execute(_CREATE_SCHEMA)
     if tables := db.column("SELECT quote_ident(tablename) FROM pg_tables WHERE schemaname = %(name)s", name=NAME):
         db.execute(f"DROP TABLE {', '.join(tables)} CASCADE")
+    for function in db.column(f"SELECT oid::regprocedure FROM pg_proc WHERE pronamespace = '{NAME}'::regnamespace"):
+        db.execute(f"DROP FUNCTION {function}")
 
 
 def migrate(db: "Database", again: bool = False) -> None:
