@@ -151,7 +151,7 @@ def live_trial(options):
         trial["fixed"] = run_peer(sys.executable, "fixed")
         if options.torch_python:
             trial["timer"] = run_peer(options.torch_python, "timer")
-        for name, slower in (("identical", 0.0), ("slowed", PLANTED)):
+        for name, slower in (("identical", 0.0), ("slowed", PLANTED)) if options.budget else ():
             started = time.perf_counter()
             verdict = compare(Side(case()), Side(case(), {"slower": slower}), budget=options.budget).verdict
             trial[name] = verdict, time.perf_counter() - started
@@ -178,8 +178,9 @@ def report(trials):
     column = {name: [trial[name] for trial in trials] for name in trials[0]}
     peers = [(PEERS[peer], column[peer]) for peer in PEERS if peer in column]
     print_table(COVERAGE, [coverage_row(*each) for each in [("nightbench", column["nightbench"]), *peers]], "One case")
-    ours = verdict_row(column["identical"], column["slowed"])
-    print_table(VERDICTS, [ours, *(peer_verdict_row(*peer) for peer in peers)], "A against B")
+    if "slowed" in column:
+        ours = verdict_row(column["identical"], column["slowed"])
+        print_table(VERDICTS, [ours, *(peer_verdict_row(*peer) for peer in peers)], "A against B")
 
 
 def overhead(options):
@@ -216,7 +217,7 @@ def main():
     command = commands.add_parser("live")
     command.set_defaults(do=live)
     command.add_argument("--trials", type=int, default=4, help="rates need 100 or more")
-    command.add_argument("--budget", type=float, default=10, help="seconds for one comparison")
+    command.add_argument("--budget", type=float, default=8, help="seconds for one comparison; 0 leaves them out")
     command.add_argument("--jobs", type=int, default=1, help="trials at once, each on a core of its own")
     command.add_argument("--torch-python", help="an interpreter that has torch, for its Timer")
     command.add_argument("--raw", type=Path, default=Path(os.devnull), help="a file for each trial's numbers")

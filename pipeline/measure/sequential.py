@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
-from pipeline.measure.stopping import error_of_mean, half_width
+from pipeline.measure.stopping import BATCHES, error_of_mean, student, variance
 
 Verdict = Literal["faster", "slower", "same", "undecided"]
 
@@ -42,10 +42,13 @@ class Evidence:
 
     @property
     def interval(self) -> tuple[float, float] | None:
-        if len(self.logs) < 2:
+        if (pairs := len(self.logs)) < 2:
             return None
         middle = statistics.fmean(self.logs)
-        width = min(half_width(self.logs, self.errors, risk_at(len(self.logs))), 100)
+        between = student(pairs - 1, risk_at(pairs)) * math.sqrt(variance(self.logs))
+        # Pairs that happen to agree cannot know more than their own turns allow.
+        within = student(pairs * BATCHES // 2, risk_at(pairs)) * math.hypot(*self.errors) / math.sqrt(pairs)
+        width = min(max(between, within) / math.sqrt(pairs), 100)
         return math.exp(middle - width), math.exp(middle + width)
 
     @property

@@ -12,7 +12,9 @@ PATIENT_LAUNCHES = 5  # the interval of five is half that of three, so a noisy c
 FEWEST_STEPS, MOST_STEPS = 5, 2000
 SANE_COST = 3  # times that of the fewest launches
 LONGEST = 8  # times the shortest launch
-_BATCHES = 8
+# Launches that follow one another meet the same mood of the host, so this share of their scatter never averages out.
+SHARED = 0.2
+BATCHES = 8
 
 
 def warmup(samples: Sequence[float]) -> int:
@@ -44,7 +46,7 @@ def next_block(samples: Sequence[float], seconds: float, fewest: int = 1) -> int
     return max(min(max(steps, fewest), MOST_STEPS - len(samples)), 0)
 
 
-def _variance(values: Sequence[float]) -> float:
+def variance(values: Sequence[float]) -> float:
     """The standard library's is exact, and far slower."""
     mean = statistics.fmean(values)
     return sum((value - mean) ** 2 for value in values) / (len(values) - 1)
@@ -52,26 +54,29 @@ def _variance(values: Sequence[float]) -> float:
 
 def error_of_mean(samples: Sequence[float]) -> float:
     """Relative. From the means of batches, as neighbouring steps are alike."""
-    batches = min(_BATCHES, len(samples))
+    batches = min(BATCHES, len(samples))
     if batches < 2:
         return 0
     size = len(samples) // batches
     means = [statistics.fmean(samples[n * size : (n + 1) * size]) for n in range(batches)]
-    return math.sqrt(_variance(means) / batches) / statistics.fmean(means)
+    return math.sqrt(variance(means) / batches) / statistics.fmean(means)
 
 
-def half_width(logs: Sequence[float], errors: Sequence[float], risk: float = 0.05) -> float:
-    """Of Student's interval for the mean of `logs`, each of which has an error of its own.
-
-    Launches cannot truly agree better than their own errors allow. Without that floor, stopping at the first
-    narrow interval would favour the lucky ones.
-    """
+def student(degrees: int, risk: float) -> float:
     from scipy.special import stdtrit
 
+    return float(stdtrit(degrees, 1 - risk / 2))
+
+
+def half_width(logs: Sequence[float], errors: Sequence[float], ahead: int = 0) -> float:
+    """Of the 95% interval for launches' mean log, each with an error of its own; or as it would be `ahead` later."""
     if len(logs) < 2:
         return math.inf
-    variance = max(_variance(logs), statistics.fmean(error**2 for error in errors))
-    return float(stdtrit(len(logs) - 1, 1 - risk / 2)) * math.sqrt(variance / len(logs))
+    # Launches cannot truly agree better than their own errors allow. Without that floor, stopping at the first
+    # narrow interval would favour the lucky ones.
+    scatter = max(variance(logs), statistics.fmean(error**2 for error in errors))
+    launches = len(logs) + ahead
+    return student(launches - 1, 0.05) * math.sqrt(scatter * (1 / launches + SHARED / (1 - SHARED)))
 
 
 @dataclass
@@ -109,7 +114,7 @@ class Rule:
         if len(self.logs) < 2:
             return self.shortest
         within = statistics.fmean(error**2 for error in self.errors)
-        between = max(_variance(self.logs) - within, within / 2, self.target**2 / 16)
+        between = max(variance(self.logs) - within, within / 2, self.target**2 / 16)
         best = math.sqrt(max(self.overhead, 0) * within * statistics.fmean(self.timed) / between)
         return min(max(best, self.shortest), LONGEST * self.shortest)
 
@@ -125,9 +130,8 @@ class Rule:
             return self.says("stopped by the time limit")
         if launches >= PATIENT_LAUNCHES:
             spare = SANE_COST * sum(self.costs[:FEWEST_LAUNCHES]) - sum(self.costs)
-            affordable = min(launches + int(spare / self.next_cost()), MOST_LAUNCHES)
-            # More launches also shrink Student's factor, by about a fifth.
-            if affordable <= launches or 0.8 * self.width * math.sqrt(launches / affordable) > self.target:
+            affordable = min(int(spare / self.next_cost()), MOST_LAUNCHES - launches)
+            if affordable <= 0 or half_width(self.logs, self.errors, affordable) > self.target:
                 return self.says(f"±{percent(self.target, signed=False)} would cost too much")
         return ""
 

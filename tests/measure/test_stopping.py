@@ -41,16 +41,16 @@ def test_an_instant_step_gives_a_bounded_number_of_samples():
     assert len(launch([1e-7] * 5000, 1)) == stopping.MOST_STEPS
 
 
-def measured(between, left=math.inf):
+def measured(between, left=math.inf, noise=0.03):
     rule = stopping.Rule(0.01, 1.0)
     while not (reason := rule.stop(left - sum(rule.costs))):
-        samples = steps(int(rule.seconds() * 40), 0.025 * random.lognormvariate(0, between))
+        samples = steps(int(rule.seconds() * 40), 0.025 * random.lognormvariate(0, between), noise)
         rule.add(sum(samples) / len(samples), samples, 2 + sum(samples))
     return rule, reason
 
 
 def test_the_rule_says_why_it_stopped():
-    assert "the precision asked for" in measured(0)[1]
+    assert "the precision asked for" in measured(0, noise=0.005)[1]
     assert "5 launches: ±1.0% would cost too much" in measured(0.2)[1]
     assert "2 launches: stopped by the time limit" in measured(0.2, left=7)[1]
 
