@@ -41,7 +41,7 @@ def build(params: Pretrain, context: Context) -> Workload:
             paddle.save({"layout": layout, "state": trainer.state()}, str(folder / file))
 
     def restore(folder: Path) -> None:
-        saved = paddle.load(str(folder / file)) if (folder / file).exists() else {"layout": "fewer shards"}
+        saved: Any = paddle.load(str(folder / file)) if (folder / file).exists() else {"layout": "fewer shards"}
         if saved["layout"] != layout:
             raise ValueError(f"resume: {folder} was saved with {saved['layout']}, and this case has {layout}")
         trainer.restore(saved["state"])

@@ -3,7 +3,7 @@
 import functools
 import time
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import transformers
 from vllm import LLM, SamplingParams, TokensPrompt
@@ -31,7 +31,7 @@ def build(params: Generate, context: Context) -> Workload:
     tokenizer: Any = None
     if params.prompt or params.output or params.tokenizer:
         tokenizer = transformers.AutoTokenizer.from_pretrained(params.tokenizer or params.weights)
-    tokens, shape = script(params, config.vocab_size, tokenizer), models.shape_of(config)
+    tokens, shape = script(cast(Any, params), config.vocab_size, tokenizer), models.shape_of(config)
     models.check_length(config, "new_tokens", tokens.shape[1])
     prompts = tokens[:, : -params.new_tokens].tolist()
     # Rounding flips a near tie and all the tokens after it. So only the first token's log-probability is the

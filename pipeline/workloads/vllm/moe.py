@@ -1,7 +1,7 @@
 """MiniCPM's mixture of experts as vLLM builds it, with the weights and inputs of `torch.moe`."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import torch
 import transformers
@@ -38,7 +38,7 @@ def build(params: Moe, context: Context) -> Workload:
         init_workspace_manager(device)
         model = _empty_model(params, config, device)
         torch.manual_seed(params.seed)
-        reference, inputs = parts(params, device, fixed_routes=context.checking)
+        reference, inputs = parts(cast(Any, params), device, fixed_routes=context.checking)
         part, run = _take_over(params, model, reference, inputs.flatten(0, 1))
         del reference
         process_weights_after_loading(part, config.model_config, device)
