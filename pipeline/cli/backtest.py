@@ -11,6 +11,8 @@ from pipeline.errors import InputError
 from pipeline.wording import count, percent, quantity
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from pipeline.night.backtest import Backtest
 
 app = typer.Typer()
@@ -18,12 +20,14 @@ app = typer.Typer()
 
 @app.command()
 def backtest(
-    file: Annotated[Path, typer.Argument(help="A CSV with time, case, hardware, metric, value and unit.")],
+    file: Annotated[
+        Path | None,
+        typer.Argument(help="A CSV with time, case, hardware, metric, value and unit.", show_default="the store"),
+    ] = None,
     min_change: Annotated[str, typer.Option(help="The smallest change worth a report.")] = "2%",
     as_json: JsonOption = False,
 ) -> None:
     """Replay a history night by night, and list what would have been reported."""
-    from pipeline import formats
     from pipeline.night import backtest as replaying
     from pipeline.suite.model import share
 
@@ -31,14 +35,29 @@ def backtest(
         smallest = share(min_change)
     except ValueError as error:
         raise InputError(f"--min-change: {error}") from None
+    result = replaying.backtest(_read(file) if file else _stored(), smallest)
+    (print_json if as_json else show)(result)
+
+
+def _stored() -> "pd.DataFrame":
+    from pipeline.store import connect, history
+
+    with connect() as db:
+        if (table := history.readings(db)).empty:
+            raise InputError("nothing is stored yet; give a file to replay")
+    return table
+
+
+def _read(file: Path) -> "pd.DataFrame":
+    from pipeline import formats
+
     readings = formats.read(file)
     if not readings.dated:
         raise InputError(f"{file}: a history needs a time for each reading")
     if left_out := len(readings.rejected):
         reason = readings.rejected["reason"].iloc[0]
         logging.getLogger(__name__).warning("left out %s; the first: %s", count(left_out, "row"), reason)
-    result = replaying.backtest(readings.table, smallest)
-    (print_json if as_json else show)(result)
+    return readings.table
 
 
 def show(result: "Backtest") -> None:

@@ -144,6 +144,24 @@ def fingerprints(db: Database, runs: list[str], everything: bool) -> list[Row]:
     )
 
 
+def readings(db: Database) -> "pd.DataFrame":
+    """The baselines, in the shape of a file's readings. What else tells series apart is spelled into the case."""
+    import pandas as pd
+
+    series = db.rows(
+        """
+        SELECT id AS series, hardware, metric, unit, better, concat_ws(' ', case_name, nullif(params || tuned, '{}'),
+               nullif(variant, 'default'), 'on ' || nullif(executor, 'local')) AS "case"
+        FROM series WHERE metric <> 'outputs'
+        """
+    )
+    points = db.frame(
+        "SELECT series, (date_part('epoch', time) * 1e6)::bigint AS time, value FROM history WHERE in_baseline AND value > 0"
+    )
+    points["time"] = pd.to_datetime(points["time"], unit="us", utc=True)
+    return points.merge(pd.DataFrame(series)) if series else points
+
+
 def save_judgements(db: Database, judgements: "pd.DataFrame", everything: bool) -> None:
     """For `everything`, in place of all others; else `add_points` has made room."""
     with db.transaction():

@@ -74,3 +74,8 @@ def test_a_case_that_stops_running_is_stale_unless_the_suite_dropped_it(nights, 
     db.execute("UPDATE run SET started_at = started_at - interval '2 days'")
     [stale] = ask(db, "SELECT * FROM stale_cases")
     assert (stale["case_name"], stale["last_run_at"] < now()) == ("kept", True)
+
+
+def test_the_stored_history_can_be_replayed(months, nightbench):
+    reports = nightbench("backtest", "--min-change", "10%", "--json").json["regressions"]
+    assert {report["case"] for report in reports} == {"bert-base.train[eager]", "bert-base.train[compiled]"}
