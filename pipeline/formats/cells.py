@@ -61,7 +61,8 @@ def numbers(cells: pd.Series) -> pd.Series:
 def times(cells: pd.Series) -> pd.Series:
     """In UTC, which is also what a time with no offset is taken to be. An empty cell gives NaT."""
     codes, distinct = pd.factorize(cells, use_na_sentinel=False)
-    texts = pd.Series([str(cell).strip() for cell in distinct.to_numpy(object)], dtype=object).mask(distinct.isna(), "")
+    texts = pd.Series([str(cell).strip() for cell in distinct.to_numpy(object)], dtype=object)
+    texts[pd.isna(distinct.to_numpy(object))] = ""
     counted = pd.to_numeric(texts[[":" not in text for text in texts.tolist()]], errors="coerce").reindex(texts.index)
     found = _counted(counted)
     spelled = counted.isna() & (texts != "") | counted.between(19700101, 21000101)

@@ -51,6 +51,9 @@ class Hints:
     higher_is_better: bool | None = None  # of every metric that is neither a time nor a rate
     pattern: str | None = None
 
+    def unit_of(self, metric: str) -> str | None:
+        return next((unit for name, unit in self.units.items() if name.lower() == metric.lower()), None)
+
     def with_units(self, options: list[str]) -> Self:
         """Each is "UNIT" or "METRIC=UNIT"."""
         units = {metric: unit for metric, _, unit in (option.rpartition("=") for option in options)}

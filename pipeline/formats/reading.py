@@ -127,9 +127,9 @@ def _settle_units(rows: pd.DataFrame, hints: Hints) -> None:
     keys = ["case", "metric", "unit", "better"]
     kind = rows.groupby(keys, sort=False).ngroup().to_numpy()
     kinds = rows[keys].iloc[np.unique(kind, return_index=True)[1]]
-    names, units, scales, directions = zip(*(_meaning(*each, hints) for each in kinds.to_numpy()), strict=True)
-    known = {*kinds["metric"], *names}
-    for metric in hints.units.keys() - known:
+    names, units, scales, directions = zip(*(_meaning(hints, *each) for each in kinds.to_numpy()), strict=True)
+    known = {name.lower() for name in (*kinds["metric"], *names)}
+    for metric in (metric for metric in hints.units if metric.lower() not in known):
         raise InputError(f"a unit is given for {metric!r}, which it does not hold; {nearest(metric, list(known))}")
     for column, settled in (("metric", names), ("unit", units), ("better", directions)):
         rows[column] = pd.Series(np.array(settled, object)[kind], rows.index, object)
@@ -139,12 +139,12 @@ def _settle_units(rows: pd.DataFrame, hints: Hints) -> None:
         rows["value"] = np.where(scale < 1, rows["value"] / (1 / scale).round(3), rows["value"] * scale)
 
 
-def _meaning(case: str, metric: str, spelled: str, better: str, hints: Hints) -> tuple[str, str, float, str | None]:
+def _meaning(hints: Hints, case: str, metric: str, spelled: str, better: str) -> tuple[str, str, float, str | None]:
     """The name, unit, scale and direction that a metric is kept under."""
     name, in_name = (metric, "") if spelled else unit_in_name(metric)
-    if given := hints.units.get(metric) or hints.units.get(name):
+    if given := hints.unit_of(metric) or hints.unit_of(name):
         better = ""
-    elif not spelled and (not in_name or metric in METRICS):
+    elif not spelled and (not in_name or (metric in METRICS and _alike(in_name, hints.unit or ""))):
         given = hints.unit
     given, said = re.fullmatch(r"(.*?)(?::?\b(higher|lower|shown))?", given or "", re.S).groups("")  # type: ignore[union-attr]
     unit = unit_of(given or spelled or in_name)
@@ -160,6 +160,12 @@ def _meaning(case: str, metric: str, spelled: str, better: str, hints: Hints) ->
             "--higher-is-better or --lower-is-better"
         )
     return name, unit.name, unit.scale, None if better == "shown" else better
+
+
+def _alike(ours: str, given: str) -> bool:
+    """A unit for all metrics may scale a `step_time`, but never turns a `throughput` into a time."""
+    one, other = unit_of(ours), unit_of(given)
+    return one.name == other.name or one.better == other.better == "higher"
 
 
 def _sift(rows: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:

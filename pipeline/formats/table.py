@@ -64,7 +64,7 @@ def rows(source: Source, hints: Hints) -> pd.DataFrame:
         part = labels.assign(value=column)
         if "value" not in roles:
             prefix = part["metric"] + "/" if "metric" in part else ""
-            part = part.assign(metric=prefix + header)[body[header] != ""]
+            part = part.assign(metric=prefix + header.lower())[body[header] != ""]
         elif "metric" not in part:
             part["metric"] = "value"
         if units.get(header):
@@ -159,7 +159,7 @@ def _body(source: Source) -> tuple[pd.DataFrame, list[str]]:
 
 
 def _is_metric(header: str, column: pd.Series, hints: Hints) -> bool:
-    if header in hints.units or unit_in_name(header)[1]:
+    if hints.unit_of(header) or unit_in_name(header.lower())[1]:
         return True
     return not re.fullmatch(_SIZE, _key(header)) and any(map(cells.is_number, column[column != ""].head(100)))
 
@@ -184,7 +184,7 @@ def _one_spelling(labels: pd.DataFrame, role: str) -> None:
     for names in (names for names in alike.values() if len(names) > 1 and "time" in labels):
         theirs = labels[labels[role].isin(names)]
         if theirs.groupby(night)[role].nunique().max() == 1:
-            labels.loc[theirs.index, role] = theirs[role].iloc[::-1].value_counts(sort=False).idxmax()
+            labels.loc[theirs.index, role] = str(theirs[role].iloc[::-1].value_counts(sort=False).idxmax())
 
 
 def _unguarded(cell: str) -> str:
@@ -212,5 +212,5 @@ def _params(labels: pd.DataFrame, unknown: pd.DataFrame) -> pd.Series | str:
         in_a_night = unknown.groupby(keys or pd.Series(0, unknown.index)).nunique().max()
         # A parameter takes the same few values night after night; a remark does not.
         for header in unknown.columns[(in_a_night > 1) & (unknown.nunique() <= 2 * in_a_night)]:
-            parts.append(cells.each_distinct(unknown[header], cells.name).radd(f",{header}="))
+            parts.append(cells.each_distinct(unknown[header], cells.name).radd(f",{header.lower()}="))
     return cells.each_distinct(sum(parts[1:], parts[0]), lambda text: text[1:]) if parts else ""

@@ -130,7 +130,7 @@ class Invocation(Running):
             cwd=self.plan.side.case.root,
             cores=self._lease.cores,
             leases=self._lease.locks,
-            stdout=stdout and stack.enter_context(stdout.open("wb")),
+            stdout=stack.enter_context(stdout.open("wb")) if stdout else None,
         )
 
         def keep_log() -> None:

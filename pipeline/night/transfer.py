@@ -122,7 +122,7 @@ def _points(table: pd.DataFrame) -> pd.DataFrame:
     return rows.iloc[starts].assign(value=value, spread=spread, launches=launches).reset_index(drop=True)
 
 
-def _runs(readings: Readings) -> pd.Categorical:
+def _runs(readings: Readings) -> pd.Series:
     """Each day of a file is a run that can be excluded. Its name holds the commit, where the day had only one."""
     table = readings.table
     content = table[[*_SERIES, "value", *["time"] * readings.dated]]
@@ -134,7 +134,7 @@ def _runs(readings: Readings) -> pd.Categorical:
         + (f"@{found[0][:10]}" if len(found) == 1 and found[0].isalnum() else "")
         for day, found in zip(days, commits, strict=True)
     ]
-    return pd.Categorical.from_codes(codes, pd.Index(names))
+    return pd.Series(pd.Categorical.from_codes(codes, pd.Index(names)))
 
 
 def _series(db: Database, table: pd.DataFrame, suite: Suite, replace: bool) -> tuple[np.ndarray, bool]:

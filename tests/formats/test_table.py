@@ -46,6 +46,7 @@ SAVED = {
     "epoch": dated("1767312000", "1768262400000"),
     "compact": dated("20260102", "20260113"),
     "wide": "date,commit,case,step_time (ms)\n2026-01-02,,bert,1234.5\n2026-01-13,,bert,12.25\n",
+    "wide in capitals": "DATE,CASE,STEP_TIME (MS)\n2026-01-02,bert,1234.5\n2026-01-13,bert,12.25\n",
     "units row": "date,case,step_time\n,,(ms)\n2026-01-02,bert,1234.5\n2026-01-13,bert,12.25\n",
     "hour apart": "date,time,case,step_time_ms\n2026-01-02,00:00,bert,1234.5\n2026-01-13,00:00,bert,12.25\n",
 }
@@ -93,6 +94,11 @@ def test_latency_beside_throughput_keeps_each_direction(read):
         ["tokens/s", 154023, "tokens/s", "higher"],
         ["hits", 80, "%", "higher"],
     ]
+
+
+def test_a_unit_for_all_metrics_leaves_a_throughput_a_rate(read):
+    table = read("time,Step_Time,Throughput\n2026-01-02,20,50\n", unit="ms").table
+    assert table[["value", "better"]].values.tolist() == [[0.02, "lower"], [50, "higher"]]
 
 
 def test_branches_and_parameters_are_cases_but_repetitions_are_not(read):
