@@ -97,8 +97,9 @@ class Replay:
         setting = tuple(params[name] for name in self.knobs)
         row = self.grid[setting]
         samples, state = row.steps[:1], "ok" if setting in self.truth else "out_of_memory"
-        while state == "ok" and len(samples) < len(row.steps) and not steps.settled(samples, row.setup):
-            if give_up(samples, row.setup):
+        startup = row.setup + sum(samples)
+        while state == "ok" and len(samples) < len(row.steps) and not steps.settled(samples, startup):
+            if give_up(samples, startup):
                 state = "pruned"
             else:
                 samples = row.steps[: len(samples) + 1]
@@ -110,7 +111,7 @@ class Replay:
         time = steps.typical(samples)
         if state == "ok" and 1 / time > self.record:
             self.record, self.found = 1 / time, self.truth[setting] <= CLOSE * self.truth[self.best]
-        numbers = {"step_time": time, "throughput": 1 / time, "peak_memory": row.memory, "setup_time": row.setup}
+        numbers = {"step_time": time, "throughput": 1 / time, "peak_memory": row.memory, "setup_time": startup}
         return Trial(params=params, state=state, gpu_seconds=cost, **numbers)
 
 

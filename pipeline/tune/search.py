@@ -15,6 +15,7 @@ from pipeline.tune.space import Point, Space
 from pipeline.wording import count
 
 GAIN = 0.03  # a smaller one is not searched for
+HOPE = 0.01  # the chance of one, over all settings, below which a quarter of the patience is enough
 PATIENCE = 20
 STEPS = 3  # that a trial is expected to take
 
@@ -105,6 +106,8 @@ class Search:
         if time := self._model.time(points):
             chance *= 1e-12 + time.below(-math.log(to_beat) - GAIN if to_beat else time.mean.min())
             cost += STEPS * self._model.items * np.exp(time.mean)
+            if to_beat and stale >= self.patience / 4 and chance.sum() < HOPE:
+                return self._end("no other setting is likely to gain")
         # A trial that takes the lead is run again to check its outputs, so it must fit twice.
         chance[2 * cost > self._left()] = 0
         if not chance.any():
