@@ -179,7 +179,7 @@ class Invocation(Running):
         file = root / argument
         if not _SCRIPT.fullmatch(argument) or not file.is_file() or file.stat().st_size > _LARGEST_SCRIPT:
             return argument
-        key, today = os.path.relpath(file, root), self._mask(file.read_text("utf-8", "replace"))
+        key, today = os.path.relpath(file, root), file.read_text("utf-8", "replace")
         text = self.plan.old.get(key, today)
         self._note_sources(self.result.software.sources | {key: text})
         if text == today:
