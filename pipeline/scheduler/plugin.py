@@ -5,18 +5,25 @@ from typing import Any
 
 from airflow.plugins_manager import AirflowPlugin
 
+from pipeline.errors import InputError
 from pipeline.scheduler.placement import MOUNT
 
 
 @cache
 def _dashboard() -> Any:
     from airflow.api_fastapi.core_api.security import requires_authenticated
-    from fastapi import Depends
+    from fastapi import Depends, HTTPException
 
     from pipeline.scheduler import store
     from pipeline.web import create_app
 
-    return create_app(dependencies=[Depends(requires_authenticated()), Depends(store.find)])
+    def find_store() -> None:
+        try:
+            store.find()
+        except InputError as error:
+            raise HTTPException(503, str(error)) from None
+
+    return create_app(dependencies=[Depends(requires_authenticated()), Depends(find_store)])
 
 
 class Dashboard:

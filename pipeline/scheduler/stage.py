@@ -80,8 +80,8 @@ class Stage(BaseOperator):
         def with_case(fields: dict) -> object:
             return self.suite.case(*fields["$case"]) if fields.keys() == {"$case"} else fields
 
-        text = self.ti.xcom_pull(task_id, key="document", map_indexes=-1)
-        return json.loads(text, object_hook=with_case) if text else None
+        text = self.ti.xcom_pull(task_id, key="document")
+        return json.loads(text, object_hook=with_case) if isinstance(text, str) else None
 
     def states(self, task_ids: list[str] | None = None) -> dict[str, str | None]:
         run = self.dag_run.run_id

@@ -34,11 +34,11 @@ def command(*arguments, environment, cwd):
     return subprocess.run(argv, env=environment, cwd=cwd, capture_output=True, text=True, timeout=900)
 
 
-def wait_for(condition, seconds=600):
+def wait_for(condition, seconds=600, every=0.5):
     deadline = time.monotonic() + seconds
     while not (found := condition()):
         assert time.monotonic() < deadline, "it did not happen"
-        time.sleep(0.5)
+        time.sleep(every)
     return found
 
 
