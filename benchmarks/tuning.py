@@ -130,7 +130,7 @@ def attempt(gpu: Replay, params: Params, to_beat: float | None, seconds: float) 
 
 
 def tpe(gpu: Replay, seed: int, starts: list[Params]) -> None:
-    """Every knob is categorical and the cold step is spared, as TPE does better so."""
+    """Numeric knobs are categorical too, which served TPE better than their order. The cold step is never pruned."""
     sampler, pruner = optuna.samplers.TPESampler(seed=seed), optuna.pruners.MedianPruner(n_warmup_steps=1)
     study = optuna.create_study(sampler=sampler, pruner=pruner)
     for params in starts:

@@ -20,6 +20,7 @@ from pipeline.night.trials import Lab, broken_limit, failed
 from pipeline.results import Comparison, Document, Params, Result, new_id
 from pipeline.suite import Case
 from pipeline.tune import Mode, Trial, Tuning
+from pipeline.tune.documents import Recovery
 from pipeline.tune.forecast import predicted
 from pipeline.tune.journal import Journal
 from pipeline.tune.knobs import changes, knobs_of, space_of
@@ -177,7 +178,7 @@ class _Session:
         """Promote the leader if it beats the default and the present setting afresh. Returns the outcome."""
         current, leader, tuning = self.request.current, search.leader, self.tuning
         default, present = search.trial_of(tuning.default), search.trial_of(tuning.best)
-        rivals = [("the default", {}, default)]
+        rivals: list[tuple[str, Params, Trial | None]] = [("the default", {}, default)]
         if current and present and present.failed:
             log.info("the present tuned setting no longer works: %s", present.reason)
             present = default
@@ -220,10 +221,10 @@ class _Session:
         return f"{spelled(tuned)} won: throughput {percent(self.tuning.gain)} over the default, with {outputs}."
 
     def _compare(self, a: Side, b: Side, seconds: float, bench: Bench | None = None) -> Comparison:
-        options = {"threshold": self.case.min_change, "deadline": self.request.deadline, "run": self.journal.run}
-        return compare(a, b, budget=max(seconds, 0), bench=bench, **options)
+        least, deadline = self.case.min_change, self.request.deadline
+        return compare(a, b, budget=seconds, threshold=least, deadline=deadline, run=self.journal.run, bench=bench)
 
-    def _recovery(self, good: Result) -> str:
+    def _recovery(self, good: Result) -> Recovery:
         """Measures what the winner gained on the good night's software, where that differs from today's."""
         tuning, then = self.tuning, None
         if tuning.promoted and good.software.python and good.software != tuning.software and self.left > 0:

@@ -1,7 +1,8 @@
 """Search a space of knobs for the fastest setting, given a function from a configuration to a trial.
 
-`documents` is what a tuning leaves behind, `space` the settings, `steps` when a trial may stop, `surface` and
-`model` what trials say about other settings, `search` what to try next, and `forecast` the same with no GPU.
+`knobs` and `space` hold the settings, `surface` and `model` what trials say about them, `search` what to try next,
+and `steps` when a trial may stop. `forecast` ranks settings with no GPU, `outcome` judges a winner, and `journal`
+keeps the progress. Only the documents are exported here, so that reading one needs no numpy.
 """
 
 from pipeline.tune.documents import Mode, Prediction, Trial, Tuning

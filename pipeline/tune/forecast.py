@@ -50,6 +50,7 @@ def forecast(space: Space, trials: list[Trial], memory: float | None, most: int 
         if not len(points) or not (time := model.time(points)):
             return []
         order = np.argsort(time.mean)[:most]
+        means, deviations = time.mean[order], time.deviation[order]
         best = list(map(tuple, points[order].tolist()))
     sizes = model.memory(np.array(best))
     return [
@@ -60,7 +61,7 @@ def forecast(space: Space, trials: list[Trial], memory: float | None, most: int 
             high=model.items * math.exp(mean + 1.96 * deviation),
             peak_memory=math.exp(sizes.mean[i]) if sizes else None,
         )
-        for i, (point, mean, deviation) in enumerate(zip(best, time.mean[order], time.deviation[order], strict=True))
+        for i, (point, mean, deviation) in enumerate(zip(best, means, deviations, strict=True))
     ]
 
 

@@ -63,10 +63,13 @@ class Search:
                 finished.put((point, error))
 
         while True:
-            while (idle := workers - len(self._running)) and (choice := self._choose()):
+            while idle := workers - len(self._running):
+                if isinstance(choice := self._choose(), str):
+                    self.ended = choice
+                    break
                 point, cost = choice
                 seconds = self._running[point] = min(self._left(), max(self._left() / idle, 4 * cost))
-                arguments = (point, self.leader and self.leader.throughput, seconds)
+                arguments = (point, self._to_beat(), seconds)
                 if workers == 1:  # in this thread, where an interrupt reaches it
                     work(*arguments)
                 else:
@@ -80,38 +83,38 @@ class Search:
             self.trials.append(outcome)
             yield outcome
 
-    def _choose(self) -> tuple[Point, float] | None:
-        """The next setting and the seconds that it should take, or None with the reason in `ended`."""
+    def _choose(self) -> tuple[Point, float] | str:
+        """The next setting and the seconds that it should take, or why there is none."""
         stale = self._stale()
         if len(self.trials) + len(self._running) >= self.max_trials:
-            return self._end(f"the limit of {count(int(self.max_trials), 'trial')} was reached")
+            return f"the limit of {count(int(self.max_trials), 'trial')} was reached"
         if stale >= self.patience:
-            return self._end(f"{count(stale, 'trial')} in a row gained nothing")
+            return f"{count(stale, 'trial')} in a row gained nothing"
         if self._left() <= 0:
-            return self._end("the GPU time ran out")
+            return "the GPU time ran out"
         tried = {self.space.point(trial.params) for trial in self.trials} | self._running.keys()
         if starts := [point for point in map(self.space.point, self.starts) if point and point not in tried]:
             return starts[0], 0
 
         # A running trial is taken to tie with the leader, so that the next one looks elsewhere.
-        to_beat = self.leader and self.leader.throughput
+        to_beat = self._to_beat()
         self._model.learn(self.trials + [Trial(params=self.space.params(p), throughput=to_beat) for p in self._running])
         untried = [point for point in self.space.sample(self._rng, self._model.fastest(2)) if point not in tried]
         points = np.array(untried)
         # Squared, as a trial that fails also teaches nothing about speed.
         if not untried or not (chance := self._model.chance_to_work(points) ** 2).any():
-            return self._end("no setting that might work was left to try")
+            return "no setting that might work was left to try"
 
         cost = self._model.setup(points)
         if time := self._model.time(points):
             chance *= 1e-12 + time.below(-math.log(to_beat) - GAIN if to_beat else time.mean.min())
             cost += STEPS * self._model.items * np.exp(time.mean)
             if to_beat and stale >= self.patience / 4 and chance.sum() < HOPE:
-                return self._end("no other setting is likely to gain")
+                return "no other setting is likely to gain"
         # A trial that takes the lead is run again to check its outputs, so it must fit twice.
         chance[2 * cost > self._left()] = 0
         if not chance.any():
-            return self._end("the GPU time ran out")
+            return "the GPU time ran out"
         # Cost counts for less as patience runs out, or a promising compile would be put off for ever.
         thrift = min(2 * (1 - (stale + 1) / self.patience), 1)
         worth = chance / (cost + 1e-3) ** thrift
@@ -133,6 +136,9 @@ class Search:
             points[: precompile([self.space.params(point) for point in points], 0.75 * self._left())]
         )
 
+    def _to_beat(self) -> float | None:
+        return self.leader.throughput if self.leader else None
+
     def _left(self) -> float:
         return self.left() - sum(self._running.values())
 
@@ -144,6 +150,3 @@ class Search:
             if trial.state == "ok" and (trial.throughput or 0) > record * (1 + GAIN):
                 record, stale = trial.throughput or 0, 0
         return stale
-
-    def _end(self, reason: str) -> None:
-        self.ended = reason

@@ -54,7 +54,7 @@ class Space:
 
     def at_least_as_hungry(self, points: np.ndarray, than: Point) -> np.ndarray:
         hungrier = [knob.hungrier for knob in self.knobs]
-        return np.where(hungrier, points >= than, points == than).all(axis=1)
+        return np.all(np.where(hungrier, points >= than, points == than), axis=1)
 
     def compiled(self, point: Point) -> Point | None:
         """What the setting compiles: settings with the same answer share a compile. None if it compiles nothing."""

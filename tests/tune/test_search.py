@@ -51,6 +51,11 @@ def test_it_finds_knobs_that_only_win_together_in_an_eighth_of_the_space(seed):
     assert search.leader.step_time == min(map(seconds, every(KNOBS)))
 
 
+def test_it_stops_before_its_patience_once_nothing_is_likely_to_gain():
+    search = searched(KNOBS, lambda p: timed(p, seconds(p)), patience=20)
+    assert search.leader.step_time == min(map(seconds, every(KNOBS))) and "likely to gain" in search.ended
+
+
 def test_earlier_trials_find_the_way_round_a_knob_that_regressed():
     earlier = searched(KNOBS, lambda p: timed(p, seconds(p)), max_trials=25)
     best = earlier.leader.params

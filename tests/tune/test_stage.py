@@ -33,12 +33,14 @@ def make(way="slow", batch=1):
 """
 
 
-@pytest.fixture
-def case(tmp_path, monkeypatch):
+@pytest.fixture(autouse=True)
+def short_launches_and_no_gpu(monkeypatch):
     monkeypatch.setattr(Bench, "shortest", 0.025)
-    monkeypatch.setattr(pynvml, "nvmlInit", lambda: None)
-    monkeypatch.setattr(pynvml, "nvmlDeviceGetCount", lambda: 0)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
 
+
+@pytest.fixture
+def case(tmp_path):
     def make(*ways, body="pass", **settings):
         lines = textwrap.indent(textwrap.dedent(body), " " * 8).strip()
         (tmp_path / "bench.py").write_text(WORKLOAD.replace("BODY", lines))
@@ -49,7 +51,8 @@ def case(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def two_cards(case, tmp_path, monkeypatch):
+def two_cards(tmp_path, monkeypatch):
+    monkeypatch.setattr(pynvml, "nvmlInit", lambda: None)
     answers = {
         "Count": lambda: 2,
         "HandleByIndex": lambda index: index,
