@@ -47,6 +47,7 @@ def test_a_parameter_that_cannot_be_honoured_is_refused(workload, declared, mess
         ("paddle.pretrain", {"data_parallel": 2, "sharding": 2}, "stage 2"),
         ("paddle.pretrain", {"fused_gemm_epilogue": True}, "fused_gemm_epilogue"),
         ("vllm.generate", {}, "vLLM"),
+        ("vllm.generate", {"cpu_build": True, "pipeline_parallel": 2}, "pipeline"),
         ("vllm.generate", {"cpu_build": True, "cuda_graph": True}, "CUDA graph"),
         ("vllm.moe", {"cpu_build": True, "scope": "layer", "precision": "bf16", "attention": "flash"}, "flash"),
     ],

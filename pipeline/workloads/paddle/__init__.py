@@ -72,7 +72,7 @@ class Pretrain(params.Pretrain, Paddle):
         if self.fused_optimizer:
             require(self.optimizer == "lamb", 'fused_optimizer: needs optimizer = "lamb"')
             require(self.engine == "executor", "fused_optimizer: needs one rank, one pass and no recompute")
-            require(self.precision != "bf16", "fused_optimizer: has no bf16")
+            require(self.precision != "bf16" and not self.pure_half, "fused_optimizer: has no bf16 and no pure_half")
             require(not self.fused_attention, "fused_optimizer: cannot go with fused_attention")
 
     def needs_gpu(self) -> str | None:

@@ -39,14 +39,11 @@ class Program:
             shapes = Batch(*[[params.micro_batch, params.seq_len]] * 5)._replace(next_sentence=[params.micro_batch])
             inputs = [paddle.static.data(name, shape, "int64") for name, shape in shapes._asdict().items()]
             if params.fused_optimizer:
-                self._loss = bert(*inputs)
-                optimizer, started = _minimize_fused(self._loss, params, schedule)
+                self._loss, optimizer = _minimize_fused(bert, inputs, params, schedule)
             else:
-                optimizer, started = _optimizer(bert, params, schedule), None
+                optimizer = _optimizer(bert, params, schedule)
                 self._loss = _minimize(bert, inputs, optimizer, params)
         self._executor.run(startup)
-        if started:
-            started(self._place)
         return dict(bert.model.named_parameters()), optimizer
 
     def update(self, load: Callable[[], list[paddle.Tensor]]) -> Any:
@@ -180,14 +177,15 @@ def _minimize(bert: Bert, inputs: list[Any], optimizer: Any, params: Pretrain) -
     return loss
 
 
-def _minimize_fused(loss: Any, params: Pretrain, schedule: Any) -> tuple[Any, Callable | None]:
-    """Also returns what to call once the start-up program has run."""
+def _minimize_fused(bert: Bert, inputs: list[Any], params: Pretrain, schedule: Any) -> tuple[Any, Any]:
+    """The same in the old IR, where mixed precision rewrites the finished program. Also returns the optimizer."""
+    loss = bert(*inputs)
     fused = optimizer = paddle.incubate.optimizer.DistributedFusedLamb(
         schedule, params.weight_decay, exclude_from_weight_decay_fn=lambda weight: len(weight.shape) < 2
     )
     if params.precision == "fp16":
-        lists = paddle.static.amp.AutoMixedPrecisionLists(list(HALF_TOO), ["lookup_table_v2"])
-        modes = {"use_pure_fp16": params.pure_half, "use_fp16_guard": False}
-        optimizer = paddle.static.amp.decorate(fused, lists, **runtime.scaling(params.loss_scale), **modes)
+        fused._supports_check_nan_inf = False  # with its own check, Paddle 2.6 fails to build the scale's update
+        lists = paddle.static.amp.AutoMixedPrecisionLists(list(HALF_TOO))
+        optimizer = paddle.static.amp.decorate(fused, lists, level="O1", **runtime.scaling(params.loss_scale))
     optimizer.minimize(loss)
-    return fused, optimizer.amp_init if params.pure_half else None
+    return loss, fused

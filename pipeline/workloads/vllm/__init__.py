@@ -42,6 +42,8 @@ class Generate(params.Generate, Vllm):
         return super().implied(declared) | {"micro_batch": declared.get("batch_size", cls.batch_size)}
 
     def needs_gpu(self) -> str | None:
+        if self.pipeline_parallel > 1:  # its CPU build skips the trial run in which later stages make their buffers
+            return "vLLM's pipeline parallelism needs GPUs"
         return super().needs_gpu() or ("a CUDA graph needs a GPU" if self.cuda_graph else None)
 
     def knobs(self, gpus: int) -> list[Knob]:
