@@ -3,6 +3,7 @@
 import math
 import random
 
+from pipeline.detect import CONFIRM_LAUNCHES
 from pipeline.night import notifying, planning, validation
 from pipeline.night.suspects import Finding
 from pipeline.night.verdicts import verdicts
@@ -46,7 +47,7 @@ class Nights:
             self.reruns += bool(suspect.references)
             steps = step if again is None else again
             rerun = measure(
-                suspect.case.name, suspect.result.tuned, steps, launches=suspect.launches, purpose="confirm"
+                suspect.case.name, suspect.result.tuned, steps, launches=CONFIRM_LAUNCHES, purpose="confirm"
             )
             return Finding(suspect=suspect, rerun=rerun, contest=contest if suspect.contest else None)
 

@@ -10,7 +10,6 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-import uv
 from filelock import FileLock, Timeout
 
 from pipeline import paths
@@ -54,6 +53,8 @@ def call(what: str, *argv: object, cwd: Path = Path("/"), env: dict[str, str] | 
 
 
 def call_uv(what: str, *argv: object, cwd: Path, env: dict[str, str] | None = None) -> str:
+    import uv  # a GPU host that brings its own interpreter need not have it
+
     return call(what, uv.find_uv_bin(), *argv, cwd=cwd, env=env)
 
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Literal
+from typing import Any, Literal
 
 from pipeline.errors import SetupError
 from pipeline.measure import gpus, telemetry
@@ -34,26 +34,25 @@ class Job:
     tuned: Params = field(default_factory=dict)
 
 
-def measure(
-    case: Case,
+def measure(case: Case, *, tuned: Params | None = None, **options: Any) -> Result:
+    """One case, with the options of `measure_all`."""
+    [result] = measure_all([Job(case, tuned or {})], **options)
+    return result
+
+
+def measure_all(
+    jobs: Sequence[Job],
     *,
     run: str,
-    tuned: Params | None = None,
     purpose: Literal["measure", "confirm"] = "measure",
     launches: int | None = None,
     deadline: datetime | None = None,
     trace: bool = False,
-) -> Result:
-    """A fault of the workload, the environment or the machine is the result's state, never an exception."""
-    side = Side(case, tuned or {})
-    with Servers() as servers:
-        return _measure(side, Record(side, run=run, purpose=purpose), servers, Limit.at(deadline), launches, trace)
-
-
-def measure_all(
-    jobs: Sequence[Job], *, run: str, deadline: datetime | None = None, trace: bool = False
 ) -> Iterator[Result]:
-    """Each result as it finishes. Jobs start by priority, as many at once as there are GPUs."""
+    """Each result as it finishes. Jobs start by priority, as many at once as there are GPUs.
+
+    A fault of the workload, the environment or the machine is the result's state, never an exception.
+    """
     limit = Limit.at(deadline)
     sides = [Side(job.case, job.tuned) for job in sorted(jobs, key=lambda job: (-job.case.priority, bool(job.tuned)))]
     turns = [threading.Event() for _ in range(len(sides) + 1)]
@@ -64,8 +63,8 @@ def measure_all(
         def one(index: int) -> Result:
             try:
                 turns[index].wait()
-                record = Record(sides[index], run=run)
-                return _measure(sides[index], record, servers, limit, None, trace, turns[index + 1])
+                record = Record(sides[index], run=run, purpose=purpose)
+                return _measure(sides[index], record, servers, limit, launches, trace, turns[index + 1])
             finally:
                 turns[index + 1].set()
 
@@ -83,15 +82,14 @@ def _measure(
     limit: Limit,
     launches: int | None,
     trace: bool,
-    has_lease: threading.Event | None = None,
+    has_lease: threading.Event,
 ) -> Result:
     name = side.case.name + " (tuned)" * bool(side.tuned)
     gpu_seconds = 0.0
     try:
         limit.check()
         with leased(Plan.make(side, record.result.run), servers, limit) as bench:
-            if has_lease:
-                has_lease.set()
+            has_lease.set()
             log.info("measuring %s", name)
             record.result = record.result.but(started_at=now(), hardware=gpus.hardware(bench.lease.cards))
             try:

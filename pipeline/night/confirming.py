@@ -4,8 +4,9 @@ import logging
 from collections.abc import Iterator
 from datetime import datetime
 
+from pipeline.detect import CONFIRM_LAUNCHES
 from pipeline.explain import Culprit, cause_key, software_differs
-from pipeline.measure import Side, compare, measure
+from pipeline.measure import Job, Side, compare, measure_all
 from pipeline.night import explaining
 from pipeline.night.suspects import Finding, Suspect
 from pipeline.results import OUTPUTS, Comparison
@@ -14,21 +15,28 @@ log = logging.getLogger(__name__)
 
 
 def confirm(suspects: list[Suspect], deadline: datetime | None) -> Iterator[Finding]:
+    """The suspects of one executor. All are measured again before any A/B, as a verdict needs that first."""
+    if not suspects:
+        return
+    run, moved = suspects[0].result.run, [suspect for suspect in suspects if suspect.references]
+    for suspect in moved:
+        log.info("%s: measuring again, since %s moved", suspect.case.name, " and ".join(suspect.references))
+    jobs = [Job(suspect.case, suspect.result.tuned) for suspect in moved]
+    again = measure_all(jobs, run=run, purpose="confirm", launches=CONFIRM_LAUNCHES, deadline=deadline)
+    reruns = {(rerun.case, rerun.variant): rerun for rerun in again}
+
     for suspect in suspects:
         case, first, good = suspect.case, suspect.result, suspect.good
-        tonight, finding = Side(case, first.tuned), Finding(suspect=suspect)
-        if suspect.references:
-            log.info("%s: measuring again, since %s moved", case.name, " and ".join(suspect.references))
-            rerun = measure(
-                case, run=first.run, tuned=first.tuned, purpose="confirm", launches=suspect.launches, deadline=deadline
-            )
-            finding = finding.but(rerun=rerun)
+        tonight, finding = (
+            Side(case, first.tuned),
+            Finding(suspect=suspect, rerun=reruns.get((first.case, first.variant))),
+        )
         if good and _still_off(finding) and software_differs(good.software, first.software):
             log.info("%s: taking turns with the software of the last good night", case.name)
-            finding = finding.but(control=_turns(Side(case, first.tuned, good.software), tonight, first.run, deadline))
+            finding = finding.but(control=_turns(Side(case, first.tuned, good.software), tonight, run, deadline))
         if suspect.contest:
             log.info("%s: checking that the tuned setting still wins", case.name)
-            finding = finding.but(contest=_turns(Side(case), tonight, first.run, deadline))
+            finding = finding.but(contest=_turns(Side(case), tonight, run, deadline))
         yield finding
 
 

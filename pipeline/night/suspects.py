@@ -10,7 +10,6 @@ class Suspect(Document):
     result: Result  # tonight's
     good: Result | None  # the last before the change; imported history has none
     references: dict[str, float | None]  # the metrics in question, speed first, each with its usual value
-    launches: int
     contest: bool = False  # a tuned variant that may no longer beat its default
 
 

@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
-from pipeline import detect
 from pipeline.errors import InputError, nearest
 from pipeline.night import incidents, judging, variants
 from pipeline.night.suspects import Finding, Suspect
@@ -167,7 +166,6 @@ def _suspects(db: Database, suite: Suite, run: str, judged: judging.Judged) -> l
             result=documents[result],
             good=documents.get(moved[key][0]["good_result"]) if moved[key] else None,
             references={row["metric"]: row["reference"] for row in moved[key]},
-            launches=detect.CONFIRM_LAUNCHES,
             contest=key in doubted,
         )
         for key, result in tonight.items()
