@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from pipeline.cli.common import JsonOption, console, print_json, print_table
+from pipeline.cli.transfer import DirectionOption, UnitOption
 from pipeline.errors import InputError
 from pipeline.wording import count, percent, quantity
 
@@ -25,6 +26,8 @@ def backtest(
         typer.Argument(help="A CSV with time, case, hardware, metric, value and unit.", show_default="the store"),
     ] = None,
     min_change: Annotated[str, typer.Option(help="The smallest change worth a report.")] = "2%",
+    unit: UnitOption = None,
+    higher_is_better: DirectionOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Replay a history night by night, and list what would have been reported."""
@@ -35,7 +38,7 @@ def backtest(
         smallest = share(min_change)
     except ValueError as error:
         raise InputError(f"--min-change: {error}") from None
-    result = replaying.backtest(_read(file) if file else _stored(), smallest)
+    result = replaying.backtest(_read(file, unit or [], higher_is_better) if file else _stored(), smallest)
     (print_json if as_json else show)(result)
 
 
@@ -48,10 +51,10 @@ def _stored() -> "pd.DataFrame":
     return table
 
 
-def _read(file: Path) -> "pd.DataFrame":
+def _read(file: Path, units: list[str], higher_is_better: bool | None) -> "pd.DataFrame":
     from pipeline import formats
 
-    readings = formats.read(file)
+    readings = formats.read(file, formats.Hints(higher_is_better=higher_is_better).with_units(units))
     if not readings.dated:
         raise InputError(f"{file}: a history needs a time for each reading")
     if left_out := len(readings.rejected):

@@ -6,10 +6,9 @@ import shutil
 from importlib import metadata
 from pathlib import Path
 
-from packaging.utils import canonicalize_name
-
 from pipeline.errors import SetupError
 from pipeline.measure.building import call, digest
+from pipeline.worker.packages import installed
 
 _DESCRIBE = "import json, sys; print(json.dumps([sys.version.split()[0], sys.path[1:]]))"
 
@@ -28,8 +27,7 @@ class Installation:
         return digest(self.python, self.version, [(record, record.stat().st_mtime_ns) for record in records])
 
     def packages(self) -> dict[str, str]:
-        found = [package.metadata for package in metadata.distributions(path=self.path)]
-        return {canonicalize_name(about["Name"]): about["Version"] for about in reversed(found) if "Name" in about}
+        return installed(self.path)
 
     def from_an_index(self, name: str) -> bool:
         """False for a package that was installed from a folder, a file or a repository."""

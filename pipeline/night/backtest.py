@@ -7,8 +7,9 @@ from datetime import datetime
 import numpy as np
 import pandas as pd
 
-from pipeline.detect import Evidence, Memory, replay, summarize
+from pipeline.detect import Evidence, Memory, replay
 from pipeline.errors import InputError
+from pipeline.night.points import points_of, turns_of
 from pipeline.results import METRICS, MIN_CHANGE
 
 _SERIES = ["case", "hardware", "metric", "unit", "better"]
@@ -41,8 +42,9 @@ def backtest(readings: pd.DataFrame, min_change: float = MIN_CHANGE) -> Backtest
     readings = readings[readings["better"].isin(["higher", "lower"])]
     if readings.empty:
         raise InputError("no metric has a direction, so there is nothing to judge")
-    points = _points(readings)
-    series, turns = points["series"].to_numpy(), _turns(points)
+    points = points_of(readings.assign(series=readings.groupby(_SERIES, dropna=False, observed=True).ngroup()))
+    series = points["series"].to_numpy()
+    turns = turns_of(series, points["time"].astype(int).to_numpy(), points["launches"].to_numpy() > 1)
     found = []
     nights = _nights(points, turns, min_change)
     for rows, (_, judgement) in zip(turns, replay(Memory.blank(series[-1] + 1), nights), strict=True):
@@ -60,18 +62,6 @@ def backtest(readings: pd.DataFrame, min_change: float = MIN_CHANGE) -> Backtest
     )
 
 
-def _points(readings: pd.DataFrame) -> pd.DataFrame:
-    """One row for each night of each series, in order of series and then time."""
-    rows = readings.assign(series=readings.groupby(_SERIES, dropna=False, observed=True).ngroup())
-    rows = rows.sort_values(["series", "time"], ignore_index=True)
-    starts = np.flatnonzero(rows["series"].diff().ne(0) | rows["time"].ne(rows["time"].shift()))
-    launches, values = np.diff(starts, append=len(rows)), rows["value"].to_numpy(float)
-    value, spread = values[starts], np.full(len(starts), np.nan)
-    for at in np.flatnonzero(launches > 1):
-        value[at], spread[at] = summarize(values[starts[at] : starts[at] + launches[at]].tolist())
-    return rows.iloc[starts].assign(value=value, spread=spread, launches=launches)
-
-
 def _nights(points: pd.DataFrame, turns: list[np.ndarray], min_change: float) -> Iterator[tuple[np.ndarray, Evidence]]:
     series, value, spread, launches = (points[name].to_numpy() for name in ("series", "value", "spread", "launches"))
     about = points.iloc[np.flatnonzero(np.diff(series, prepend=-1))]
@@ -83,19 +73,6 @@ def _nights(points: pd.DataFrame, turns: list[np.ndarray], min_change: float) ->
         at = series[rows]
         more = {"spread": spread[rows], "launches": launches[rows], "floor": floor[at], "case": case[at]}
         yield at, Evidence(value[rows], higher[at], min_change, group[at], **more)
-
-
-def _turns(points: pd.DataFrame) -> list[np.ndarray]:
-    """The rows to judge together, in order.
-
-    A series of bare numbers is judged alone, whatever else ran that night. So all their n-th points can share a turn,
-    which keeps the replay fast when every row has a time of its own. The others go by the clock.
-    """
-    by_series = points.groupby("series")
-    bare = by_series["launches"].transform("max").to_numpy() == 1
-    turn = np.where(bare, by_series.cumcount(), len(points) + pd.factorize(points["time"], sort=True)[0])
-    order = np.argsort(turn, kind="stable")
-    return np.split(order, np.flatnonzero(np.diff(turn[order])) + 1)
 
 
 def _reports(points: pd.DataFrame, found: list[tuple]) -> list[Report]:

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from pipeline import detect
+from pipeline.night.points import turns_of
 from pipeline.results import MIN_CHANGE, same_outputs
 from pipeline.store import Database, Row, history
 
@@ -66,7 +67,7 @@ def _judge_numbers(points: pd.DataFrame, series: list[Row], memory: detect.Memor
     )
     found = {name: np.zeros(len(points), float if name in _NUMBERS else bool) for name in _NUMBERS + _FLAGS}
     found["onset"] = np.zeros(len(points), int)
-    for night in _turns(place, points["time"].to_numpy(int), evidence.live):
+    for night in turns_of(place, points["time"].to_numpy(int), evidence.live):
         tonight = place[night]
         judgement, after = detect.judge(memory[tonight], evidence[night])
         for name, column in found.items():
@@ -87,19 +88,6 @@ def _judge_numbers(points: pd.DataFrame, series: list[Row], memory: detect.Memor
         state=_first({"improved": found["improved"], "learning": found["learning"]}, "pass"),
         alarm=_first({"regressed": reported}, "inconclusive"),
     )
-
-
-def _turns(series: np.ndarray, times: np.ndarray, launched: np.ndarray) -> list[np.ndarray]:
-    """The rows to judge together, in order, of points that are sorted by series and time.
-
-    A night with launches is judged as one. Bare numbers are judged alone, so between two such nights the n-th points
-    of all series share a turn: an imported history may give every row a time of its own.
-    """
-    nights = np.unique(times[launched])
-    slot = np.searchsorted(nights, times, "left") + np.searchsorted(nights, times, "right")
-    turn = slot * len(times) + pd.Series(times).groupby([series, slot]).cumcount().to_numpy(int)
-    order = np.argsort(turn, kind="stable")
-    return np.split(order, np.flatnonzero(np.diff(turn[order])) + 1) if len(order) else []
 
 
 def _first(conditions: dict[str, np.ndarray], otherwise: str | None) -> np.ndarray:

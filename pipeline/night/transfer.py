@@ -12,12 +12,13 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from pipeline import detect, formats
+from pipeline import formats
 from pipeline.errors import InputError
 from pipeline.formats import Hints, Readings
 from pipeline.formats.model import opened
 from pipeline.formats.reading import check_one_meaning
 from pipeline.night import validation
+from pipeline.night.points import points_of
 from pipeline.results import LOCAL, METRICS, Params, now
 from pipeline.store import VERDICTS, Database, Row, connect, results, runs, transfer
 from pipeline.suite import Case, Suite
@@ -103,23 +104,12 @@ def _add_readings(db: Database, files: list[Readings], suite: Suite, replace: bo
         raise InputError(f"{case} has readings dated after today, which would hide what its next nights measure")
 
     table["series"], turned = _series(db, table, suite, replace)
-    points, replaced = _less_stored(db, _points(table), table, replace)
+    points, replaced = _less_stored(db, points_of(table[["series", "time", "run", "value"]]), table, replace)
     starts = points.groupby("run", observed=True)["time"].min().sort_values()
     db.insert("run", [{"id": run, "kind": "import", "started_at": time.isoformat()} for run, time in starts.items()])
     if len(points):
         transfer.add_points(db, points)
     return len(points), list(starts.index), turned or replaced
-
-
-def _points(table: pd.DataFrame) -> pd.DataFrame:
-    """Rows that share a series and a time are the launches of one point."""
-    rows = table[["series", "time", "run", "value"]].sort_values(["series", "time"], ignore_index=True)
-    starts = np.flatnonzero(rows["series"].diff().ne(0) | rows["time"].diff().ne(pd.Timedelta(0)))
-    launches, values = np.diff(starts, append=len(rows)), rows["value"].to_numpy()
-    value, spread = values[starts], np.full(len(starts), np.nan)
-    for at in np.flatnonzero(launches > 1):
-        value[at], spread[at] = detect.summarize(values[starts[at] : starts[at] + launches[at]].tolist())
-    return rows.iloc[starts].assign(value=value, spread=spread, launches=launches).reset_index(drop=True)
 
 
 def _runs(readings: Readings) -> pd.Series:

@@ -43,6 +43,15 @@ def add_points(db: Database, runs: list[str]) -> None:
           = (m.case_name, m.executor, m.hardware, m.metric, m.unit, md5(m.params::text), md5(m.tuned::text))"""
         db.execute(
             f"""
+            -- History that was imported before the suite had its case knew neither its executor nor its parameters.
+            UPDATE series old SET executor = m.executor, params = m.params
+            FROM (SELECT DISTINCT ON (case_name, hardware, metric) * FROM ({measured}) m
+                  WHERE tuned = '{{}}' AND NOT EXISTS (SELECT FROM series s WHERE {its_series})) m
+            WHERE (old.case_name, old.hardware, old.metric, old.unit) = (m.case_name, m.hardware, m.metric, m.unit)
+              AND (old.executor, old.params, old.tuned) = ('local', '{{}}', '{{}}')
+              AND NOT EXISTS (SELECT FROM result WHERE result.case_name = old.case_name AND result.run <> m.run
+                                                   AND result.state = 'ok');
+
             INSERT INTO series (case_name, executor, hardware, metric, unit, params, tuned, better, floor)
             SELECT case_name, executor, hardware, metric, unit, params, tuned, better, floor FROM ({measured}) m
             WHERE NOT EXISTS (SELECT FROM series s WHERE {its_series})

@@ -7,7 +7,6 @@ import gc
 import json
 import os
 import pkgutil
-import re
 import signal
 import socket
 import sys
@@ -15,6 +14,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from . import keeper, launch
+from .packages import installed
 from .sources import OwnModules
 
 
@@ -23,7 +23,7 @@ def serve(descriptor: int) -> None:
     control.set_inheritable(False)
     with control.makefile("rb") as lines:
         request = json.loads(lines.readline())
-    software = {"python": sys.version.split()[0], "packages": _packages()}
+    software = {"python": sys.version.split()[0], "packages": installed(sys.path)}
     # Libraries ask on import whether there is a GPU. With this, torch answers without starting CUDA.
     os.environ.setdefault("PYTORCH_NVML_BASED_CUDA_CHECK", "1")
     with OwnModules(request["folders"], refuse=True):
@@ -57,23 +57,12 @@ def _fork_launch(lifeline: int, log: int, channel: int, *leases: int) -> NoRetur
     keeper.keep(lifeline, work, [channel])
 
 
-def _packages() -> dict[str, str]:
-    """From the first lines of their metadata: importlib would parse it all, which takes longer than a launch."""
-    found: dict[str, str] = {}
-    for entry in (entry for folder in sys.path for entry in sorted(Path(folder).glob("*.*-info"))):
-        file = entry / ("METADATA" if entry.suffix == ".dist-info" else "PKG-INFO") if entry.is_dir() else entry
-        with contextlib.suppress(OSError, KeyError), file.open(encoding="utf-8", errors="replace") as text:
-            about = dict(re.findall(r"^(Name|Version): *(\S+)", text.read(2**16).partition("\n\n")[0], re.M))
-            found.setdefault(re.sub(r"[-_.]+", "-", about["Name"]).lower(), about["Version"])
-    return found
-
-
 def _forkable(trusted: bool) -> bool:
     """A fork inherits neither a CUDA context nor threads."""
     # The driver opens this device when it starts, whichever library started it.
     for descriptor in Path("/proc/self/fd").iterdir():
         with contextlib.suppress(OSError):
-            if descriptor.readlink().name == "nvidia-uvm":
+            if descriptor.readlink().name in ("nvidia-uvm", "dxg"):  # the second is WSL's
                 return False
     if trusted:
         return True

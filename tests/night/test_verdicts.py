@@ -182,3 +182,12 @@ def test_results_loaded_shuffled_or_twice_give_the_same_verdicts(nights, db, new
         results.load(other, history)
         validation.take_in(other, [result.run for result in history])
         assert other.rows("SELECT state, reason FROM outcome ORDER BY run") == shuffled
+
+
+def test_history_imported_before_its_case_was_declared_goes_on_into_it(nights, nightbench, tmp_path):
+    rows = "".join(f"2020-01-{day:02},later,GPU,step_time,{100 + day % 2 / 10},ms\n" for day in range(1, 20))
+    (tmp_path / "history.csv").write_text(f"time,case,hardware,metric,value,unit\n{rows}")
+    assert nightbench("import", "history.csv").status == 0
+    nights.write("later")
+    assert states(nights.run(0.13, params={"batch": 8})) == {"later": "regressed"}
+    assert states(nights.run(0.2, params={"batch": 16})) == {"later": "learning"}
