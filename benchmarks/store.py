@@ -26,7 +26,7 @@ from pipeline.tune import Trial, Tuning
 from pipeline.web import create_app, links
 
 sys.path.append(str(Path(__file__).parents[1]))
-from tests import grafana  # noqa: E402
+from tests import grafana
 
 chance = random.Random(1)
 
@@ -84,7 +84,8 @@ def add_past(db, template, first, last):
             SELECT day || id, 'past-' || day, case_name, executor, variant, params, tuned, hardware, purpose,
                    started_at {earlier}, 30, state, reason, software, outputs, tolerance, '{{}}', checked
             FROM {days}, result WHERE run = %(run)s;
-            INSERT INTO reading SELECT day || result, metric, unit, better, floor, value, spread, lowest, highest, launches
+            INSERT INTO reading
+            SELECT day || result, metric, unit, better, floor, value, spread, lowest, highest, launches
             FROM {days}, reading WHERE result IN (SELECT id FROM result WHERE run = %(run)s);
             INSERT INTO outcome (run, case_name, executor, variant, result, state, reason, fault)
             SELECT 'past-' || day, case_name, executor, variant, day || result, 'pass', '', false

@@ -70,8 +70,8 @@ class Database:
         columns = ", ".join(rows[0])
         with self.connection.cursor() as cursor:
             cursor.execute(
-                f"INSERT INTO {table} ({columns}) SELECT {columns} FROM jsonb_populate_recordset(NULL::nightbench.{table}, %s)"
-                " ON CONFLICT DO NOTHING",
+                f"INSERT INTO {table} ({columns}) SELECT {columns}"
+                f" FROM jsonb_populate_recordset(NULL::{schema.NAME}.{table}, %s) ON CONFLICT DO NOTHING",
                 [jsonb(rows)],
             )
             return cursor.rowcount

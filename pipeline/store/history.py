@@ -60,16 +60,17 @@ def add_points(db: Database, runs: list[str]) -> None:
             INSERT INTO point (series, time, run, result, value, spread, launches, first_value, min_change,
                                host_loop, device_time, control)
             SELECT s.id, run.started_at, m.run, m.result,
-                   coalesce(again.value, m.value), coalesce(again.spread, m.spread), coalesce(again.launches, m.launches),
+                   coalesce(again.value, m.value), coalesce(again.spread, m.spread),
+                   coalesce(again.launches, m.launches),
                    CASE WHEN again.value IS NOT NULL THEN m.value END, m.min_change,
-                   CASE WHEN timed THEN (SELECT value FROM reading WHERE (result, metric) = (latest, 'host_loop')) END,
-                   CASE WHEN timed THEN (SELECT value FROM reading WHERE (result, metric) = (latest, 'device_time')) END,
+                   CASE WHEN timed THEN (SELECT value FROM reading WHERE (result, metric) = (last, 'host_loop')) END,
+                   CASE WHEN timed THEN (SELECT value FROM reading WHERE (result, metric) = (last, 'device_time')) END,
                    CASE WHEN timed AND m.rerun IS NOT NULL THEN m.control END
             FROM ({measured}) m
             JOIN run ON run.id = m.run
             JOIN series s ON {its_series}
             LEFT JOIN reading again ON (again.result, again.metric) = (m.rerun, m.metric),
-            LATERAL (SELECT m.metric IN ('throughput', 'step_time') AS timed, coalesce(m.rerun, m.result) AS latest) _
+            LATERAL (SELECT m.metric IN ('throughput', 'step_time') AS timed, coalesce(m.rerun, m.result) AS last) _
             ON CONFLICT DO NOTHING
             """,
             runs=runs,
@@ -165,7 +166,8 @@ def readings(db: Database) -> "pd.DataFrame":
         """
     )
     points = db.frame(
-        "SELECT series, (date_part('epoch', time) * 1e6)::bigint AS time, value FROM history WHERE in_baseline AND value > 0"
+        "SELECT series, (date_part('epoch', time) * 1e6)::bigint AS time, value FROM history"
+        " WHERE in_baseline AND value > 0"
     )
     points["time"] = pd.to_datetime(points["time"], unit="us", utc=True)
     return points.merge(pd.DataFrame(series)) if series else points
@@ -202,7 +204,8 @@ def save_standing(db: Database, runs: list[str] | None, memories: dict[int, byte
         FROM series s
         LEFT JOIN unnest(%(ids)s::integer[], %(memories)s::bytea[]) new (id, memory) USING (id)
         LEFT JOIN LATERAL {nth_before("s.id", "'infinity'", "0")} latest ON true
-        LEFT JOIN LATERAL (SELECT state FROM judgement WHERE (series, time) = (s.id, latest.time) LIMIT 1) judgement ON true
+        LEFT JOIN LATERAL (SELECT state FROM judgement WHERE (series, time) = (s.id, latest.time) LIMIT 1) judgement
+            ON true
         WHERE series.id = s.id
           AND (%(runs)s::text[] IS NULL OR s.id IN (SELECT DISTINCT series FROM point WHERE run = ANY(%(runs)s)))
         """,

@@ -106,8 +106,8 @@ def series(db: Database, case: str) -> list[Row]:
 
 def verdicts_of_case(db: Database, case: str) -> list[Row]:
     return db.rows(
-        "SELECT verdicts.* FROM (SELECT run FROM runs ORDER BY started_at DESC LIMIT 14) recent JOIN verdicts USING (run)"
-        " WHERE case_name = %(case)s ORDER BY time DESC, executor, variant",
+        "SELECT verdicts.* FROM (SELECT run FROM runs ORDER BY started_at DESC LIMIT 14) recent"
+        " JOIN verdicts USING (run) WHERE case_name = %(case)s ORDER BY time DESC, executor, variant",
         case=case,
     )
 

@@ -20,7 +20,8 @@ def query(db: Database, text: str) -> Iterator[tuple[list[str], Iterator[tuple[A
             cursor.execute(f"SET TRANSACTION READ ONLY; SET LOCAL ROLE {READER}")
         except psycopg2.DatabaseError as error:
             raise SetupError(
-                f"{error.diag.message_primary}; give the output of `nightbench database schema --pending` to an administrator"
+                f"{error.diag.message_primary}; "
+                "give the output of `nightbench database schema --pending` to an administrator"
             ) from None
 
         def fetch() -> list[tuple[Any, ...]]:

@@ -105,7 +105,8 @@ def usual_gpu_seconds(db: Database) -> dict[tuple[str, str, str], float]:
         """
         SELECT case_name, executor, variant, percentile_cont(0.5) WITHIN GROUP (ORDER BY gpu_seconds) AS seconds
         FROM result
-        WHERE purpose = 'measure' AND state <> 'missing' AND run IN (SELECT id FROM run ORDER BY started_at DESC LIMIT 10)
+        WHERE purpose = 'measure' AND state <> 'missing'
+          AND run IN (SELECT id FROM run ORDER BY started_at DESC LIMIT 10)
         GROUP BY 1, 2, 3
         """
     )

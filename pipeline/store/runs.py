@@ -180,7 +180,8 @@ def outcomes(db: Database, run: str, only_tuned_cases: bool = False) -> list[Row
                     AND result.state = 'ok' AND result.rejected IS NULL
                   ORDER BY metric, reading.result = o.result) latest) measured
         WHERE o.run = %(run)s
-          AND (NOT %(tuned)s OR o.case_name IN (SELECT case_name FROM outcome WHERE run = %(run)s AND variant = 'tuned'))
+          AND (NOT %(tuned)s
+               OR o.case_name IN (SELECT case_name FROM outcome WHERE run = %(run)s AND variant = 'tuned'))
         ORDER BY o.case_name, o.executor, o.variant
         """,
         tuned=only_tuned_cases,

@@ -19,7 +19,8 @@ def wanted(db: Database, run: str) -> list[Row]:
           AND (series.better = 'higher' OR series.unit = 's' AND series.metric !~ '^(setup|compile)_time')
           AND NOT EXISTS (
               SELECT FROM tuning
-              WHERE (tuning.incident, tuning.case_name, tuning.executor) = (held.incident, series.case_name, series.executor)
+              WHERE (tuning.incident, tuning.case_name, tuning.executor)
+                  = (held.incident, series.case_name, series.executor)
                 AND document -> 'trials' <> '[]')
         GROUP BY 1, 2, 3
         ORDER BY max(abs(held.change)) DESC, 2, 3

@@ -134,7 +134,7 @@ def test_a_users_own_environment_is_restored_beside_it(index, tmp_path, here):
     before, software = prepare(environment, **here), Software(packages={"alpha": "1.0", "private": "1.0"})
     assert restore(environment, software, **here) == before
 
-    publish(index, "alpha", "2.0")
+    publish(index, "alpha", "2.0", "# Python trusts bytecode whose source has the same size and second")
     install("alpha==2.0")
     after, old = prepare(environment, **here), restore(environment, software, **here)
     assert after.key != before.key
