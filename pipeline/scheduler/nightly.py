@@ -1,232 +1,74 @@
-"""`nightbench_nightly`. Each task imports its stage when it runs, so that parsing stays quick."""
+"""`nightbench_nightly`: its tasks, where they run, and their order."""
 
-import hashlib
-import logging
-from collections import defaultdict
-from datetime import datetime, timedelta
 from functools import partial
 from typing import Any
 
 from airflow.providers.standard.operators.trigger_dagrun import TriggerDagRunOperator
-from airflow.sdk import DAG, CronTriggerTimetable, Param, TaskGroup, conf
-from airflow.sdk.exceptions import AirflowSkipException
+from airflow.sdk import DAG, CronTriggerTimetable, Param, TaskGroup
+from airflow.sdk.definitions.param import ParamsDict
 
-from pipeline.errors import InputError, SetupError
-from pipeline.results import Result
-from pipeline.scheduler import placement, timekeeper
+from pipeline.scheduler import placement, tasks, timekeeper
 from pipeline.scheduler.placement import case_key, key
-from pipeline.scheduler.stage import Red, Stage, stage
+from pipeline.scheduler.stage import Stage, stage
 from pipeline.suite import Case, Executor, Suite
-from pipeline.web import links
 
 FIRST = 2**20  # a priority above any case's
-LATEST_REPEAT = timedelta(days=1)
-
-log = logging.getLogger(__name__)
 
 
 def build(suite: Suite, only_task: str | None, **common: Any) -> DAG:
     """A task that is about to run parses the DAG again, and is spared the tasks of the other cases."""
-    cases = {case_key(case): case for case in suite.cases}
-    if only_task:
-        cases = {name: case for name, case in cases.items() if name == only_task.partition(".")[2]}
-    form = {
+    cases = [case for case in suite.cases if not only_task or only_task.partition(".")[2] == case_key(case)]
+    with DAG(
+        placement.NIGHTLY,
+        description="Did anything get slower, is it real, and what caused it?",
+        schedule=CronTriggerTimetable(suite.schedule, timezone=suite.timezone),
+        max_active_runs=1,
+        max_active_tasks=1024,  # the pools are the limit
+        **common,
+    ) as dag:
+        groups = {name: TaskGroup(name) for name in ("measure", "load", "confirm", "explain", "verdict")}
+        once = partial(stage, suite=suite, priority_weight=FIRST)
+
+        def each(work: Any, subject: Case | Executor, **options: Any) -> Stage:
+            name, label = key(subject.name), f"{work.__name__} {subject.name}"
+            if isinstance(subject, Case):
+                name, label = case_key(subject), label + f" on {subject.executor.name}" * (len(suite.executors) > 1)
+            group = groups[work.__name__]
+            return stage(name, partial(work, subject), suite, task_group=group, task_display_name=label, **options)
+
+        plan = once("plan", tasks.plan)
+        validate = once("validate", tasks.validate, trigger_rule="all_done")
+        final = once("validate_final", tasks.validate_final, trigger_rule="all_done")
+        for case in cases:
+            gpu = {"on": case.executor, "pool_slots": placement.slots(case), "priority_weight": case.priority}
+            plan >> each(tasks.measure, case, **gpu) >> each(tasks.load, case, trigger_rule="none_skipped") >> validate
+            final >> each(tasks.verdict, case)
+        for executor in placement.executors_of(suite.cases):
+            (
+                validate
+                >> each(tasks.confirm, executor, on=executor)
+                >> each(tasks.explain, executor, on=executor)
+                >> final
+            )
+        plan >> once("timekeeper", timekeeper.watch)
+        final >> once("notify", tasks.notify, trigger_rule="all_done")
+        orders = final >> once("order_tuning", tasks.order_tuning)
+        TriggerDagRunOperator.partial(
+            task_id="trigger_tuning", trigger_dag_id=placement.TUNE, logical_date=None, skip_when_already_exists=True
+        ).expand_kwargs(orders.output)
+        # A run takes its colour from its last tasks, and those run whatever came before.
+        watched = dag.tasks
+        watched >> once("watcher", tasks.watcher, trigger_rule="one_failed")
+
+    # Last, or each task would get a copy, and Airflow would take seconds to check them all at every parse.
+    dag.params = ParamsDict(_form())
+    return dag
+
+
+def _form() -> dict[str, Param]:
+    return {
         "cases": Param([], "One name or glob a line. Empty: all.", type=["array", "null"], items={"type": "string"}),
         "profile": Param(False, "Keep a profiler trace of each case.", type="boolean"),
         "tune": Param(True, "Tune the cases whose throughput dropped.", type="boolean"),
         "trial": Param(False, "Give verdicts, but stay out of the baselines.", type="boolean"),
     }
-    with DAG(
-        placement.NIGHTLY,
-        description="Did anything get slower, is it real, and what caused it?",
-        schedule=CronTriggerTimetable(suite.schedule, timezone=suite.timezone),
-        params=form,
-        max_active_runs=1,
-        max_active_tasks=16 + sum(executor.gpus or 16 for executor in suite.executors.values()),
-        **common,
-    ) as dag:
-        control = partial(stage, suite=suite, priority_weight=FIRST)
-        planned = control("plan", plan)
-        validated = control("validate", validate, trigger_rule="all_done")
-        decided = control("validate_final", validate_final, trigger_rule="all_done")
-        groups = {name: TaskGroup(name) for name in ("measure", "load", "confirm", "explain", "verdict")}
-
-        def member(group: str, name: str, label: str, work: Any, subject: object, **options: Any) -> Stage:
-            return stage(
-                name, partial(work, subject), suite, task_group=groups[group], task_display_name=label, **options
-            )
-
-        for name, case in cases.items():
-            label = case.name if len(suite.executors) == 1 else f"{case.name} on {case.executor.name}"
-            gpu = {"on": case.executor, "pool_slots": placement.slots(case), "priority_weight": case.priority}
-            measured = member("measure", name, label, measure, case, **gpu)
-            planned >> measured >> member("load", name, label, load, case, trigger_rule="none_skipped") >> validated
-            decided >> member("verdict", name, label, verdict, case)
-        watched = [planned, validated, decided]
-        for executor in placement.executors_of(suite.cases):
-            confirmed = member("confirm", key(executor.name), executor.name, confirm, executor, on=executor)
-            explained = member("explain", key(executor.name), executor.name, explain, executor, on=executor)
-            validated >> confirmed >> explained >> decided
-            watched += [confirmed, explained]
-
-        kept = planned >> control("timekeeper", timekeeper.watch)
-        notified = decided >> control("notify", notify, trigger_rule="all_done")
-        ordered = decided >> control("order_tuning", order_tuning)
-        triggered = TriggerDagRunOperator.partial(
-            task_id="trigger_tuning", trigger_dag_id=placement.TUNE, logical_date=None, skip_when_already_exists=True
-        ).expand_kwargs(ordered.output)
-        # A run takes its colour from its last tasks, and most of these run whatever came before.
-        watched += [kept, notified, ordered, triggered, *groups["verdict"]]
-        watched >> control("watcher", watcher, trigger_rule="one_failed")
-    return dag
-
-
-def plan(task: Stage) -> None:
-    from pipeline.night import planning
-
-    try:
-        form = task.form()
-        cases = task.suite.select([line.strip() for line in form["cases"] or [] if line.strip()])
-        if conf.get("core", "executor").partition(",")[0].endswith("LocalExecutor"):
-            placement.check_one_machine(cases)
-    except InputError:
-        task.skip(task.states().keys() - {"watcher"})
-        raise
-    run = f"{task.started_at:%Y%m%d-%H%M%S}-{hashlib.sha256(task.dag_run.run_id.encode()).hexdigest()[:4]}"
-    made, variants = planning.plan(task.suite, cases, run, form["trial"]), defaultdict(list)
-    keys = {(case.name, case.executor.name): case_key(case) for case in cases}
-    for job in made.jobs:
-        variants[keys[job.case, job.executor]].append(job.tuned)
-    task.page = links.run(run)
-    task.send({"run": run, "started_at": made.started_at, "variants": variants, "form": form})
-    left_out = {case_key(case) for case in task.suite.cases} - variants.keys()
-    task.skip(f"{group}.{name}" for group in ("measure", "load", "verdict") for name in left_out)
-
-
-def _night(task: Stage, case: Case | None = None) -> dict[str, Any]:
-    night = task.receive("plan")
-    if not night or (case and case_key(case) not in night["variants"]):
-        raise AirflowSkipException("this was not planned")
-    task.page = links.case(case.name) if case else links.run(night["run"])
-    if task.on and task.started_at - datetime.fromisoformat(night["started_at"]) > LATEST_REPEAT:
-        raise InputError("this night is over a day old, and today's software is not its own: trigger a new run")
-    return night
-
-
-def measure(case: Case, task: Stage) -> None:
-    from pipeline.measure import Job, measure_all
-    from pipeline.night import artifacts
-
-    night, results = _night(task, case), []
-    jobs = [Job(case, tuned) for tuned in night["variants"][case_key(case)]]
-    deadline = task.deadline(case.executor)
-    for result in measure_all(jobs, run=night["run"], deadline=deadline, trace=night["form"]["profile"]):
-        results.append(artifacts.keep(task.suite, result))
-        task.send(results)
-    artifacts.expire_here(task.suite)
-
-    faults = [result for result in results if result.state not in ("ok", "unsupported")]
-    said = "; ".join(f"{case.name} ({result.variant}) is {result.state}: {result.reason}" for result in faults)
-    # What fails before it has a GPU is the machine or the building of an environment, and not the workload.
-    if task.ti.try_number <= task.ti.max_tries and all(r.state == "failed" and not r.gpu_seconds for r in results):
-        raise SetupError(said)
-    if faults and not case.muted(task.started_at.date()):
-        raise Red(said)
-
-
-def load(case: Case, task: Stage) -> None:
-    from pipeline.night import validation
-
-    _night(task, case)
-    validation.load(map(Result.model_validate, task.receive(f"measure.{case_key(case)}") or []))
-
-
-def validate(task: Stage) -> None:
-    from pipeline.night import artifacts, validation
-
-    run = _night(task)["run"]
-    suspects = validation.validate(task.suite, run)
-    if not suspects:
-        artifacts.close(task.suite, run)  # the Data Docs are on this worker
-    task.send(suspects)
-    spared = task.suite.executors.keys() - {suspect.case.executor.name for suspect in suspects}
-    task.skip(f"{group}.{key(name)}" for group in ("confirm", "explain") for name in spared)
-
-
-def confirm(executor: Executor, task: Stage) -> None:
-    from pipeline.night import artifacts, confirming
-    from pipeline.night.suspects import Suspect
-
-    _night(task)
-    suspects, findings = map(Suspect.model_validate, task.receive("validate") or []), []
-    here = [suspect for suspect in suspects if suspect.case.executor.name == executor.name]
-    for finding in confirming.confirm(here, task.deadline(executor)):
-        findings.append(artifacts.keep(task.suite, finding))
-        task.send(findings)
-
-
-def explain(executor: Executor, task: Stage) -> None:
-    from pipeline.night import artifacts, confirming
-    from pipeline.night.suspects import Finding
-
-    _night(task)
-    findings = [Finding.model_validate(each) for each in task.receive(f"confirm.{key(executor.name)}") or []]
-    task.send([artifacts.keep(task.suite, each) for each in confirming.explain(findings, task.deadline(executor))])
-
-
-def validate_final(task: Stage) -> None:
-    from pipeline.night import artifacts, validation
-    from pipeline.night.suspects import Finding
-    from pipeline.night.verdicts import verdicts
-
-    run, findings = _night(task)["run"], []
-    for name in map(key, task.suite.executors):
-        findings += task.receive(f"explain.{name}") or task.receive(f"confirm.{name}") or []
-    validation.validate(task.suite, run, [Finding.model_validate(finding) for finding in findings])
-    artifacts.close(task.suite, run)
-
-    final, by_case = verdicts(run), defaultdict(list)
-    keys = {(case.name, case.executor.name): case_key(case) for case in task.suite.cases}
-    nothing_measured = final.status and not any(case.status for case in final.cases)
-    for case in final.cases:
-        notes = [case.reason.partition("\n")[0][:300], *(f"incident {number}" for number in case.incidents)]
-        said = "; ".join(filter(None, [f"{case.case} ({case.variant}): {case.state}", *notes]))
-        by_case[keys.get((case.case, case.executor), "")].append(
-            [case.status or nothing_measured, said, case.incidents]
-        )
-    task.send(by_case)
-
-
-def verdict(case: Case, task: Stage) -> None:
-    variants = (task.receive("validate_final") or {}).get(case_key(case))
-    if not variants:
-        raise AirflowSkipException("this was not planned")
-    statuses, lines, incidents = zip(*variants, strict=True)
-    task.page = links.incident(incidents[0][0]) if incidents[0] else links.case(case.name)
-    if any(statuses):
-        raise Red("\n".join(lines))
-    log.info("%s", "\n".join(lines))
-
-
-def notify(task: Stage) -> None:
-    from pipeline.night import notifying
-
-    notifying.notify(task.suite, _night(task)["run"])
-
-
-def order_tuning(task: Stage) -> list[dict[str, Any]]:
-    from pipeline.night import variants
-
-    night, orders = _night(task), []
-    for order in variants.order(task.suite, night["run"]) if night["form"]["tune"] else []:
-        case = variants.ordered_request(task.suite, order).case
-        # With the night's name in it, as an order that never ran comes again.
-        asked = {"case": case.name, "executor": case.executor.name, "order": order}
-        orders.append({"trigger_run_id": f"{order}-{night['run']}", "conf": asked})
-    return orders
-
-
-def watcher(task: Stage) -> None:
-    if night := task.receive("plan"):
-        task.page = links.run(night["run"])
-    raise Red(f"these tasks failed: {', '.join(sorted(n for n, state in task.states().items() if state == 'failed'))}")

@@ -36,7 +36,7 @@ def build_tune(suite: Suite, **common: Any) -> DAG:
 
 
 def build_compare(suite: Suite, **common: Any) -> DAG:
-    side = {"type": ["array", "null"], "items": {"type": "string", "pattern": r"^\s*([^=\s]+=.*)?$"}}
+    side: dict[str, Any] = {"type": ["array", "null"], "items": {"type": "string", "pattern": r"^\s*([^=\s]+=.*)?$"}}
     hint = "One a line: environment=NAME, revision=REF or PARAM=VALUE. Empty: the case as it is."
     form = _which_case(suite) | {
         "a": Param([], hint, title="A", **side),
@@ -60,7 +60,14 @@ def _on_each_executor(suite: Suite, group: str, work: Any) -> list[Stage]:
     """Queue and pool are fixed at parsing, so each executor has a task, and all but one are skipped."""
     with TaskGroup(group):
         return [
-            stage(placement.key(each.name), work, suite, on=each, task_display_name=each.name, priority_weight=LAST)
+            stage(
+                placement.key(each.name),
+                work,
+                suite,
+                on=each,
+                task_display_name=f"{group} on {each.name}",
+                priority_weight=LAST,
+            )
             for each in placement.executors_of(suite.cases)
         ]
 

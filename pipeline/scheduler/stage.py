@@ -67,6 +67,10 @@ class Stage(BaseOperator):
         """Of the DAG run. Clearing a task of a finished run starts that run anew."""
         return self.dag_run.start_date or self.dag_run.run_after
 
+    @property
+    def last_try(self) -> bool:
+        return self.ti.try_number > self.ti.max_tries
+
     def deadline(self, executor: Executor) -> datetime:
         return self.started_at + timedelta(seconds=executor.window)
 

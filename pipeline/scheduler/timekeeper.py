@@ -22,7 +22,8 @@ def watch(task: Stage) -> None:
     task.page = links.run(run)
     patience = conf.getfloat("scheduler", "task_queued_timeout") / 2
     vigils = [Vigil(each, task.deadline(each), patience) for each in placement.executors_of(task.suite.cases)]
-    given_up, look_at = {}, 0.0
+    given_up: dict[str, str] = {}
+    look_at = 0.0
     while task.states(["validate_final"])["validate_final"] in (None, "scheduled"):
         time.sleep(2)
         if time.monotonic() < look_at:

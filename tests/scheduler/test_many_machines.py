@@ -37,12 +37,18 @@ artifacts = "../artifacts"
 left = { queue = "left", gpus = 0 }
 right = { queue = "right", gpus = 0 }
 absent = { queue = "nobody", gpus = 0 }
+unpooled = { queue = "unpooled", gpus = 0, window = "60s" }
+
+[environments]
+gone = { python = "/no/such/python" }
 
 [cases]
 both = { workload = "bench.py:work", params = { name = "both" }, executor = ["left", "right"], interval = "20%" }
 lone = { workload = "bench.py:work", params = { name = "lone" }, executor = "left", interval = "20%" }
 victim = { workload = "bench.py:work", params = { name = "victim" }, executor = "right", interval = "20%" }
 orphan = { workload = "bench.py:work", matrix = { name = [1, 2, 3] }, executor = "absent" }
+stranded = { workload = "bench.py:work", executor = "unpooled" }
+unbuilt = { workload = "bench.py:work", environment = "gone", executor = "left" }
 """
 
 BENCH = """
@@ -139,7 +145,8 @@ def test_workers_get_their_own_cases_and_a_killed_or_absent_one_loses_nothing(co
     airflow.api.send(
         "POST", "connections", connection_id="nightbench", conn_type="postgres", schema="nightbench", **login
     )
-    wait_for(lambda: "nightbench_absent" in airflow.api.pools())
+    wait_for(lambda: "nightbench_unpooled" in airflow.api.pools())
+    airflow.api.send("DELETE", "pools/nightbench_unpooled")
     run = airflow.trigger()
 
     # As in a crash, the worker and Airflow's processes get no chance to clean up.
@@ -156,15 +163,19 @@ def test_workers_get_their_own_cases_and_a_killed_or_absent_one_loses_nothing(co
     assert run.end() == "failed"
     ran = {file.name for file in (tmp_path / "suite").glob("* on *")}
     assert ran == {"both on left", "both on right", "lone on left", "victim on right"}
-    assert sorted(airflow.rows("SELECT case_name || ' on ' || executor, state FROM result")) == [
-        (name, "ok") for name in sorted(ran)
-    ]
-    assert run.tasks()["measure.victim-right"]["try_number"] == 2
-    [absent] = airflow.rows("SELECT count(*), executor, state, reason FROM outcome WHERE fault GROUP BY 2, 3, 4")
+    stored = airflow.rows("SELECT case_name || ' on ' || executor, state FROM result")
+    assert sorted(stored) == sorted([("unbuilt on left", "failed"), *((name, "ok") for name in ran)])
+    tries = {name: task["try_number"] for name, task in run.tasks().items()}
+    assert (tries["measure.lone-left"], tries["measure.victim-right"], tries["measure.unbuilt-left"]) == (1, 2, 3)
+    faults = "SELECT count(*), executor, state, reason FROM outcome WHERE fault GROUP BY 2, 3, 4 ORDER BY 2"
+    absent, unbuilt, unpooled = airflow.rows(faults)
+    assert "/no/such/python" in unbuilt[3]
+    assert unpooled[2:] == ("missing", "out of time; is the pool nightbench_unpooled missing or full?")
     assert absent == (3, "absent", "missing", "no worker took a task from the queue 'nobody' in 40 s")
-    assert {name for name in run.having("failed") if "absent" not in name} == {"timekeeper", "watcher"}
+    assert {"timekeeper", "verdict.stranded-unpooled", "verdict.unbuilt-left"} <= run.having("failed")
+    assert {"verdict.both-left", "verdict.both-right", "verdict.victim-right", "notify"} <= run.having("success")
 
-    for (log,) in airflow.rows("SELECT document #>> '{artifacts,log}' FROM result"):
+    for (log,) in airflow.rows("SELECT document #>> '{artifacts,log}' FROM result WHERE state = 'ok'"):
         assert Path(log).resolve().is_relative_to(tmp_path / "artifacts" / OURS)
         assert "working on" in Path(log).read_text()
     assert parts.password not in (tmp_path / "gpu-left/airflow/worker-left/airflow.cfg").read_text()
@@ -172,4 +183,4 @@ def test_workers_get_their_own_cases_and_a_killed_or_absent_one_loses_nothing(co
     with connect(
         f"postgresql://nightbench_reader:{PASSWORDS['READER_PASSWORD']}@{store.partition('@')[2]}", False
     ) as db:
-        assert len(db.rows("SELECT * FROM last_night")) == 7
+        assert len(db.rows("SELECT * FROM last_night")) == 9
