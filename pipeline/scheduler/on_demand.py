@@ -136,7 +136,7 @@ def compare(task: Stage) -> None:
     options = [("--budget", str(budget)), ("--executor", case.executor.name), ("--suite", str(task.suite.path or ""))]
     options += [(f"-{side}", line.strip()) for side in "ab" for line in form[side] or []]
     words = [word for option in options if option[1] for word in option]
-    argv = [sys.executable, "-m", "pipeline", "compare", *words, "--", case.name]
+    argv = [sys.executable, "-Pm", "pipeline", "compare", *words, "--", case.name]
     with tempfile.TemporaryFile() as output:
         process = Process.spawn(argv, variables=os.environ, cwd=Path.cwd(), stdout=output)
         status = process.wait(Limit.at(task.deadline(case.executor)))

@@ -38,7 +38,7 @@ def _another_airflow() -> bool:
 
 
 def _listed() -> dict[str, int]:
-    argv = [sys.executable, "-m", "airflow", "pools", "list", "--output", "json"]
+    argv = [sys.executable, "-Pm", "airflow", "pools", "list", "--output", "json"]
     done = subprocess.run(argv, capture_output=True, text=True)
     if done.returncode:
         said = (done.stdout + done.stderr).strip().rpartition("\n")[2]

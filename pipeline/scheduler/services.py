@@ -39,7 +39,7 @@ class Services:
         self._running: dict[str, tuple[Process, list[str], dict[str, str]]] = {}
 
     def start(self, name: str, arguments: list[str], variables: dict[str, str]) -> None:
-        argv, home = [sys.executable, "-m", "pipeline.scheduler", *arguments], Path(variables["AIRFLOW_HOME"])
+        argv, home = [sys.executable, "-Pm", "pipeline.scheduler", *arguments], Path(variables["AIRFLOW_HOME"])
         process = Process.spawn(argv, variables=variables, cwd=home, stdout=sys.stdout.buffer)
         self._running[name] = process, arguments, variables
 
@@ -116,10 +116,10 @@ def serve(suite: Suite, host: str, port: int, control: bool) -> None:
 
 
 def detach(arguments: list[str]) -> settings.Running:
-    """Run `nightbench ARGUMENTS` in the background, and wait until it is ready."""
+    """Run `nightbench ARGUMENTS` in the background until it is ready. -P keeps a user's own `pipeline` out."""
     settings.log_file().touch(mode=0o600)
     with settings.log_file().open("ab") as output:
-        start, argv = output.tell(), [sys.executable, "-m", "pipeline", *arguments]
+        start, argv = output.tell(), [sys.executable, "-Pm", "pipeline", *arguments]
         child = subprocess.Popen(argv, stdin=subprocess.DEVNULL, stdout=output, stderr=output, start_new_session=True)
     try:
         while not (running := settings.running()):
@@ -201,7 +201,7 @@ def _metadata_database() -> str:
 
 
 def _airflow(variables: dict[str, str], *arguments: str) -> None:
-    process = Process.spawn([sys.executable, "-m", "airflow", *arguments], variables=variables, cwd=settings.folder())
+    process = Process.spawn([sys.executable, "-Pm", "airflow", *arguments], variables=variables, cwd=settings.folder())
     if process.wait(Limit()):
         raise SetupError(f"`airflow {' '.join(arguments)}` {process.death()}")
 

@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 from datetime import timedelta
+from pathlib import Path
 
 import pytest
 
@@ -105,6 +106,13 @@ def test_parsing_touches_no_database_and_imports_nothing_heavy(parsed, suite):
     assert "pipeline.suite" in parsed["touched"]
     assert [name for name in parsed["touched"] if name.startswith(heavy)] == []
     assert not (suite.path.parent / "home").exists()
+
+
+def test_tasks_called_directly():
+    """Importing Airflow here would take over the logging of every other test."""
+    argv = [sys.executable, "-m", "pytest", "-q", Path(__file__).with_name("called_directly.py")]
+    done = subprocess.run(argv, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout
 
 
 def test_different_names_never_share_a_task():

@@ -1,0 +1,68 @@
+"""Tasks called directly, with a dictionary for XCom. `test_dags` runs these in a process of their own."""
+
+import math
+from datetime import timedelta
+from types import SimpleNamespace
+
+import pytest
+
+from pipeline.results import METRICS, Launch, Result, now
+from pipeline.suite import load_suite
+from tests import story
+
+
+@pytest.fixture
+def call(tmp_path, monkeypatch):
+    """Runs `work` as a GPU task on a host of its own, whose copy of the suite is in another folder."""
+    monkeypatch.setenv("AIRFLOW_HOME", str(tmp_path / "airflow"))
+    from pipeline.scheduler.stage import stage
+
+    def run(name, work, text=story.SUITE + 'env = { HF_TOKEN = "hf_not_for_xcom" }'):
+        (tmp_path / name).mkdir()
+        story.write(tmp_path / name, suite=text)
+        suite = load_suite(tmp_path / name / "nightbench.toml")
+        ti = SimpleNamespace(
+            xcom_push=lambda key, value: run.xcom.update({name: value}),
+            xcom_pull=lambda task_id, key: run.xcom.get(task_id),
+            try_number=1,
+            max_tries=2,
+        )
+        context = {"ti": ti, "dag_run": SimpleNamespace(start_date=now()), "params": {}}
+        return stage(name, lambda task: work(suite.cases[0], task), suite, on=suite.cases[0].executor).execute(context)
+
+    run.xcom = {}
+    return run
+
+
+def plan(call, age):
+    night = {"run": "night", "started_at": now() - age, "variants": {"mine": [{}], "broken": [{}]}}
+    call("plan", lambda _, task: task.send(night | {"form": {"profile": False}}))
+
+
+def test_a_document_crosses_whole_but_its_case_comes_from_the_other_host(call, tmp_path):
+    from pipeline.night.suspects import Suspect
+
+    launches = [Launch(metrics={"throughput": math.inf})]
+    result = Result(case="mine", reason="a\0b {{ x }}", metrics=METRICS, launches=launches)
+    suspect = {"result": result, "good": None, "references": {}}
+    call("control", lambda case, task: task.send([Suspect(case=case, **suspect)]))
+    arrived = call("gpu", lambda _, task: Suspect.model_validate(*task.receive("control")))
+    assert (arrived.result, arrived.case.root) == (result, tmp_path / "gpu")
+    assert arrived.case.env["HF_TOKEN"] not in call.xcom["control"]
+
+
+def test_todays_software_is_not_filed_under_an_old_night(call):
+    from pipeline.scheduler import stage, tasks
+
+    plan(call, age=timedelta(hours=25))
+    with pytest.raises(stage.Red, match="trigger a new run"):
+        call("measure", tasks.measure)
+    assert "measure" not in call.xcom
+
+
+def test_a_muted_case_that_crashes_is_handed_on_and_stays_green(call):
+    from pipeline.scheduler import tasks
+
+    plan(call, age=timedelta(hours=12))  # past the window, but a cleared task gets a new one
+    call("measure", tasks.measure, story.CRASHING_CASE + 'mute = { until = 2999-01-01, why = "known" }')
+    assert "the data set is gone" in call.xcom["measure"]
