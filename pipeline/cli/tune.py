@@ -95,8 +95,8 @@ def _roll_back(case: "Case", out: Path | None, as_json: bool) -> None:
 
 
 def _history(folder: Path, case: "Case") -> "list[Trial]":
-    """The trials of this case that the folder holds, on the hardware of the latest."""
-    from pipeline.tune import Tuning
+    """The trials of this case that the folder holds."""
+    from pipeline.tune import Tuning, earlier_trials
 
     found = []
     try:
@@ -108,9 +108,7 @@ def _history(folder: Path, case: "Case") -> "list[Trial]":
                 raise InputError(f"--out: {path} is not a tuning; move it, or choose another folder") from None
     except OSError as error:
         raise InputError(f"--out: {error}") from None
-    ours = [t for t in found if t.trials and (t.case, t.executor) == (case.name, case.executor.name)]
-    ours = sorted((t for t in ours if t.params.items() <= case.params.items()), key=lambda t: t.started_at)
-    return [trial for t in ours if t.hardware.model == ours[-1].hardware.model for trial in t.trials]
+    return earlier_trials((t for t in found if (t.case, t.executor) == (case.name, case.executor.name)), case.params)
 
 
 def _write(folder: Path, tuning: "Tuning") -> None:

@@ -8,9 +8,10 @@ from pipeline.errors import InputError
 from pipeline.night import incidents
 from pipeline.night.suspects import Finding
 from pipeline.night.tuning import TuneRequest, tunable
+from pipeline.results import same_outputs
 from pipeline.store import VERDICTS, Database, Row, connect, results, runs, tunings
 from pipeline.suite import Case, Suite
-from pipeline.tune import Tuning
+from pipeline.tune import Tuning, earlier_trials
 from pipeline.wording import percent
 
 LEAST_BUDGET = 120  # seconds; cases that would get less wait for a later night
@@ -52,11 +53,7 @@ def request(suite: Suite, case: Case, **overrides: Any) -> TuneRequest:
     with connect() as db:
         earlier = tunings.finished(db, case_name=case.name, executor=case.executor.name)
         winner = current(tunings.winners(db), case)
-    documents = [Tuning.model_validate(row["document"]) for row in earlier]
-    documents = [tuning for tuning in documents if tuning.trials and _is_for(tuning.params, case)]
-    history = [
-        t for tuning in documents if tuning.hardware.model == documents[-1].hardware.model for t in tuning.trials
-    ]
+    history = earlier_trials((Tuning.model_validate(row["document"]) for row in earlier), case.params)
     return TuneRequest(**{"case": case, "current": winner["tuned"] if winner else {}, "history": history} | overrides)
 
 
@@ -79,6 +76,8 @@ def roll_back(case: Case) -> str:
             raise InputError(f"{case.name} has no tuned setting to roll back")
         tunings.retire(db, winner["id"], "rolled back")
         replaced = tunings.finished(db, case_name=case.name, executor=case.executor.name, retired_why=_REPLACED)
+        if winner["incident"]:
+            incidents.describe(db, winner["incident"])
         if not replaced:
             return f"{case.name} has no tuned variant now."
         tunings.promote(db, replaced[-1]["id"])
@@ -109,8 +108,10 @@ def review(db: Database, run: str, findings: list[Finding]) -> None:
             continue
         if (default["params"], default["hardware"]) != (winner["params"], winner["hardware"]):
             tunings.retire(db, winner["id"], "it was tuned for other parameters or hardware")
-        elif tuned["state"] in ("failed", "invalid", "unsupported"):
+        elif tuned["state"] in ("failed", "invalid", "unsupported") and not tuned["metrics"]:
             tunings.retire(db, winner["id"], f"it no longer runs, while the default does: {tuned['reason']}")
+        elif _parted(tunings.fingerprints(db, winner)):
+            tunings.retire(db, winner["id"], "its outputs no longer match the default's")
         elif contest and contest.ratio and (contest.verdict in ("same", "slower") or contest.ratio >= 1):
             tunings.retire(db, winner["id"], f"it no longer beats the default (step time {percent(contest.ratio - 1)})")
 
@@ -119,6 +120,12 @@ def _pairs(db: Database, run: str) -> list[tuple[Row, Row]]:
     outcomes = runs.outcomes(db, run, only_tuned_cases=True)
     defaults = {_key(row): row for row in outcomes if row["variant"] == "default"}
     return [(defaults[_key(row)], row) for row in outcomes if row["variant"] == "tuned" and _key(row) in defaults]
+
+
+def _parted(nights: list[Row]) -> bool:
+    """Nights run with dropout on, so a sound winner may never agree with its default. One that once did, must."""
+    agreed = [same_outputs(row["default"], row["tuned"], row["tolerance"]) for row in nights]
+    return any(agreed) and not agreed[-1]
 
 
 def _lead(default: dict[str, float], tuned: dict[str, float]) -> float:

@@ -5,6 +5,6 @@ and `steps` when a trial may stop. `forecast` ranks settings with no GPU, `outco
 keeps the progress. Only the documents are exported here, so that reading one needs no numpy.
 """
 
-from pipeline.tune.documents import Mode, Prediction, Trial, Tuning
+from pipeline.tune.documents import Mode, Prediction, Trial, Tuning, earlier_trials
 
-__all__ = ["Mode", "Prediction", "Trial", "Tuning"]
+__all__ = ["Mode", "Prediction", "Trial", "Tuning", "earlier_trials"]

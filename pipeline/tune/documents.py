@@ -1,5 +1,6 @@
 """What a tuning leaves behind. Times are in seconds and sizes in bytes."""
 
+from collections.abc import Iterable
 from typing import Literal
 
 from pydantic import AwareDatetime, Field
@@ -70,3 +71,10 @@ class Tuning(Document):
 
     predictions: list[Prediction] = []  # costmodel only, the fastest first
     cv_error: float | None = None  # its typical relative error in step time, on trials it was not shown
+
+
+def earlier_trials(tunings: Iterable[Tuning], params: Params) -> list[Trial]:
+    """What one case's tunings know of it as it is now: with these parameters, and on the hardware of the latest."""
+    ours = [tuning for tuning in tunings if tuning.trials and tuning.params.items() <= params.items()]
+    ours.sort(key=lambda tuning: tuning.started_at)
+    return [trial for tuning in ours if tuning.hardware.model == ours[-1].hardware.model for trial in tuning.trials]
