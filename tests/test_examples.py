@@ -47,6 +47,7 @@ def test_it_measures_what_it_says(example, expected):
 
 
 @pytest.mark.long
+@pytest.mark.timeout(1800)  # it may install vLLM
 def test_vllm_serves_and_is_measured(tmp_path):
     """With the CPU build and a model of one layer, in place of the GPU and the download."""
     case, environment = first_case("vllm-serve"), vllm_cpu.environment()
@@ -55,7 +56,7 @@ def test_vllm_serves_and_is_measured(tmp_path):
     # The `vllm` program asks for its version by that name, and this build has another.
     (tmp_path / "vllm-0.dist-info").mkdir()
     (tmp_path / "vllm-0.dist-info/METADATA").write_text("Name: vllm\nVersion: 0+cpu\n")
-    on_cpu["PYTHONPATH"] = str(tmp_path)
+    on_cpu |= vllm_cpu.settings()["env"] | {"PYTHONPATH": str(tmp_path)}
     case = case.with_params({"model": str(tmp_path / "model"), "prompts": 4, "input_len": 16, "output_len": 8}).but(
         environment=environment,
         env=case.env | on_cpu,

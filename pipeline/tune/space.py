@@ -20,7 +20,9 @@ class Space:
         self.knobs = [knob if knob.hungrier else knob._replace(values=_in_order(knob.values)) for knob in knobs]
         self.shape = [len(knob.values) for knob in self.knobs]
         self.size = math.prod(self.shape)
-        self.ordered = [len(knob.values) > 2 and all(map(_is_number, knob.values)) for knob in self.knobs]
+        self.ordered = [
+            len(knob.values) > 2 and (knob.hungrier or all(map(_is_number, knob.values))) for knob in self.knobs
+        ]
         self._allowed = allowed
         self._verdicts: dict[Point, bool] = {}
         self._indexes = {knob.name: {key(value): i for i, value in enumerate(knob.values)} for knob in self.knobs}

@@ -68,6 +68,10 @@ class Builtin:
             listed = any(value == choice and type(value) is type(choice) for choice in choices)
             require(listed, f"{name}: {value!r} is unknown; {_nearest(value, choices)}")
             return value
+        if hint == bool | int:
+            counts = type(value) is bool or (type(value) is int and value > 0)
+            require(counts, f"{name}: must be true, false or a whole number above 0, not {value!r}")
+            return value
         kind, *or_zero = typing.get_args(hint) or [hint]
         if kind is float and type(value) is int:
             value = float(value)

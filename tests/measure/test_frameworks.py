@@ -8,6 +8,8 @@ import pytest
 from pipeline.measure import Fault, measure, open_bench
 from pipeline.suite import load_suite
 
+pytestmark = pytest.mark.timeout(1800)  # the first one may install a framework
+
 TORCH = """
 import torch
 

@@ -5,6 +5,11 @@ import json
 import pytest
 import yaml
 
+from pipeline.measure.side import Plan
+from pipeline.night.tuning import TuneRequest, tune
+from pipeline.suite import load_suite
+from tests.workloads.launcher import fork_on_a_cpu
+
 SUITE = """
 [cases.mine]
 workload = "bench.py:train"
@@ -52,8 +57,11 @@ def test_wrong_usage_is_named(nightbench, arguments, said):
 
 
 @pytest.mark.long
-def test_paddle_pretraining_is_tuned_over_recompute_gradient_merge_and_sharding_on_two_ranks(nightbench):
-    tuning = nightbench("tune", "paddle", "--out", "out", "--trials", 3, "--budget", "20m", "--json").json
+@pytest.mark.timeout(1800)  # it may install Paddle
+def test_paddle_pretraining_is_tuned_over_recompute_gradient_merge_and_sharding_on_two_ranks(tmp_path, monkeypatch):
+    monkeypatch.setattr(Plan, "how_to_start", fork_on_a_cpu)
+    case = load_suite(tmp_path / "nightbench.toml").case("paddle")
+    tuning = tune(TuneRequest(case=case, max_trials=3, budget=1200)).model_dump()
     assert tuning["default"] == {"recompute": True, "micro_batch": 2, "sharding": 1}
     assert len(tuning["trials"]) == 3 and {trial["state"] for trial in tuning["trials"]} <= {"ok", "pruned"}
     assert tuning["promoted"] and tuning["verified"], tuning["reason"]

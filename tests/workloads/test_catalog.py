@@ -37,6 +37,8 @@ pretrain = BUILTINS["torch.pretrain"]
         ("pretrain", {"micro_batch": 100}, "micro_batch: must divide"),
         ("pretrain", {"sharding": 2}, "sharding: needs data_parallel"),
         ("pretrain", {"data_parallel": 2, "cuda_graph": True}, "cuda_graph: "),
+        ("pretrain", {"recompute": 25}, "recompute: the model has only 24 layers"),
+        ("pretrain", {"recompute": 0}, "recompute: must be true, false or a whole number"),
         ("pretrain", {"resume": True}, "resume: needs checkpoint_dir"),
     ],
 )
@@ -81,6 +83,11 @@ def test_knobs_never_change_the_work_and_each_value_is_usable(builtin, gpus):
         usable |= setting.items()
     assert usable == {(knob.name, value) for knob in knobs for value in knob.values}
     assert all(default[knob.name] in knob.values for knob in knobs)
+
+
+def test_recompute_is_tuned_in_quarters_of_the_layers_and_keeps_a_declared_number():
+    (knob,) = (knob for knob in pretrain.knobs({"recompute": 1}, gpus=1) if knob.name == "recompute")
+    assert [pretrain.resolve({"recompute": value}).recomputed(24) for value in knob.values] == [24, 18, 12, 6, 1, 0]
 
 
 def test_operations_are_counted_as_the_usual_rules_of_thumb_have_it():

@@ -7,7 +7,7 @@ import pytest
 from pipeline.measure import Fault
 from pipeline.results import same_outputs
 
-pytestmark = pytest.mark.long
+pytestmark = [pytest.mark.long, pytest.mark.timeout(1800)]  # the first one may install a framework
 
 FAST = {"learning_rate": 0.02}  # so that a wrong gradient shows in the next loss
 FIRST_BATCH = """
@@ -26,7 +26,7 @@ for weight in model.parameters():  # fresh biases and norms are all alike, and w
 model.save_pretrained(f"{sys.argv[1]}/whole")
 model.save_pretrained(f"{sys.argv[1]}/partial", state_dict=dict(list(model.state_dict().items())[1:-9]))
 ids, types, mask, follows, labels = map(torch.tensor, numpy.load(f"{sys.argv[1]}/batch.npz").values())
-print(model(ids, mask, types, next_sentence_label=follows, labels=labels.masked_fill(labels < 0, -100)).loss.item())
+print(model(ids, mask, types, next_sentence_label=follows, labels=labels).loss.item())
 """
 
 
@@ -39,6 +39,7 @@ print(model(ids, mask, types, next_sentence_label=follows, labels=labels.masked_
         ("generate", {}, {"pipeline_parallel": 2}),
         ("pretrain", FAST, {"micro_batch": 2}),
         ("pretrain", FAST, {"recompute": True}),
+        ("pretrain", FAST, {"recompute": 1}),
         ("pretrain", FAST, {"data_parallel": 2, "micro_batch": 2}),
         ("pretrain", FAST, {"data_parallel": 2, "sharding": 1}),
     ],
@@ -63,14 +64,15 @@ def test_other_work_gives_other_outputs(launcher, workload, base, change):
     assert not same_outputs(plain, other, 1e-3)
 
 
-def test_recompute_runs_the_layers_twice(launcher, tmp_path):
-    with launcher.start("paddle.pretrain", recompute=True) as running:
+@pytest.mark.parametrize(("recompute", "softmaxes"), [(1, 3), (True, 4)])
+def test_recompute_runs_as_many_layers_twice_as_were_asked_for(launcher, tmp_path, recompute, softmaxes):
+    with launcher.start("paddle.pretrain", recompute=recompute) as running:
         running.trace(1, tmp_path / "trace.json")
     names = [event.get("name", "") for event in json.loads((tmp_path / "trace.json").read_text())["traceEvents"]]
     forward, backward = (
         sum(name.startswith(f"{op} kernel launch") for name in names) for op in ("softmax", "softmax_grad")
     )
-    assert (forward, backward) == (4, 2)
+    assert (forward, backward) == (softmaxes, 2)
 
 
 @pytest.mark.parametrize(
@@ -99,8 +101,7 @@ def test_a_configuration_file_shapes_bert_and_pads_its_vocabulary(launcher, tmp_
 
 def test_berts_loss_is_that_of_transformers_and_a_missing_weight_is_refused(launcher, tmp_path):
     def run(workload, script):
-        with launcher.start(workload) as running:
-            argv = [running.plan.built.python, "-c", script, tmp_path]
+        argv = [launcher.plan(workload).built.python, "-c", script, tmp_path]
         return subprocess.run(argv, cwd=Path(__file__).parents[2], stdout=subprocess.PIPE, check=True).stdout
 
     run("paddle.generate", FIRST_BATCH)

@@ -23,6 +23,7 @@ FUSED = {"fused_attention": True, "fused_gemm_epilogue": True}
         ("paddle.pretrain", FAST, FP16 | FUSED | {"loss_scale": 128, "pure_half": True}, 2e-3),
         ("paddle.pretrain", FAST, BF16 | FUSED | {"micro_batch": 2}, 1e-2),
         ("paddle.pretrain", FAST, BF16 | {"recompute": True, "pure_half": True}, 1e-2),
+        ("paddle.pretrain", FAST, BF16 | FUSED | {"recompute": 1}, 1e-2),
         ("vllm.generate", FP16, {"cuda_graph": True}, 1e-2),
         ("vllm.generate", FP16, {"cuda_graph": True, "compile": True}, 1e-2),
         ("vllm.moe", FP16 | {"scope": "layer"}, {"attention": "flash"}, 1e-2),
@@ -57,6 +58,11 @@ def test_two_gpus_equal_one(launcher, two_gpus, workload, base, change, toleranc
 def test_minicpms_fused_moe_agrees_with_a_loop_over_experts(launcher, scope):
     fused, loop = (launcher.outputs(f"{name}.moe", gpus=1, scope=scope, **FP16) for name in ("vllm", "torch"))
     assert same_outputs(fused, loop, 1e-2)
+
+
+def test_tritons_products_keep_fp32(launcher):
+    fused, loop = (launcher.outputs(f"{name}.moe", gpus=1, precision="fp32") for name in ("vllm", "torch"))
+    assert same_outputs(fused, loop, 1e-5)
 
 
 def test_a_run_sliced_over_two_gpus_resumes_to_the_same_loss(launcher, two_gpus, tmp_path):

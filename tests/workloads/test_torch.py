@@ -1,15 +1,11 @@
 import json
-import subprocess
-from pathlib import Path
 
 import pytest
 
 from pipeline.measure import Fault
 from pipeline.results import same_outputs
 
-pytestmark = pytest.mark.long
-
-PROMPT = "The nightly benchmark showed that"
+pytestmark = [pytest.mark.long, pytest.mark.timeout(1800)]  # the first one may install a framework
 
 
 @pytest.mark.parametrize(
@@ -27,6 +23,7 @@ PROMPT = "The nightly benchmark showed that"
         ("moe", {"scope": "model"}, {"kernel": "grouped", "precision": "bf16"}, 3e-2),
         ("pretrain", {}, {"micro_batch": 2}, 1e-5),
         ("pretrain", {}, {"recompute": True, "fused_gemm_epilogue": False}, 1e-5),
+        ("pretrain", {}, {"recompute": 1}, 1e-5),
         ("pretrain", {}, {"masked_only": True, "fused_attention": True, "fused_optimizer": True}, 1e-5),
         ("pretrain", {"optimizer": "adamw"}, {"precision": "fp16", "pure_half": True}, 1e-3),
         ("pretrain", {}, {"data_parallel": 2, "micro_batch": 2}, 1e-5),
@@ -71,14 +68,14 @@ def test_a_label_that_would_be_false_is_refused(launcher, params, reason):
     assert refusal.value.state == "unsupported"
 
 
-def test_recompute_runs_the_layers_twice(launcher, tmp_path):
+def test_recompute_runs_as_many_layers_twice_as_were_asked_for(launcher, tmp_path):
     def softmaxes(recompute):
         with launcher.start("torch.pretrain", recompute=recompute) as running:
             running.trace(1, tmp_path / "trace.json")
         events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
         return sum(event.get("name") == "aten::_softmax" for event in events)
 
-    assert (softmaxes(False), softmaxes(True)) == (2, 4)
+    assert [softmaxes(recompute) for recompute in (False, 1, True)] == [2, 3, 4]
 
 
 @pytest.mark.parametrize(
@@ -107,23 +104,6 @@ def test_a_configuration_file_shapes_bert_and_the_log_can_be_imported(launcher, 
     assert result.value("loss") == pytest.approx(5.34, abs=0.1)  # chance: log(104 words) + log(2)
     imported = nightbench("import", "log.json", "--json").json["results"]
     assert pytest.approx(result.value("sequences_per_second")) in [row["value"] for row in imported]
-
-
-@pytest.fixture(scope="module")
-def references(launcher):
-    with launcher.start("torch.moe") as running:
-        python = running.plan.built.python
-    script = Path(__file__).with_name("torch_references.py")
-    done = subprocess.run([python, script, PROMPT], capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    return json.loads(done.stdout)
-
-
-@pytest.mark.parametrize("static_cache", [False, True])
-def test_real_gpt2_weights_generate_the_text_that_transformers_does(launcher, references, tmp_path, static_cache):
-    params = {"model": "gpt2-en", "weights": "openai-community/gpt2", "prompt": PROMPT, "batch_size": 1}
-    launcher.run("torch.generate", steps=2, static_cache=static_cache, output=str(tmp_path / "text"), **params)
-    assert (tmp_path / "text").read_text("utf-8") == references["text"] + "\n"
 
 
 @pytest.mark.parametrize("part", ["bert", "lamb", "minicpm", "sampling"])

@@ -1,16 +1,14 @@
-import runpy
-from pathlib import Path
-
 import pytest
 
 from pipeline.results import same_outputs
+from tests.workloads import vllm_cpu
 
-pytestmark = pytest.mark.long
+pytestmark = [pytest.mark.long, pytest.mark.timeout(1800)]  # the first one may install a framework
 
 
 @pytest.fixture(scope="module")
 def on_cpu():
-    return runpy.run_path(Path(__file__).with_name("vllm_cpu.py"))["settings"]()
+    return vllm_cpu.settings()
 
 
 @pytest.mark.parametrize("params", [{"scope": "mlp"}, {"scope": "model", "batch_size": 2, "vocab": 1000}], ids=str)

@@ -9,6 +9,7 @@ import transformers
 
 sys.path.insert(0, str(Path(__file__).parents[2]))
 
+from pipeline.workloads.batches import Batch
 from pipeline.workloads.catalog import BUILTINS
 from pipeline.workloads.torch import bert, generate, moe, pretrain
 from pipeline.workloads.torch.optimizers import Lamb
@@ -25,7 +26,7 @@ def bert_losses():
     model = pretrain.load(params, CPU, dropout=False)
     for weight in model.parameters():  # fresh biases and norms are all alike, and would hide a mix-up
         weight.data += 0.1 * torch.randn_like(weight)
-    batch = bert.Batch(*(each[0] for each in bert.synthetic(params, model.config.vocab_size)))
+    batch = Batch(*(each[0] for each in bert.synthetic(params, model.config.vocab_size)))
     assert not batch.attention_mask.all()
     labels = {"labels": batch.masked_labels, "next_sentence_label": batch.next_sentence}
     return bert.Bert(model, params)(batch), model(batch.ids, batch.attention_mask, batch.token_types, **labels).loss
@@ -77,10 +78,12 @@ def sampled_shares():
     return drawn.flatten().bincount(minlength=6) / len(drawn), logits.softmax(-1)
 
 
-def gpt2_text(prompt):
-    tokenizer = transformers.AutoTokenizer.from_pretrained("openai-community/gpt2")
-    model = transformers.AutoModelForCausalLM.from_pretrained("openai-community/gpt2")
-    return tokenizer.decode(model.generate(**tokenizer(prompt, return_tensors="pt"), max_new_tokens=8)[0])
+def gpt2_text(weights="openai-community/gpt2", prompt="By morning, the benchmark had", new_tokens=12):
+    """The parameters of `generate`, and the text that they must give."""
+    tokenizer = transformers.AutoTokenizer.from_pretrained(weights)
+    model = transformers.AutoModelForCausalLM.from_pretrained(weights)
+    tokens = model.generate(**tokenizer(prompt, return_tensors="pt"), do_sample=False, max_new_tokens=new_tokens)
+    return {"weights": weights, "prompt": prompt, "new_tokens": new_tokens}, tokenizer.decode(tokens[0])
 
 
 if __name__ == "__main__":
@@ -88,4 +91,4 @@ if __name__ == "__main__":
     torch.set_grad_enabled(False)
     pairs = {"bert": bert_losses(), "lamb": lamb_weights(), "minicpm": minicpm_logits(), "sampling": sampled_shares()}
     numbers = {name: [each.flatten().tolist() for each in pair] for name, pair in pairs.items()}
-    print(json.dumps(numbers | {"text": gpt2_text(sys.argv[1])}))
+    print(json.dumps(numbers | {"gpt2": gpt2_text()}))

@@ -31,4 +31,5 @@ def environment():
 
 def settings():
     """What the `launcher` fixture needs to run a vLLM workload here."""
-    return {"environment": environment(), "cpu_build": True}
+    # Even an uncompiled engine compiles its sampler, which takes a CPU most of a minute.
+    return {"environment": environment(), "cpu_build": True, "env": {"TORCH_COMPILE_DISABLE": "1"}}

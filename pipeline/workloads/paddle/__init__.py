@@ -6,10 +6,7 @@ from typing import Any, ClassVar, Literal
 
 from .. import params
 from ..builtin import Builtin
-from ..params import Knob, require
-
-_SWITCH = (False, True)
-_HALF = ("fp16", "bf16")
+from ..params import HALF, SWITCH, Knob, require
 
 
 @dataclass(frozen=True)
@@ -18,10 +15,6 @@ class Paddle(params.Params):
 
     def needs_gpu(self) -> str | None:
         return f"Paddle computes in {self.precision} only on a GPU" if self.precision != "fp32" else None
-
-    def knobs(self, gpus: int) -> list[Knob]:
-        precisions = _HALF if self.precision in _HALF else ("fp32", "tf32", "bf16")
-        return [Knob("precision", precisions, changes_precision=True)] if gpus else []
 
 
 @dataclass(frozen=True)
@@ -68,7 +61,7 @@ class Pretrain(params.Pretrain, Paddle):
         super().check()
         whole = self.sharding < 3 or self.optimizer != "lamb"
         require(whole, 'sharding: stage 3 cuts up the tensors whose norms LAMB needs; use optimizer = "adamw"')
-        require(not self.fused_attention or self.precision in _HALF, "fused_attention: needs precision fp16 or bf16")
+        require(not self.fused_attention or self.precision in HALF, "fused_attention: needs precision fp16 or bf16")
         if self.fused_optimizer:
             require(self.optimizer == "lamb", 'fused_optimizer: needs optimizer = "lamb"')
             require(self.engine == "executor", "fused_optimizer: needs one rank, one pass and no recompute")
@@ -87,7 +80,7 @@ class Pretrain(params.Pretrain, Paddle):
             knob._replace(values=tuple(range(highest, -1, -1))) if knob.name == "sharding" else knob
             for knob in self.memory_knobs()
         ]
-        fused = [Knob("fused_attention", _SWITCH), Knob("fused_gemm_epilogue", _SWITCH)] if gpus else []
+        fused = [Knob("fused_attention", SWITCH), Knob("fused_gemm_epilogue", SWITCH)] if gpus else []
         return [*super().knobs(gpus), *fused, *memory]
 
 

@@ -3,28 +3,20 @@
 import itertools
 from collections.abc import Iterator
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import paddle
+from paddle.distributed.fleet.utils import recompute
 from paddle.incubate.nn.functional import fused_linear
 from paddle.nn import functional
 from paddlenlp.transformers import BertForPretraining
 
 from ...worker.contract import Unsupported
+from ..batches import FIRST_WORD, IGNORED, MASK, Batch
 from . import Pretrain, runtime
 
 HALF_TOO = ("softmax", "layer_norm", "gelu")
-IGNORED = -1  # the label of a token that is not masked
-_FIRST_WORD, _MASK = 2, 1  # of the synthetic vocabulary, where 0 is padding
-
-
-class Batch(NamedTuple):
-    ids: Any
-    token_types: Any
-    attention_mask: Any
-    next_sentence: Any
-    masked_labels: Any
 
 
 class Synthetic(paddle.io.IterableDataset):
@@ -46,10 +38,10 @@ class Synthetic(paddle.io.IterableDataset):
         short = random.integers(params.masked, params.seq_len + 1, (params.batch_size, 1))
         lengths = np.where(random.random(short.shape) < 0.1, short, params.seq_len)
         real = places < lengths
-        words = random.integers(_FIRST_WORD, self._vocab, size) * real
+        words = random.integers(FIRST_WORD, self._vocab, size) * real
         masked = (random.random(size) - real).argsort().argsort() < params.masked
         return Batch(
-            ids=np.where(masked, _MASK, words),
+            ids=np.where(masked, MASK, words),
             token_types=((places >= lengths // 2) & real).astype("int64"),
             attention_mask=real.astype("int64"),
             next_sentence=random.integers(2, size=params.batch_size),
@@ -63,7 +55,9 @@ class Bert(paddle.nn.Layer):
     def __init__(self, config: Any, params: Pretrain) -> None:
         super().__init__()
         self.model, self._masked = BertForPretraining(config), params.masked
-        self.model.bert.encoder.enable_recompute = params.recompute
+        self._recomputed = params.recomputed(config.num_hidden_layers)
+        for layer in self.model.bert.encoder.layers[: self._recomputed]:  # PaddleNLP's own switch takes all or none
+            layer.forward = partial(_recomputing, layer.forward)
         for layer in self.sublayers():
             if isinstance(layer, paddle.nn.LayerNorm):
                 layer._epsilon = config.layer_norm_eps
@@ -84,14 +78,22 @@ class Bert(paddle.nn.Layer):
         masked = functional.cross_entropy(words.astype("float32"), labels.flatten())
         return masked + functional.cross_entropy(follows.astype("float32"), next_sentence)
 
-    def check_recomputes(self) -> None:
+    def check_recomputes(self, params: Pretrain) -> None:
         calls: list[object] = []
-        hook = self.model.bert.encoder.layers[0].register_forward_pre_hook(lambda *_: calls.append(1))
-        self.model.bert(paddle.ones([1, 8], "int64"))[1].sum().backward()
-        hook.remove()
+        layers = self.model.bert.encoder.layers
+        hooks = [layer.linear1.register_forward_pre_hook(lambda *_: calls.append(1)) for layer in layers]
+        with runtime.autocast(params):  # or flash attention's half output would meet fp32 weights
+            pooled = self.model.bert(paddle.ones([1, params.seq_len], "int64"))[1]
+        pooled.sum().backward()
+        for hook in hooks:
+            hook.remove()
         self.clear_gradients(set_to_zero=False)
-        if len(calls) < 2:
-            raise Unsupported("the backward pass recomputed nothing")
+        if (again := len(calls) - len(layers)) != self._recomputed:
+            raise Unsupported(f"the backward pass recomputed {again} layers, not {self._recomputed}")
+
+
+def _recomputing(forward: Any, hidden: Any, src_mask: Any, **_unused: Any) -> Any:
+    return recompute(forward, hidden, src_mask)
 
 
 def _fused_linear(layer: Any, hidden: Any) -> Any:

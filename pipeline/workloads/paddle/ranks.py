@@ -10,7 +10,7 @@ from typing import Any
 import paddle
 from paddle.distributed import fleet
 
-from ...worker.contract import Context
+from ...worker.contract import Context, Unsupported
 
 
 def meet(context: Context, *, data: int = 1, sharding: int = 1, tensor: int = 1, pipeline: int = 1) -> Any:
@@ -45,8 +45,15 @@ def _open_store(context: Context) -> None:
     os.environ["PADDLE_TRAINERS_NUM"] = "1"  # or it would first wait for the other ranks, open to all
     paddle.base.core.create_or_get_global_tcp_store()
     os.environ["PADDLE_TRAINERS_NUM"] = str(context.ranks)
+    if context.rank == 0:
+        _tie_to_loopback(context.port)
+    opened.touch()
+
+
+def _tie_to_loopback(port: int) -> None:
     for descriptor in Path("/proc/self/fd").iterdir():
         with contextlib.suppress(OSError), socket.fromfd(int(descriptor.name), socket.AF_INET, 0) as found:
-            if found.getsockname() == ("0.0.0.0", context.port):
+            if found.getsockopt(socket.SOL_SOCKET, socket.SO_ACCEPTCONN) and found.getsockname()[1] == port:
                 found.setsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, b"lo")
-    opened.touch()
+                return
+    raise Unsupported("Paddle's store would be open to the network: its socket cannot be tied to loopback here")

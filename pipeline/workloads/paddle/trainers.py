@@ -12,8 +12,9 @@ from paddle.distributed.fleet.utils.hybrid_parallel_util import fused_allreduce_
 from paddle.distributed.sharding import group_sharded_parallel
 
 from ...worker.contract import Context, Unsupported
+from ..batches import Batch
 from . import Pretrain, ranks, runtime
-from .bert import HALF_TOO, Batch, Bert
+from .bert import HALF_TOO, Bert
 from .models import Source
 
 
@@ -83,7 +84,7 @@ class Loop:
         bert = self._bert = Bert(source.config, params)
         source.fill(bert.model)
         if params.recompute:
-            bert.check_recomputes()
+            bert.check_recomputes(params)
         self._weights = bert.parameters()
         self._inner = self._optimizer = _optimizer(bert, params, schedule)
         if params.pure_half:

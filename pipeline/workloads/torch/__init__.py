@@ -5,11 +5,10 @@ from typing import Any, ClassVar, Literal
 
 from .. import params
 from ..builtin import Builtin
-from ..params import Knob, require
+from ..params import SWITCH, Knob, require
 
-_SWITCH = (False, True)
-_COMPILE = Knob("compile", _SWITCH, compiles=(True,))
-_CUDA_GRAPH = Knob("cuda_graph", _SWITCH, recompiles=False)
+_COMPILE = Knob("compile", SWITCH, compiles=(True,))
+_CUDA_GRAPH = Knob("cuda_graph", SWITCH, recompiles=False)
 
 
 @dataclass(frozen=True)
@@ -23,11 +22,8 @@ class Torch(params.Params):
         return "a CUDA graph needs a GPU" if self.cuda_graph else super().needs_gpu()
 
     def knobs(self, gpus: int) -> list[Knob]:
-        if not gpus:
-            return [_COMPILE]
-        precisions = ("fp32", "tf32", "bf16") if self.precision in ("fp32", "tf32") else ("fp16", "bf16")
-        graph = [_CUDA_GRAPH] if self.ranks == 1 else []
-        return [Knob("precision", precisions, changes_precision=True), _COMPILE, *graph]
+        graph = [_CUDA_GRAPH] if gpus and self.ranks == 1 else []
+        return [*super().knobs(gpus), _COMPILE, *graph]
 
     def check(self) -> None:
         require(not self.cuda_graph or self.ranks == 1, "cuda_graph: captures one rank only; use compile")
@@ -45,8 +41,8 @@ class Training(Torch):
         super().check()
 
     def knobs(self, gpus: int) -> list[Knob]:
-        attention = [Knob("fused_attention", _SWITCH)] if gpus else []  # a CPU's fused kernel has no dropout
-        return [*super().knobs(gpus), *attention, Knob("fused_optimizer", _SWITCH, recompiles=False)]
+        attention = [Knob("fused_attention", SWITCH)] if gpus else []  # a CPU's fused kernel has no dropout
+        return [*super().knobs(gpus), *attention, Knob("fused_optimizer", SWITCH, recompiles=False)]
 
 
 @dataclass(frozen=True)
@@ -71,7 +67,7 @@ class Generate(params.Generate, Torch):
         super().check()
 
     def knobs(self, gpus: int) -> list[Knob]:
-        return [*super().knobs(gpus), Knob("static_cache", _SWITCH)]
+        return [*super().knobs(gpus), Knob("static_cache", SWITCH)]
 
 
 @dataclass(frozen=True)

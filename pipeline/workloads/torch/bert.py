@@ -1,25 +1,15 @@
 """BERT's pre-training loss over transformers' weights, with the switches that transformers' own layers lack."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
 
+from ..batches import FIRST_WORD, IGNORED, MASK, Batch
 from . import Pretrain, runtime
-
-IGNORED = -100  # the label of a token that is not masked
-_FIRST_WORD, _MASK = 2, 1  # of the synthetic vocabulary, where 0 is padding
-
-
-class Batch(NamedTuple):
-    ids: Tensor
-    token_types: Tensor
-    attention_mask: Tensor
-    next_sentence: Tensor
-    masked_labels: Tensor
 
 
 def synthetic(params: Pretrain, vocab: int) -> Batch:
@@ -29,11 +19,11 @@ def synthetic(params: Pretrain, vocab: int) -> Batch:
     short = torch.randint(params.masked, length + 1, (*size, 1), generator=random)
     lengths = torch.where(torch.rand((*size, 1), generator=random) < 0.1, short, length)
     real = torch.arange(length) < lengths
-    words = torch.randint(_FIRST_WORD, vocab, (*size, length), generator=random) * real
+    words = torch.randint(FIRST_WORD, vocab, (*size, length), generator=random) * real
     picks = (torch.rand(words.shape, generator=random) + real).topk(params.masked).indices
     masked = torch.zeros_like(real).scatter_(-1, picks, True)
     return Batch(
-        ids=words.masked_fill(masked, _MASK),
+        ids=words.masked_fill(masked, MASK),
         token_types=((torch.arange(length) >= lengths // 2) & real).long(),
         attention_mask=real,
         next_sentence=torch.randint(2, size, generator=random),
@@ -44,7 +34,7 @@ def synthetic(params: Pretrain, vocab: int) -> Batch:
 class Layer(nn.Module):
     """Runs wholly in the case's precision. Autocast would do softmax and layer norm in fp32."""
 
-    def __init__(self, layer: Any, config: Any, params: Pretrain) -> None:
+    def __init__(self, layer: Any, config: Any, params: Pretrain, recomputes: bool) -> None:
         super().__init__()
         self.params, self.dtype, self.heads = params, runtime.DTYPES[params.precision], config.num_attention_heads
         self.attention_dropout, self.dropout = config.attention_probs_dropout_prob, config.hidden_dropout_prob
@@ -53,11 +43,12 @@ class Layer(nn.Module):
         self.mix, self.mix_norm = layer.attention.output.dense, layer.attention.output.LayerNorm
         self.up, self.activation = layer.intermediate.dense, layer.intermediate.intermediate_act_fn
         self.down, self.down_norm = layer.output.dense, layer.output.LayerNorm
+        self.recomputes = recomputes
         self.run: Callable[..., Tensor] = Layer.encode
 
     def forward(self, hidden: Tensor, mask: Tensor) -> Tensor:
         with torch.autocast(hidden.device.type, enabled=False):
-            if self.params.recompute:
+            if self.recomputes:
                 return checkpoint(self.run, self, hidden, mask, use_reentrant=False)
             return self.run(self, hidden, mask)
 
@@ -95,7 +86,11 @@ class Bert(nn.Module):
         super().__init__()
         self.params, self.dtype = params, runtime.DTYPES[params.precision]
         self.embeddings, self.pooler, self.heads = model.bert.embeddings, model.bert.pooler, model.cls
-        self.layers = nn.ModuleList(Layer(layer, model.config, params) for layer in model.bert.encoder.layer)
+        recomputed = params.recomputed(model.config.num_hidden_layers)
+        self.layers = nn.ModuleList(
+            Layer(layer, model.config, params, index < recomputed)
+            for index, layer in enumerate(model.bert.encoder.layer)
+        )
         self._embed: Callable[..., Any] = Bert.embed
         self._loss: Callable[..., Any] = Bert.loss
 

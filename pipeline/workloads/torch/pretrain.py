@@ -10,10 +10,11 @@ from torch.utils.data import DataLoader, TensorDataset
 
 from ...worker.contract import Context, Reading, Unsupported, Workload
 from .. import reports
+from ..batches import Batch
 from ..checkpoints import Checkpoints
 from ..models import read_bert_config
 from . import Pretrain, labels, models, runtime
-from .bert import Batch, Bert, synthetic
+from .bert import Bert, synthetic
 from .optimizers import Moved
 from .trainer import Trainer
 
@@ -85,14 +86,17 @@ def _loader(epoch: Batch, done: int, device: torch.device) -> Iterator[list[torc
 
 def _check_labels(bert: Bert, batch: Batch, params: Pretrain, device: torch.device) -> None:
     hidden, mask = bert.embed(batch)
-    with labels.Operators() as forward, runtime.autocast(params, device):
-        output = bert.layers[0](hidden, mask)
-    with labels.Operators() as backward:
-        output.sum().backward()
-    bert.zero_grad()
+    again = 0
+    for layer in bert.layers if params.recompute else bert.layers[:1]:
+        with labels.Operators() as forward, runtime.autocast(params, device):
+            output = layer(hidden.detach(), mask)
+        with labels.Operators() as backward:
+            output.sum().backward()
+        layer.zero_grad()
+        again += backward.calls["native_layer_norm"] > 0
     forward.check_precision(bert.dtype)
     forward.check_attention(params.fused_attention)
     if params.fused_gemm_epilogue and not forward.calls["addmm"]:
         raise Unsupported("torch added the biases apart from their matrix products")
-    if params.recompute and not backward.calls["native_layer_norm"]:
-        raise Unsupported("the backward pass recomputed nothing")
+    if again != (asked := params.recomputed(len(bert.layers))):
+        raise Unsupported(f"the backward pass recomputed {again} layers, not {asked}")

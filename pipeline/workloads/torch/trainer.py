@@ -13,8 +13,9 @@ from torch.distributed.optim import ZeroRedundancyOptimizer
 from torch.nn.parallel import DistributedDataParallel
 
 from ...worker.contract import Context
+from ..batches import Batch
 from . import Pretrain, runtime
-from .bert import Batch, Bert
+from .bert import Bert
 from .optimizers import Lamb, adam_options, local
 
 # A checkpoint holds each rank's own tensors, so it fits only a case that lays them out alike.

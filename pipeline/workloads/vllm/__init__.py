@@ -5,10 +5,7 @@ from typing import Any, ClassVar
 
 from .. import params
 from ..builtin import Builtin
-from ..params import Knob, require
-
-_SWITCH = (False, True)
-_HALF = ("fp16", "bf16")
+from ..params import HALF, SWITCH, Knob, require
 
 
 @dataclass(frozen=True)
@@ -19,10 +16,6 @@ class Vllm(params.Params):
 
     def needs_gpu(self) -> str | None:
         return super().needs_gpu() if self.cpu_build else "vLLM needs a GPU"
-
-    def knobs(self, gpus: int) -> list[Knob]:
-        precisions = _HALF if self.precision in _HALF else ("fp32", "tf32", "bf16")
-        return [Knob("precision", precisions, changes_precision=True)] if gpus else []
 
 
 @dataclass(frozen=True)
@@ -47,7 +40,7 @@ class Generate(params.Generate, Vllm):
         return super().needs_gpu() or ("a CUDA graph needs a GPU" if self.cuda_graph else None)
 
     def knobs(self, gpus: int) -> list[Knob]:
-        own = [Knob("compile", _SWITCH, compiles=(True,)), Knob("cuda_graph", _SWITCH)]
+        own = [Knob("compile", SWITCH, compiles=(True,)), Knob("cuda_graph", SWITCH)]
         return [*super().knobs(gpus), *own] if gpus else []
 
     @property
@@ -61,7 +54,7 @@ class Moe(params.Moe, Vllm):
 
     def check(self) -> None:
         super().check()
-        require(self.attention == "eager" or self.precision in _HALF, "attention: flash needs precision fp16 or bf16")
+        require(self.attention == "eager" or self.precision in HALF, "attention: flash needs precision fp16 or bf16")
 
     def needs_gpu(self) -> str | None:
         return super().needs_gpu() or ("vLLM's flash attention needs a GPU" if self.attention == "flash" else None)

@@ -22,6 +22,7 @@ def start(params: Vllm, context: Context, model: type) -> dict[str, Any]:
         raise Unsupported(f"this build of vLLM cannot use the {'GPU' if context.gpus else 'CPU'}")
     precision = "high" if params.precision == "tf32" else "highest"
     os.environ["VLLM_FLOAT32_MATMUL_PRECISION"] = precision  # for its workers
+    os.environ["TRITON_F32_DEFAULT"] = "tf32" if params.precision == "tf32" else "ieee"  # its kernels default to TF32
     torch.set_float32_matmul_precision(precision)
     if context.gpus:
         labels.check_card(params.precision, torch.device("cuda", 0))

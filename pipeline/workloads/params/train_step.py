@@ -1,0 +1,28 @@
+"""The parameters of `train_step`."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal
+
+from ..models import Shape
+from .base import FloatOrZero, ModelParams
+
+
+@dataclass(frozen=True)
+class TrainStep(ModelParams):
+    """One training step of two-class sequence classification."""
+
+    model: Literal["ernie-3.0-nano-zh", "bert-base-uncased", "gpt2-medium-en"] = "ernie-3.0-nano-zh"
+    batch_size: int = 1
+    seq_len: int = 128
+    learning_rate: float = 1e-4
+    weight_decay: FloatOrZero = 0.01
+
+    TINY: ClassVar[dict[str, Any]] = {"seq_len": 32}
+    IDS_BELOW: ClassVar[int] = 1000
+
+    def check(self) -> None:
+        super().check()
+        self.check_length("seq_len", self.seq_len)
+
+    def flops(self, shape: Shape) -> float:
+        return 3 * shape.forward_flops(self.batch_size * self.seq_len, self.seq_len)
