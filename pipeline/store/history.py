@@ -23,6 +23,8 @@ def nth_before(series: str, time: str, skipped: str) -> str:
 def add_points(db: Database, runs: list[str]) -> None:
     """Turn the results that passed the gate into points, in place of any that these runs had."""
     with db.transaction():
+        # A new run is in no statistics yet, so the planner takes it for one row and would scan in a loop.
+        db.execute("SET LOCAL enable_seqscan = off")
         db.execute(
             """
             WITH gone AS (DELETE FROM point WHERE run = ANY(%(runs)s) AND result IS NOT NULL RETURNING series, time),
@@ -55,6 +57,7 @@ def add_points(db: Database, runs: list[str]) -> None:
             INSERT INTO series (case_name, executor, hardware, metric, unit, params, tuned, better, floor)
             SELECT case_name, executor, hardware, metric, unit, params, tuned, better, floor FROM ({measured}) m
             WHERE NOT EXISTS (SELECT FROM series s WHERE {its_series})
+            ORDER BY case_name, metric  -- so that the search ends before the table grows
             ON CONFLICT DO NOTHING;
 
             INSERT INTO point (series, time, run, result, value, spread, launches, first_value, min_change,
@@ -71,7 +74,9 @@ def add_points(db: Database, runs: list[str]) -> None:
             JOIN series s ON {its_series}
             LEFT JOIN reading again ON (again.result, again.metric) = (m.rerun, m.metric),
             LATERAL (SELECT m.metric IN ('throughput', 'step_time') AS timed, coalesce(m.rerun, m.result) AS last) _
-            ON CONFLICT DO NOTHING
+            ON CONFLICT DO NOTHING;
+
+            SET LOCAL enable_seqscan = on
             """,
             runs=runs,
         )
@@ -116,13 +121,14 @@ def points(db: Database, runs: list[str], everything: bool) -> "pd.DataFrame":
                first_value, point.min_change, host_loop, device_time,
                point.control[1] AS control, point.control[2] AS control_low, point.control[3] AS control_high,
                held, {_COUNTS} AS counts, live, acceptance.series IS NOT NULL AS accepted,
-               rerun.result IS NOT NULL AS rerun
+               run.kind <> 'import' AS repeatable,
+               point.result IS NOT NULL AND (SELECT rerun FROM outcome o
+                   WHERE (o.run, o.case_name, o.executor, o.variant)
+                       = (point.run, series.case_name, series.executor, series.variant)) IS NOT NULL AS rerun
         FROM point
         JOIN series ON series.id = point.series AND better IS NOT NULL AND metric <> 'outputs'
         JOIN (SELECT *, id = ANY(%(runs)s) AND kind <> 'import' AS live FROM run) run ON run.id = point.run
         LEFT JOIN acceptance ON (acceptance.series, acceptance.time) = (point.series, point.time)
-        LEFT JOIN (SELECT result FROM outcome WHERE rerun IS NOT NULL AND (%(everything)s OR run = ANY(%(runs)s))) rerun
-            ON rerun.result = point.result
         WHERE {_WANTED}
         """,
         runs=runs,
@@ -134,7 +140,7 @@ def fingerprints(db: Database, runs: list[str], everything: bool) -> list[Row]:
     """Each with the one it is held to: the latest that a person accepted, else the series' first."""
     return db.rows(
         f"""
-        SELECT point.series, point.time, result.outputs, result.tolerance, series.regressed,
+        SELECT point.series, point.time, result.outputs, again.outputs AS again, result.tolerance, series.regressed,
                run.id = ANY(%(runs)s) AND run.kind <> 'import' AS live,
                (SELECT outputs FROM result WHERE id = coalesce(
                    (SELECT p.result FROM acceptance JOIN point p USING (series, time)
@@ -146,6 +152,9 @@ def fingerprints(db: Database, runs: list[str], everything: bool) -> list[Row]:
         JOIN series ON series.id = point.series AND metric = 'outputs'
         JOIN run ON run.id = point.run
         JOIN result ON result.id = point.result
+        JOIN outcome o ON (o.run, o.case_name, o.executor, o.variant)
+                        = (point.run, series.case_name, series.executor, series.variant)
+        LEFT JOIN result again ON again.id = o.rerun
         WHERE {_WANTED}
         ORDER BY point.series, point.time
         """,

@@ -89,11 +89,14 @@ def choose_attempts(db: Database, runs: list[str]) -> None:
             SELECT first.id, (
                 SELECT r.id FROM result r
                 WHERE {same} AND purpose = 'confirm' AND r.state = 'ok' AND checked AND rejected IS NULL
-                  AND r.started_at >= first.started_at AND r.hardware = first.hardware
+                  AND r.started_at >= first.started_at
+                  AND (r.hardware, r.params, r.tuned) = (first.hardware, first.params, first.tuned)
                 ORDER BY r.started_at DESC LIMIT 1)
             FROM (SELECT * FROM result r WHERE {same} AND purpose = 'measure' AND checked
                   ORDER BY r.started_at DESC, r.id LIMIT 1) first)
         WHERE run = ANY(%(runs)s)
+          -- What a person has accepted stays as it was.
+          AND NOT EXISTS (SELECT FROM acceptance JOIN point USING (series, time) WHERE point.result = o.result)
         """,
         runs=runs,
     )
@@ -112,54 +115,49 @@ def annotate(db: Database, run: str, columns: list[str], rows: list[Row]) -> Non
     )
 
 
+# Of the outcome `o`. Each step is a look-up by key, whatever the planner believes about a run that it has not seen.
+_WORST_SERIES = """
+    SELECT state.name AS state, coalesce(breach, CASE
+        WHEN state.name = 'learning' THEN 'too few nights so far to see a small change'
+        WHEN state.name = 'pass' THEN ''
+        WHEN metric = 'outputs' THEN 'its outputs changed'
+        ELSE metric || ' ' || to_char(100 * change, 'FMS999999999990.0') || '%%' END) AS reason
+    FROM series, LATERAL (
+        SELECT result, breach, state, change FROM point LEFT JOIN judgement USING (series, time)
+        WHERE (point.series, point.time) = (series.id, (SELECT started_at FROM run WHERE id = o.run)) LIMIT 1) point
+    JOIN (VALUES (1, 'regressed'), (2, 'inconclusive'), (3, 'improved'), (4, 'pass'), (5, 'learning'))
+        AS state (rank, name) ON name = CASE WHEN breach IS NULL THEN point.state ELSE 'regressed' END
+    WHERE (series.case_name, series.executor, point.result) = (o.case_name, o.executor, o.result)
+      AND NOT (metric = 'outputs' AND state.name = 'pass')
+    -- A case is learning for as long as its speed is, whatever its other metrics say.
+    ORDER BY least(state.rank, 4), metric = 'throughput' DESC, state.rank, abs(change) DESC NULLS LAST LIMIT 1"""
+
+
 def settle_outcomes(db: Database, runs: list[str] | None) -> None:
     """Give each case of these runs, or of all, the worst state among its series."""
     db.execute(
-        """
-        WITH worst AS (
-            SELECT DISTINCT ON (point.result) point.result, state.name AS state, coalesce(point.breach, CASE
-                WHEN state.name = 'learning' THEN 'too few nights so far to see a small change'
-                WHEN state.name = 'pass' THEN ''
-                WHEN series.metric = 'outputs' THEN 'its outputs changed'
-                ELSE series.metric || ' ' || to_char(100 * judgement.change, 'FMS999999999990.0') || '%%'
-                END) AS reason
-            FROM point
-            JOIN series ON series.id = point.series
-            LEFT JOIN judgement USING (series, time)
-            JOIN (VALUES (1, 'regressed'), (2, 'inconclusive'), (3, 'improved'), (4, 'pass'), (5, 'learning'))
-                AS state (rank, name) ON name = CASE WHEN breach IS NULL THEN judgement.state ELSE 'regressed' END
-            WHERE point.result IS NOT NULL AND (%(runs)s::text[] IS NULL OR point.run = ANY(%(runs)s))
-              AND NOT (series.metric = 'outputs' AND state.name = 'pass')
-            -- A case is learning for as long as its speed is, whatever its other metrics say.
-            ORDER BY point.result, least(state.rank, 4), series.metric = 'throughput' DESC, state.rank,
-                     abs(judgement.change) DESC NULLS LAST
-        ), settled AS (
-            SELECT o.run, o.case_name, o.executor, o.variant,
-                CASE WHEN result.state <> 'ok' THEN result.state
-                     WHEN coalesce(result.rejected, o.unchecked) IS NOT NULL THEN 'invalid'
-                     ELSE coalesce(worst.state, 'inconclusive') END AS state,
-                CASE WHEN result.state <> 'ok' THEN result.reason
-                     WHEN coalesce(result.rejected, o.unchecked) IS NOT NULL THEN coalesce(result.rejected, o.unchecked)
-                     WHEN worst.state IS NULL THEN 'another result of the same moment took its place'
-                     WHEN worst.state <> 'inconclusive' THEN worst.reason
-                     WHEN o.rerun IS NULL THEN worst.reason || ', and it could not be measured again'
-                     ELSE worst.reason || ', and measuring again did not settle it' END AS reason,
-                result.state = 'unsupported' AND EXISTS (
-                    SELECT FROM result earlier JOIN run ON run.id = earlier.run AND run.counts
-                    WHERE (earlier.case_name, earlier.executor, earlier.state) = (o.case_name, o.executor, 'ok')
-                      AND earlier.started_at < result.started_at) AS ran_before
-            FROM outcome o
-            JOIN result ON result.id = o.result
-            LEFT JOIN worst ON worst.result = o.result
-            WHERE %(runs)s::text[] IS NULL OR o.run = ANY(%(runs)s)
-        )
-        UPDATE outcome o SET
-            state = settled.state,
-            reason = CASE WHEN ran_before THEN 'it has run here before, but now: ' ELSE '' END || settled.reason,
-            fault = ran_before OR settled.state IN ('failed', 'invalid', 'contaminated', 'missing', 'inconclusive')
-        FROM settled
-        WHERE (o.run, o.case_name, o.executor, o.variant)
-            = (settled.run, settled.case_name, settled.executor, settled.variant)
+        f"""
+        UPDATE outcome o SET (state, reason, fault) = (
+            SELECT settled.state,
+                   CASE WHEN ran_before THEN 'it has run here before, but now: ' ELSE '' END || settled.reason,
+                   ran_before OR settled.state IN ('failed', 'invalid', 'contaminated', 'missing', 'inconclusive')
+            FROM (
+                SELECT CASE WHEN result.state <> 'ok' THEN result.state WHEN flaw IS NOT NULL THEN 'invalid'
+                            ELSE coalesce(worst.state, 'inconclusive') END AS state,
+                       CASE WHEN result.state <> 'ok' THEN result.reason WHEN flaw IS NOT NULL THEN flaw
+                            WHEN worst.state IS NULL THEN 'another result of the same moment took its place'
+                            WHEN worst.state <> 'inconclusive' THEN worst.reason
+                            WHEN o.rerun IS NULL THEN worst.reason || ', and it could not be measured again'
+                            ELSE worst.reason || ', and measuring again did not settle it' END AS reason,
+                       result.state = 'unsupported' AND EXISTS (
+                           SELECT FROM result earlier JOIN run ON run.id = earlier.run AND run.counts
+                           WHERE (earlier.case_name, earlier.executor, earlier.state) = (o.case_name, o.executor, 'ok')
+                             AND earlier.started_at < result.started_at) AS ran_before
+                FROM result
+                CROSS JOIN LATERAL coalesce(result.rejected, o.unchecked) AS flaw
+                LEFT JOIN LATERAL ({_WORST_SERIES}) worst ON true
+                WHERE result.id = o.result OFFSET 0) settled)
+        WHERE o.result IS NOT NULL AND (%(runs)s::text[] IS NULL OR o.run = ANY(%(runs)s))
         """,
         runs=runs,
     )
