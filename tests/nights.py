@@ -35,20 +35,20 @@ class Nights:
             launches=[Launch(metrics=metrics, outputs=list(outputs)) for metrics in readings],
         )
 
-    def run(self, step=0.1, again=None, trial=False, contest=None, **fields):
+    def run(self, step=0.1, again=None, trial=False, contest=None, rerun_with=(), tuned_with=(), **fields):
         """`step` is every case's step time, or a table of them, where "a+" is the tuned variant and None is silence."""
         plan = planning.plan(self.suite, self.suite.cases, trial=trial)
 
         def measure(case, tuned, steps, **more):
             time = steps.get(case + "+" * bool(tuned), 0.1) if isinstance(steps, dict) else steps
+            more |= dict(tuned_with if tuned else ())
             return None if time is None else self.result(plan.run, case, time, tuned=tuned, **fields | more)
 
         def confirm(suspect):
             self.reruns += bool(suspect.references)
             steps = step if again is None else again
-            rerun = measure(
-                suspect.case.name, suspect.result.tuned, steps, launches=CONFIRM_LAUNCHES, purpose="confirm"
-            )
+            more = {"launches": CONFIRM_LAUNCHES, "purpose": "confirm"} | dict(rerun_with)
+            rerun = measure(suspect.case.name, suspect.result.tuned, steps, **more)
             return Finding(suspect=suspect, rerun=rerun, contest=contest if suspect.contest else None)
 
         validation.load(filter(None, (measure(job.case, job.tuned, step) for job in plan.jobs)))

@@ -10,7 +10,7 @@ import numpy as np
 
 Column = Any  # an array with one entry for each series; a list, or one number for all, becomes such an array
 
-_KINDS = {"higher_is_better": bool, "confirmed": bool, "group": np.int64, "case": np.int64}
+_KINDS = {"higher_is_better": bool, "repeatable": bool, "confirmed": bool, "group": np.int64, "case": np.int64}
 
 
 @dataclass
@@ -27,6 +27,7 @@ class Evidence:
     host_loop: Column = np.nan  # give these two only for metrics of wall time
     device_time: Column = np.nan
     case: Column = -1  # equal for the metrics of one case; negative for a series that stands alone
+    repeatable: Column = False  # a suspect can be measured again, even if it has one launch
     confirmed: Column = False
     first_value: Column = np.nan
     control: Column = np.nan  # step time of tonight's software over that of the last good, taking turns
@@ -44,7 +45,7 @@ class Evidence:
     @property
     def live(self) -> np.ndarray:
         """Where there is more to go on than one bare number a night."""
-        return (self.launches > 1) | self.confirmed
+        return (self.launches > 1) | self.repeatable | self.confirmed
 
     def __getitem__(self, index: Any) -> Self:
         return type(self)(*(getattr(self, field.name)[index] for field in fields(self)))

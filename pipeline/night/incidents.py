@@ -55,7 +55,7 @@ def describe(db: Database, incident: int) -> Row:
     members = sorted([row for row in members if row["ended_at"] is None] or members, key=sentences.weight, reverse=True)
     found = next((row["explanation"] for row in members if row["explanation"]), None)
     explanation = Explanation.model_validate(found) if found else None
-    tuned = [row["document"] for row in tunings.finished(db, incident=incident)]
+    tuned = [row["document"] for row in tunings.finished(db, incident=incident) if not row["retired_at"]]
     description = {
         "summary": sentences.summary(members, explanation, tuned),
         "size": sentences.loss(members[0]),

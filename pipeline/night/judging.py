@@ -1,6 +1,6 @@
 """Feeds stored points to the detector: tonight's onto each series' memory, or the whole past where that changed."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -60,23 +60,29 @@ def _judge_numbers(points: pd.DataFrame, series: list[Row], memory: detect.Memor
     columns["min_change"] = np.nan_to_num(columns["min_change"], nan=MIN_CHANGE)
     for name in ("value", "first_value"):  # the gate lets zero through for a metric with a floor
         columns[name] = np.maximum(columns[name], columns["floor"] * 1e-6)
-    evidence = detect.Evidence(**columns, confirmed=~np.isnan(columns["first_value"]))
+    evidence = detect.Evidence(**columns, repeatable=points["repeatable"], confirmed=~np.isnan(columns["first_value"]))
 
     live, counts, accepted, rerun, held = (
         points[name].to_numpy(bool, copy=True) for name in ("live", "counts", "accepted", "rerun", "held")
     )
+    unsuspected = evidence.repeatable & counts & ~live & ~rerun  # on its own night
     found = {name: np.zeros(len(points), float if name in _NUMBERS else bool) for name in _NUMBERS + _FLAGS}
     found["onset"] = np.zeros(len(points), int)
     for night in turns_of(place, points["time"].to_numpy(int), evidence.live):
         tonight = place[night]
-        judgement, after = detect.judge(memory[tonight], evidence[night])
+        judgement, after = _judge_turn(memory[tonight], evidence[night], unsuspected[night])
         for name, column in found.items():
             column[night] = getattr(judgement, name)
         held[night] |= live[night] & judgement.suspect & ~rerun[night]
         kept = counts[night] & ~held[night]
         memory[tonight[kept]] = after[kept]
-        if (taken := tonight[accepted[night]]).size:
-            memory[taken] = detect.accept(memory[taken])
+        if (taken := accepted[night]).any():
+            memory[tonight[taken]] = detect.accept(memory[tonight[taken]])
+            # A loss that was accepted before it was proven has not moved the level, so its series starts anew there.
+            loss = judgement.change * np.where(evidence.higher_is_better[night], -1, 1)
+            if (anew := taken & ~judgement.regressed & (loss > evidence.min_change[night])).any():
+                blank = detect.Memory.blank(anew.sum())
+                memory[tonight[anew]] = detect.judge(blank, evidence[night[anew]])[1]
 
     reported = found["regressed"] & ~(held & found["opened"])
     return pd.DataFrame(
@@ -90,6 +96,17 @@ def _judge_numbers(points: pd.DataFrame, series: list[Row], memory: detect.Memor
     )
 
 
+def _judge_turn(
+    memory: detect.Memory, evidence: detect.Evidence, unsuspected: np.ndarray
+) -> tuple[detect.Judgement, detect.Memory]:
+    """A past night that is a suspect only because its own past has changed can have no rerun: it stands as its own."""
+    judgement, after = detect.judge(memory, evidence)
+    if not (late := judgement.suspect & unsuspected).any():
+        return judgement, after
+    first = np.where(late, evidence.value, evidence.first_value)
+    return detect.judge(memory, replace(evidence, confirmed=evidence.confirmed | late, first_value=first))
+
+
 def _first(conditions: dict[str, np.ndarray], otherwise: str | None) -> np.ndarray:
     names = np.array([*conditions, otherwise], object)
     return names[np.select(list(conditions.values()), range(len(conditions)), len(conditions))]
@@ -99,7 +116,8 @@ def _judge_outputs(fingerprints: list[Row]) -> pd.DataFrame:
     """A fingerprint needs no statistics: the launches agreed on it, and it is the expected one or it is not."""
     rows, differed = [], {}
     for row in fingerprints:
-        differs = not same_outputs(row["outputs"], row["expected"], row["tolerance"])
+        seen = [row["outputs"], row["again"]] if row["again"] else [row["outputs"]]
+        differs = not any(same_outputs(outputs, row["expected"], row["tolerance"]) for outputs in seen)
         news = differs and not differed.get(row["series"], row["live"] and row["regressed"])
         differed[row["series"]] = differs
         rows.append(

@@ -8,7 +8,7 @@ from pipeline.wording import count, percent
 _SPEED = ("step_time", "throughput")
 _TUNING = {
     "recovered": "tuning recovered the loss ({gain} throughput)",
-    "partly_recovered": "tuning won back part of it ({gain} throughput)",
+    "partly_recovered": "tuning gains {gain} throughput, which is more than that setting gained before the loss",
     "always_faster": "tuning gains {gain}, but that setting was always faster",
 }
 

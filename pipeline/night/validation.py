@@ -8,7 +8,7 @@ from pipeline.errors import InputError, nearest
 from pipeline.night import incidents, judging, variants
 from pipeline.night.suspects import Finding, Suspect
 from pipeline.paths import home
-from pipeline.results import Result
+from pipeline.results import OUTPUTS, Result
 from pipeline.store import VERDICTS, Database, Row, connect, history, results, runs
 from pipeline.suite import Case, Suite
 
@@ -143,7 +143,7 @@ def _own_expectations(
                 f"the suite has a limit on {metric!r}, which it does not report; {nearest(metric, [*metrics])}",
             )
     for wanted in case.expectations:
-        among = [metrics[wanted.metric]] if wanted.metric else list(metrics.values())
+        among = [metrics[wanted.metric]] if wanted.metric else [metrics[name] for name in metrics if name != OUTPUTS]
         try:
             if failure := check_own(gate, case.name, run_number, among, wanted):
                 breaches[among[0]] = failure

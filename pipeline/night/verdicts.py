@@ -40,8 +40,9 @@ def verdicts(run: str) -> Verdicts:
         held, tuned = incidents.holding(db), [row["document"] for row in tunings.finished(db, run=run)]
     speeds = {(o["case_name"], o["executor"], o["variant"]): o["metrics"].get("throughput") for o in outcomes}
     cases = [_verdict(outcome, held, speeds) for outcome in outcomes]
-    nothing_measured = all(case.state == "unsupported" for case in cases)
-    status = NO_ANSWER if nothing_measured else max(case.status for case in cases)
+    status = max((case.status for case in cases), default=NO_ANSWER)
+    if not any(case.metrics for case in cases) and not all(case.muted for case in cases):
+        status = NO_ANSWER
     return Verdicts(run=run, status=status, cases=cases, incidents=unresolved, tunings=tuned)
 
 

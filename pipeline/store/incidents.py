@@ -7,6 +7,11 @@ from pipeline.store.history import nth_before
 
 UNRESOLVED = ["open", "acknowledged"]
 
+_SPEED = "('throughput', 'step_time', 'device_time')"
+_RETIRED = """(series.variant = 'tuned' AND NOT EXISTS (
+    SELECT FROM tuning WHERE (tuning.case_name, tuning.executor) = (series.case_name, series.executor)
+      AND promoted_at IS NOT NULL AND retired_at IS NULL AND document -> 'tuned' = series.tuned))"""
+
 
 def unclaimed(db: Database) -> list[Row]:
     """The regressed series that no incident holds yet, oldest change first. Muted ones wait for their mute to end."""
@@ -28,7 +33,9 @@ def unclaimed(db: Database) -> list[Row]:
             ON opened.onset > 0
         LEFT JOIN LATERAL {nth_before("series.id", "coalesce(bad.time, began.time)", "0")} good ON true
         WHERE series.regressed AND outcome.muted IS NULL
-          AND NOT EXISTS (SELECT FROM incident_series held WHERE held.series = series.id AND ended_at IS NULL)
+          AND NOT EXISTS (
+              SELECT FROM incident_series held
+              WHERE held.series = series.id AND (ended_at IS NULL OR ended_at >= series.latest_at AND {_RETIRED}))
         ORDER BY series.variant, onset_at, series.id
         """
     )
@@ -73,9 +80,16 @@ def add_series(db: Database, incident: int, series: Row) -> None:
 def follow_series(db: Database) -> None:
     """Bring each held series' size up to date, and let go of those that are no longer regressed."""
     db.execute(
-        """
+        f"""
         UPDATE incident_series held SET ended_at = coalesce(series.latest_at, now())
         FROM series WHERE series.id = held.series AND ended_at IS NULL AND NOT series.regressed;
+
+        -- A retired setting is not measured again, so it recovers with the default that it fell with.
+        UPDATE incident_series held SET ended_at = series.latest_at
+        FROM series WHERE series.id = held.series AND ended_at IS NULL AND {_RETIRED} AND (
+            SELECT bool_and(other.ended_at IS NOT NULL) FROM incident_series other JOIN series s ON s.id = other.series
+            WHERE (other.incident, s.case_name, s.executor, s.variant)
+                = (held.incident, series.case_name, series.executor, 'default'));
 
         UPDATE incident_series held SET (change, breach) = (
             SELECT judgement.change, point.breach FROM point LEFT JOIN judgement USING (series, time)
@@ -148,14 +162,27 @@ def set_state(db: Database, incident: int, state: str, who: str | None = None, w
 
 
 def accept_series(db: Database, incident: int, who: str, why: str) -> None:
+    """A case's other measures of speed go along where they show the loss too, but are too noisy to have proven it."""
     db.execute(
-        """
+        f"""
         WITH let_go AS (
-            UPDATE incident_series SET ended_at = now() WHERE incident = %(id)s AND ended_at IS NULL RETURNING series
+            UPDATE incident_series SET ended_at = now() WHERE incident = %(id)s AND ended_at IS NULL
+            RETURNING series, breach
         ), calmed AS (
-            UPDATE series SET regressed = false WHERE id IN (SELECT * FROM let_go) RETURNING id, latest_at
+            UPDATE series SET regressed = false FROM let_go WHERE id = let_go.series RETURNING series.*, breach
+        ), along AS (
+            UPDATE series SET memory_version = NULL  -- so it is replayed
+            FROM calmed JOIN point slow ON (slow.series, slow.time) = (calmed.id, calmed.latest_at),
+                 point JOIN judgement USING (series, time)
+            WHERE calmed.metric IN {_SPEED} AND calmed.breach IS NULL AND series.metric IN {_SPEED}
+              AND (point.series, point.run, point.result) = (series.id, slow.run, slow.result)
+              AND NOT series.regressed
+              AND CASE series.better WHEN 'higher' THEN -change ELSE change END > point.min_change
+            RETURNING series.id, point.time
         )
-        INSERT INTO acceptance SELECT id, latest_at, %(who)s, %(why)s FROM calmed ON CONFLICT DO NOTHING
+        INSERT INTO acceptance
+        SELECT *, %(who)s, %(why)s FROM (SELECT id, latest_at FROM calmed UNION SELECT * FROM along) accepted
+        ON CONFLICT DO NOTHING
         """,
         id=incident,
         who=who,

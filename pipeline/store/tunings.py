@@ -83,12 +83,28 @@ def winners(db: Database) -> dict[tuple[str, str], Row]:
     """By case and executor."""
     rows = db.rows(
         """
-        SELECT id, case_name, executor, promoted_at, document -> 'tuned' AS tuned, document -> 'params' AS params,
-               document -> 'hardware' ->> 'model' AS hardware
+        SELECT id, case_name, executor, incident, promoted_at, document -> 'tuned' AS tuned,
+               document -> 'params' AS params, document -> 'hardware' ->> 'model' AS hardware
         FROM tuning WHERE promoted_at IS NOT NULL AND retired_at IS NULL
         """
     )
     return {(row["case_name"], row["executor"]): row for row in rows}
+
+
+def fingerprints(db: Database, winner: Row) -> list[Row]:
+    """A winner's and its default's, on each night that has both, oldest first."""
+    return db.rows(
+        """
+        SELECT d.outputs AS "default", t.outputs AS tuned, greatest(d.tolerance, t.tolerance) AS tolerance
+        FROM outcome a JOIN outcome b USING (run, case_name, executor)
+        JOIN run ON run.id = a.run AND run.counts
+        JOIN result d ON d.id = coalesce(a.rerun, a.result) AND a.variant = 'default' AND d.outputs <> '{}'
+        JOIN result t ON t.id = coalesce(b.rerun, b.result) AND b.tuned = %(tuned)s AND t.outputs <> '{}'
+        WHERE (a.case_name, a.executor) = (%(case_name)s, %(executor)s) AND run.started_at >= %(promoted_at)s
+        ORDER BY run.started_at
+        """,
+        **winner | {"tuned": jsonb(winner["tuned"])},
+    )
 
 
 def promote(db: Database, tuning: str) -> None:

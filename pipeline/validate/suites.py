@@ -27,6 +27,10 @@ _QUALITY = {
         "{metric} is {lowest:g}, so no work was measured",
     ),
     "Every result has a metric to judge": ("judged IS NOT TRUE", "it holds no metric that is better higher or lower"),
+    "No metric takes the fingerprint's name": (
+        "metric = 'outputs' AND unit <> 'fingerprint'",
+        "nightbench keeps the name {metric!r} for what a step returns; give that metric another name",
+    ),
     "No result is from the future": (
         "started_at > now() + interval '1 day'",
         "it is dated {started_at}; check that machine's clock",

@@ -3,7 +3,8 @@
 CREATE OR REPLACE VIEW gate_results AS
 SELECT result.id AS result, result.case_name, result.started_at,
        reading.metric, reading.better, reading.floor, reading.value, reading.lowest, reading.highest,
-       bool_or(reading.better IS NOT NULL AND reading.metric <> 'outputs') OVER (PARTITION BY result.id) AS judged
+       bool_or(reading.better IS NOT NULL AND reading.metric <> 'outputs') OVER (PARTITION BY result.id) AS judged,
+       reading.unit
 FROM result
 LEFT JOIN reading ON reading.result = result.id
 WHERE NOT result.checked AND result.state = 'ok';

@@ -1,3 +1,7 @@
+import pytest
+
+from pipeline.night import validation
+from pipeline.night.incidents import accept
 from pipeline.results import Software
 from pipeline.store import incidents
 from tests.nights import states, told
@@ -87,3 +91,33 @@ def test_only_the_selected_cases_set_the_status(nights):
     nights.write("a")
     night = nights.run()
     assert (night.status, len(night.incidents)) == (0, 1)
+
+
+def test_excluding_the_first_bad_run_neither_closes_an_incident_nor_undoes_its_acceptance(nights, db):
+    nights.steady()
+    first, second, _ = (nights.run(0.13) for _ in range(3))
+    validation.exclude(first.run, "ops", None)
+    assert [incident["state"] for incident in incidents.listed(db)] == ["open"]
+    accept(1, "ops", "safer kernel")
+    validation.exclude(second.run, "ops", None)
+    assert states(nights.run(0.13)) == {"a": "pass"}
+
+
+@pytest.mark.parametrize(("attempt", "then", "status"), [({"step": 0.2}, 0.2, 1), ({"state": "failed"}, 0.13, 0)])
+def test_a_later_attempt_at_an_accepted_night_does_not_change_what_was_accepted(nights, attempt, then, status):
+    nights.steady(2)
+    run = nights.steady(2, step=0.13).run
+    accept(1, "ops", "safer kernel")
+    attempt = {"step": 0.13} | attempt
+    validation.load([nights.result(run, "a", **attempt), nights.result(run, "a", purpose="confirm", **attempt)])
+    validation.validate(nights.suite, run, [])
+    assert nights.run(then).status == status
+
+
+def test_accepting_covers_the_measure_of_speed_that_had_not_proven_the_loss_yet(nights):
+    nights.steady(extra={"throughput": 10})
+    night = nights.run(0.13, extra={"throughput": 10}, rerun_with={"extra": {"throughput": 9.3}})
+    assert night.incidents[0]["metrics"] == ["step_time"]
+    accept(1, "ops", "safer kernel")
+    assert [nights.run(0.13, extra={"throughput": 9.3}).status for _ in range(2)] == [0, 0]
+    assert nights.run(0.13, extra={"throughput": 6}).status == 1

@@ -1,6 +1,7 @@
 import pytest
 
-from pipeline.night import variants
+from pipeline.night import validation, variants
+from pipeline.night.verdicts import verdicts
 from pipeline.results import Comparison, Hardware, Result
 from pipeline.tune import Trial, Tuning
 from tests.nights import states
@@ -31,6 +32,8 @@ def test_an_incident_orders_one_tuning_not_one_a_night(nights):
     assert (states(night), night.status) == ({"a": "regressed", "a+": "learning"}, 1)
     assert night.cases[1].speedup == pytest.approx(2, rel=0.03)
     assert "tuning recovered the loss" in night.incidents[0]["summary"]
+    variants.roll_back(nights.suite.cases[0])
+    assert "tuning" not in verdicts(night.run).incidents[0]["summary"]
 
 
 def test_a_nights_tunings_share_its_budget(nights):
@@ -77,3 +80,38 @@ def test_rolling_back_restores_the_winner_before(nights):
     assert variants.request(nights.suite, case).current == {"workers": 2}
     variants.roll_back(case)
     assert variants.request(nights.suite, case).current == {}
+
+
+def test_an_incident_recovers_although_it_held_a_tuned_setting_that_was_replaced_since(nights, db):
+    win(2)
+    first = nights.steady(3, step={"a+": 0.05})
+    nights.run({"a": 0.2, "a+": 0.1})
+    win(4)
+    assert nights.run({"a": 0.2, "a+": 0.08}).status == 1
+    assert nights.run({"a+": 0.04}).incidents == []
+    validation.exclude(first.run, "ops", None)  # which replays the whole history
+    assert nights.run({"a+": 0.04}).incidents == []
+
+
+def test_an_incident_of_a_tuned_setting_alone_outlives_that_setting(nights):
+    win(2)
+    nights.steady(2, step={"a+": 0.05})
+    nights.run({"a+": 0.08})
+    variants.roll_back(nights.suite.cases[0])
+    assert nights.run().status == 1
+
+
+def test_a_slip_in_the_suite_retires_no_winner(nights):
+    win(4)
+    nights.write("a", each="tune = { workers = [1, 2, 4] }\nlimits = { througput = { min = 1 } }")
+    assert states(nights.run({"a+": 0.05})) == {"a": "invalid", "a+": "invalid"}
+    assert variants.request(nights.suite, nights.suite.cases[0]).current == {"workers": 4}
+
+
+@pytest.mark.parametrize(("at_first", "left"), [(1.5, {"a"}), (1.7, {"a", "a+"})])
+def test_a_winner_is_retired_when_its_outputs_part_from_the_defaults(nights, at_first, left):
+    """One that never agreed on a night draws its dropout differently; it was checked with dropout off."""
+    win(4)
+    nights.run({"a+": 0.05}, tuned_with={"outputs": [at_first]})
+    nights.run({"a+": 0.05}, outputs=[1.6], tuned_with={"outputs": [at_first]})
+    assert states(nights.run({"a+": 0.05})).keys() == left

@@ -6,7 +6,7 @@ import pytest
 from pipeline.errors import InputError
 from pipeline.night import planning, validation
 from pipeline.night.verdicts import verdicts
-from pipeline.results import Hardware, Software, now
+from pipeline.results import Hardware, Launch, Metric, Software, now
 from pipeline.store import connect, incidents, results
 from tests.nights import states, told
 
@@ -191,3 +191,47 @@ def test_history_imported_before_its_case_was_declared_goes_on_into_it(nights, n
     nights.write("later")
     assert states(nights.run(0.13, params={"batch": 8})) == {"later": "regressed"}
     assert states(nights.run(0.2, params={"batch": 16})) == {"later": "learning"}
+
+
+def test_a_case_so_slow_that_one_launch_fills_its_time_is_still_caught(nights):
+    nights.steady()
+    assert states(nights.run(0.5, launches=1, rerun_with={"launches": 1})) == {"a": "regressed"}
+
+
+def test_a_case_that_only_ever_has_one_launch_is_measured_again_like_any(nights):
+    assert nights.steady(launches=1).status == 0
+    assert (nights.run(0.13, again=0.1, launches=1).status, nights.reruns) == (0, 1)
+    assert nights.run(0.13, launches=1).status == 1
+
+
+def test_a_rerun_with_other_parameters_clears_no_suspect(nights):
+    nights.steady(2)
+    night = nights.run(0.2, again=0.1, rerun_with={"params": {"batch": 1}})
+    assert states(night) == {"a": "inconclusive"}
+
+
+def test_outputs_that_are_back_in_the_rerun_tell_nobody(nights, db):
+    nights.steady(2)
+    assert (nights.run(outputs=[1.6], rerun_with={"outputs": [1.5]}).status, told(db)) == (0, [])
+
+
+def test_a_metric_named_like_the_fingerprint_is_refused_and_not_left_unjudged(nights):
+    plan = planning.plan(nights.suite, nights.suite.cases)
+    result = nights.result(plan.run, "a", 0.1)
+    metrics = result.metrics | {"outputs": Metric(unit="items/s", better="higher")}
+    launches = [Launch(metrics=launch.metrics | {"outputs": 9}, outputs=[1.5]) for launch in result.launches]
+    validation.load([result.but(metrics=metrics, launches=launches)])
+    validation.validate(nights.suite, plan.run, [])
+    [case] = verdicts(plan.run).cases
+    assert (case.state, "another name" in case.reason) == ("invalid", True)
+
+
+def test_an_expectation_over_all_metrics_does_not_see_the_fingerprint(nights):
+    launches = '{ type = "ExpectColumnValuesToBeBetween", kwargs = { column = "launches", min_value = 3 } }'
+    nights.write("a", each=f"expectations = [{launches}]")
+    assert nights.run().status == 0
+
+
+def test_a_mute_does_not_make_a_pass_of_a_night_that_measured_nothing(nights):
+    nights.write("b", top='[cases.a]\nworkload = "bench.py:train"\nmute = { until = 2999-01-01, why = "known" }')
+    assert nights.run({"a": None}, state="unsupported").status == 3
