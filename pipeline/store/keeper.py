@@ -5,6 +5,7 @@ It is run by path, to start fast and stay small.
 """
 
 import contextlib
+import ctypes
 import fcntl
 import json
 import signal
@@ -12,8 +13,16 @@ import subprocess
 import sys
 import time
 
+PR_SET_PDEATHSIG = 1
+
+
+def _stop_with_the_keeper() -> None:
+    """Or a killed keeper would leave a server that nobody ever stops."""
+    ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, int(signal.SIGINT))
+
 
 def keep(users_lock: str, launch: dict) -> None:
+    launch |= {"preexec_fn": _stop_with_the_keeper}
     with open(users_lock) as users, subprocess.Popen(**launch) as server:  # noqa: PTH123
         while server.poll() is None:
             with contextlib.suppress(BlockingIOError):

@@ -50,6 +50,18 @@ def test_the_private_server_lives_exactly_as_long_as_its_users(tmp_path, monkeyp
     wait_until(lambda: not servers(home))
 
 
+def test_a_killed_keeper_leaves_no_server_behind(home):
+    first, _ = hold()
+    [server] = servers(home)
+    server.parent().kill()
+    wait_until(lambda: not servers(home))
+    second, url = hold()
+    assert url
+    for user in (first, second):
+        user.communicate("\n")
+    wait_until(lambda: not servers(home))
+
+
 def test_a_result_loaded_twice_is_stored_once_and_comes_back_whole(nights, db):
     software = Software(sources={"bench.py": "print('\\u0000')"})
     result = nights.result("run", "it's 100% {odd}", 0.1, software=software, params={"rate": 1e-7})
