@@ -13,6 +13,7 @@ from pipeline.explain import Change, Culprit, Explanation, bisection, changes, c
 from pipeline.explain.effects import SPEED, Effect, effect_in
 from pipeline.measure import Side, compare, environments, gpu_count
 from pipeline.measure.source import History
+from pipeline.night.unrecorded import written_between
 from pipeline.results import LOCAL, Comparison, Result, now
 from pipeline.suite import Case
 from pipeline.wording import count
@@ -64,6 +65,10 @@ def explain(
     elif blame == "machine":
         seen = changes.describe_all(machine)
         what = f"the machine changed: {seen}" if seen else "it is the machine or something that is not recorded"
+        if written := written_between(case, good, bad):
+            what += f"{', and' if seen else ':'} {' and '.join(written)} changed since the last good night"
+        elif not seen:
+            what += ", such as data or a variable that is not in the case's `env`"
         found = _with_kernels(found.but(what_changed=what), good, bad, metric)
     else:
         what = changes.describe_all(software + machine)

@@ -1,13 +1,15 @@
 """The explain stage, over a pretended machine whose speed follows from the software that it is given."""
 
+import os
 import shlex
+from datetime import timedelta
 from pathlib import Path
 
 import pytest
 
 from pipeline.explain import cause_key, software_differs
 from pipeline.night import explaining
-from pipeline.results import METRICS, OUTPUTS, Comparison, Hardware, Launch, Profile, ProfileRow, Result, Software
+from pipeline.results import METRICS, OUTPUTS, Comparison, Hardware, Launch, Profile, ProfileRow, Result, Software, now
 from pipeline.suite import Case
 
 OLD = Software(python="3.12.1", packages={f"p{n}": "1" for n in range(8)}, sources={"bench.py": "old"})
@@ -124,3 +126,12 @@ def test_cases_that_saw_one_change_share_a_key_whatever_their_own_files():
     key = cause_key(result(OLD), result(upgraded))
     assert key == cause_key(result(OLD.but(**other)), result(upgraded.but(**other)))
     assert key not in (cause_key(result(OLD), result(NEW)), cause_key(result(OLD), result(OLD)))
+
+
+def test_a_data_file_that_changed_between_the_nights_is_named(explain, tmp_path):
+    good, bad = (result(OLD, step, started_at=now() - timedelta(days=ago)) for step, ago in ((1, 4), (2, 2)))
+    assert "such as data" in explain(None, good, bad).what_changed
+    for name, ago in {"old.csv": 5, "sizes.csv": 3, "bench.py": 3, "output.log": 1}.items():
+        (tmp_path / name).touch()
+        os.utime(tmp_path / name, ((now() - timedelta(days=ago)).timestamp(),) * 2)
+    assert explain(None, good, bad).what_changed.endswith("recorded: sizes.csv changed since the last good night")
