@@ -3,6 +3,8 @@
 import os
 from pathlib import Path
 
+from pipeline.errors import SetupError
+
 
 def home() -> Path:
     """What must not be lost: the private database, waiting results, logs, traces and reports."""
@@ -23,5 +25,8 @@ def shipped(name: str) -> Path:
 def _folder(setting: str, xdg: str, usual: str) -> Path:
     chosen = os.environ.get(setting) or Path(os.environ.get(xdg) or Path.home() / usual, "nightbench")
     folder = Path(chosen).expanduser().resolve()
-    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    except OSError as error:
+        raise SetupError(f"cannot make {folder}: {error.strerror}; set {setting} to another folder") from None
     return folder

@@ -2,20 +2,36 @@
 
 import importlib
 import logging
+import os
 import pkgutil
 import signal
 import sys
 import traceback
+from typing import Any
 
 import typer
+from typer.core import TyperGroup
 
 from pipeline.cli.common import NO_ANSWER, WRONG_INPUT
 from pipeline.errors import InputError, SetupError
 
+_FIRST = ["init", "doctor", "run", "incidents", "report", "demo", "up", "down", "worker"]
+
+
+class _Commands(TyperGroup):
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        """In the order in which a new user needs them, and with no sentence cut short."""
+        names = dict.fromkeys([*_FIRST, *sorted(self.commands)])
+        with formatter.section("Commands"):
+            formatter.write_dl([(name, self.commands[name].get_short_help_str(limit=200)) for name in names])
+
 
 def build_app() -> typer.Typer:
     app = typer.Typer(
+        cls=_Commands,
         help="Did anything get slower, is it real, what caused it, and can tuning win it back?",
+        epilog="Exit status: 0 fine, 1 a regression, 2 wrong usage or input, 3 no answer.",
+        context_settings={"help_option_names": ["-h", "--help"]},
         no_args_is_help=True,
         add_completion=False,
         pretty_exceptions_enable=False,
@@ -34,7 +50,12 @@ def main() -> None:
     progress.propagate = False
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        build_app()(prog_name="nightbench")
+        _invoke()
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # Python flushes once more as it ends
+        sys.exit(128 + signal.SIGPIPE)
+    except KeyboardInterrupt:
+        sys.exit(128 + signal.SIGINT)
     except (InputError, SetupError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(WRONG_INPUT if isinstance(error, InputError) else NO_ANSWER)
@@ -42,3 +63,15 @@ def main() -> None:
         # Python's own status for a crash is 1, which would read as a regression.
         traceback.print_exc()
         sys.exit(NO_ANSWER)
+
+
+def _invoke() -> None:
+    try:
+        build_app()(prog_name="nightbench")
+    except SystemExit as end:
+        # Typer and Rich turn a closed pipe or an EOFError into status 1 as well.
+        if isinstance(end.__context__, BrokenPipeError | typer.Abort):
+            raise end.__context__ from end.__context__.__cause__
+        raise
+    finally:
+        sys.stdout.flush()

@@ -8,10 +8,12 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from pipeline.errors import InputError
+from pipeline.errors import InputError, nearest
 
 if TYPE_CHECKING:
     from rich.console import Console
+
+    from pipeline.suite import Case
 
 FINE, REGRESSED, WRONG_INPUT, NO_ANSWER = 0, 1, 2, 3
 
@@ -61,3 +63,25 @@ def duration(option: str, text: str) -> float:
         return seconds(text)
     except ValueError as error:
         raise InputError(f"{option}: {error}") from None
+
+
+def on_one_executor(cases: "list[Case]", executor: str | None) -> "list[Case]":
+    """This machine is one kind of machine: it must not file its numbers under several."""
+    names = list(dict.fromkeys(case.executor.name for case in cases))
+    if executor is None and len(names) > 1:
+        raise InputError(f"say with --executor which this machine is; choose from {', '.join(names)}")
+    if executor is not None and executor not in names:
+        raise InputError(f"--executor: no chosen case runs on {executor!r}; {nearest(executor, names)}")
+    return [case for case in cases if executor in (None, case.executor.name)]
+
+
+def writable(folder: Path) -> Path:
+    """Make a folder that the user named. One that cannot be written in is wrong input, and is found before any work."""
+    import tempfile
+
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise InputError(f"cannot write in {folder}: {error.strerror}") from None
+    return folder

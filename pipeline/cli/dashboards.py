@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from pipeline.cli.common import JsonOption, console, print_json, print_table
+from pipeline.cli.common import JsonOption, console, print_json, print_table, writable
 
 app = typer.Typer()
 
@@ -26,7 +26,7 @@ def report(out: Out = None, as_json: JsonOption = False) -> None:
     """Write the pages to a folder that opens from disk and can be shared."""
     from pipeline.web.report import write_report
 
-    _print_path(write_report(out), as_json)
+    _print_path(write_report(out and writable(out)), as_json)
 
 
 @app.command()
@@ -38,6 +38,7 @@ def demo(out: Out = None, as_json: JsonOption = False) -> None:
 
     os.environ["NIGHTBENCH_HOME"] = str(home() / "demo")
     os.environ.pop("NIGHTBENCH_DATABASE_URL", None)
+    out = out and writable(out)
     demo.fill()
     _print_path(write_report(out, notice="Synthetic data: nothing here was measured"), as_json)
     if not as_json:
@@ -46,7 +47,7 @@ def demo(out: Out = None, as_json: JsonOption = False) -> None:
 
 @app.command()
 def sql(
-    query: str,
+    query: Annotated[str, typer.Argument(metavar="QUERY", help='Such as "SELECT * FROM verdicts".')],
     form: Annotated[Form, typer.Option("--format")] = Form.table,
     as_json: JsonOption = False,
 ) -> None:

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from pipeline.cli.common import console
+from pipeline.cli.common import console, writable
 
 app = typer.Typer()
 database = typer.Typer(
@@ -21,6 +21,7 @@ def backup(file: Annotated[Path, typer.Argument(dir_okay=False)]) -> None:
     from pipeline.store import connect
     from pipeline.store.backup import back_up
 
+    writable(file.parent)
     with connect() as db:
         back_up(db, file)
     console().print(f"Backed up to {file}.")

@@ -56,7 +56,7 @@ def accept(
 
 @app.command()
 def exclude(
-    run: str,
+    run: Annotated[str, typer.Argument(metavar="RUN", help="Its id, as `run` and `incidents` print it.")],
     why: Annotated[str | None, typer.Option(help="What was wrong with it.")] = None,
     undo: Annotated[bool, typer.Option("--undo", help="Take it back in.")] = False,
     who: Who = None,

@@ -40,8 +40,8 @@ def measure(
     from pipeline.suite import load_suite
 
     loaded = load_suite(suite)
-    chosen = _on_one_executor(loaded.select(cases), executor)
-    _make_folder(out)
+    chosen = common.on_one_executor(loaded.select(cases), executor)
+    common.writable(out)
     run, deadline = new_id(), now() + timedelta(seconds=chosen[0].executor.window)
     results = []
     for result in measure_all([Job(case) for case in chosen], run=run, deadline=deadline):
@@ -50,8 +50,9 @@ def measure(
     if as_json:
         common.print_json({"run": run, "cases": [_summary(r) | {"file": out / f"{r.id}.json"} for r in results]})
     else:
-        rows = ([r.case, r.state, *(_cell(r, name) for name in _SHOWN), r.bound, r.reason] for r in results)
-        common.print_table(["case", "state", *(f">{name.replace('_', ' ')}" for name in _SHOWN), "bound", "note"], rows)
+        shown = [name for name in _SHOWN if any(name in result.metrics for result in results)]
+        rows = ([r.case, r.state, *(_cell(r, name) for name in shown), r.bound, r.reason] for r in results)
+        common.print_table(["case", "state", *(f">{name.replace('_', ' ')}" for name in shown), "bound", "note"], rows)
     muted = {case.name for case in chosen if case.muted(now().date())}
     states = {result.state for result in results if result.case not in muted} - {"ok", "unsupported"}
     if states or all(result.state != "ok" for result in results):
@@ -108,7 +109,7 @@ def profile(
 
     chosen = load_suite(suite).case(case, executor)
     if out:
-        _make_folder(out)
+        common.writable(out)
     result = measuring.measure(chosen, run=new_id(), launches=1, trace=True)
     if not result.profile:
         raise SetupError(f"{chosen.name} gave no profile" + (f": {result.reason}" if result.state != "ok" else ""))
@@ -131,26 +132,6 @@ def profile(
             common.print_table([title, ">calls", ">a step", ">share"], rows)
     busy = f", the device busy for {_cell(result, 'device_time')}: {result.bound}-bound" if result.bound else ""
     common.console().print(f"{_cell(result, 'step_time')} a step{busy}\nTrace: {trace}")
-
-
-def _on_one_executor(cases: "list[Case]", executor: str | None) -> "list[Case]":
-    """This machine can stand for only one: its results would otherwise be filed under another's name."""
-    names = list(dict.fromkeys(case.executor.name for case in cases))
-    if executor is None and len(names) > 1:
-        raise InputError(f"say with --executor which this machine is; choose from {', '.join(names)}")
-    if executor not in (None, *names):
-        raise InputError(f"--executor: no chosen case runs on {executor!r}; {nearest(executor or '', names)}")
-    return [case for case in cases if executor in (None, case.executor.name)]
-
-
-def _make_folder(folder: Path) -> None:
-    import tempfile
-
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=folder).close()
-    except OSError as error:
-        raise InputError(f"--out: cannot write in {folder}: {error.strerror}") from None
 
 
 def _side(suite: "Suite", case: "Case", words: list[str]) -> "Side":

@@ -5,9 +5,18 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from pipeline.cli.common import CasesOption, ExecutorOption, JsonOption, SuiteOption, console, print_json, print_table
+from pipeline.cli.common import (
+    CasesOption,
+    ExecutorOption,
+    JsonOption,
+    SuiteOption,
+    console,
+    on_one_executor,
+    print_json,
+    print_table,
+)
 from pipeline.cli.incidents import print_incident
-from pipeline.errors import InputError, nearest
+from pipeline.errors import InputError
 from pipeline.wording import count, quantity
 
 if TYPE_CHECKING:
@@ -34,7 +43,9 @@ def run(
     from pipeline.suite import load_suite
 
     suite = load_suite(suite_file)
-    cases = _on_one_executor(suite, suite.select(patterns), executor, dry_run)
+    cases = suite.select(patterns)
+    if executor or not dry_run:
+        cases = on_one_executor(cases, executor)
     if dry_run:
         return _print_plan(suite, cases, as_json)
 
@@ -59,16 +70,6 @@ def _report() -> Path | None:
     except (OSError, InputError) as error:
         console(stderr=True).print(f"The report could not be written: {error}")
         return None
-
-
-def _on_one_executor(suite: "Suite", cases: list["Case"], executor: str | None, any_will_do: bool) -> list["Case"]:
-    """This machine is one kind of machine: it must not file its numbers under several."""
-    names = list(dict.fromkeys(case.executor.name for case in cases))
-    if executor is None and len(names) > 1 and not any_will_do:
-        raise InputError(f"these cases run on {' and '.join(names)}; say which this machine is with --executor")
-    if executor and executor not in names:
-        raise InputError(f"no selected case runs on {executor!r}; {nearest(executor, names)}")
-    return [case for case in cases if executor in (None, case.executor.name)]
 
 
 def _print_plan(suite: "Suite", cases: list["Case"], as_json: bool) -> None:
@@ -123,6 +124,8 @@ def _print_verdicts(verdicts: "Verdicts") -> None:
     console().print(
         f"Run {verdicts.run}: {', '.join(f'{n} {state}' for state, n in states.most_common())}.", style="bold"
     )
+    if states["learning"]:
+        console().print("A case is learning for its first few nights, in which only a large change is caught.")
 
 
 def _note(case: "Verdict") -> str:

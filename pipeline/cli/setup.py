@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from pipeline.cli.common import FINE, NO_ANSWER, WRONG_INPUT, JsonOption, SuiteOption, console, print_json
+from pipeline.cli.common import FINE, NO_ANSWER, WRONG_INPUT, JsonOption, SuiteOption, console, print_json, writable
 from pipeline.errors import InputError, SetupError
 from pipeline.paths import shipped
 
@@ -21,12 +21,15 @@ _STYLES = {"ok": "green", "warning": "yellow", "fault": "bold red"}
 
 
 @app.command()
-def init(folder: Annotated[Path, typer.Argument(file_okay=False)] = Path(), as_json: JsonOption = False) -> None:
+def init(
+    folder: Annotated[Path, typer.Argument(metavar="FOLDER", file_okay=False, help="Where to write it.")] = Path(),
+    as_json: JsonOption = False,
+) -> None:
     """Write a starter suite with a working example."""
     files = [folder / "nightbench.toml", folder / "bench.py"]
     for file in filter(Path.exists, files):
         raise InputError(f"{file} exists already, so nothing was written; name another folder")
-    folder.mkdir(parents=True, exist_ok=True)
+    writable(folder)
     for file in files:
         shutil.copyfile(shipped("examples") / "workload" / file.name, file)
     if as_json:

@@ -24,6 +24,9 @@ def back_up(db: Database, file: Path) -> None:
 
 def restore(db: Database, file: Path) -> None:
     """Only into a store that holds nothing, so that nothing is lost. An older backup is migrated."""
+    with file.open("rb") as archive:
+        if archive.read(5) != b"PGDMP":
+            raise InputError(f"{file} is not from `nightbench database backup`; for an export, use `nightbench import`")
     if schema.applied(db) and db.rows("SELECT FROM run UNION ALL SELECT FROM tuning LIMIT 1"):
         raise InputError("this store holds results; restore into a new NIGHTBENCH_HOME or an empty database")
     schema.empty(db)

@@ -5,11 +5,21 @@ from contextlib import contextmanager
 from typing import Any
 
 import psycopg2
+from psycopg2 import errorcodes
 from psycopg2.extensions import encrypt_password
 
 from pipeline.errors import InputError, SetupError
 from pipeline.store.database import Database
 from pipeline.store.schema import NAME, READER
+
+_ONE_SELECT = "Give one SELECT: queries cannot change the store."
+# Postgres' own hints for these are meant for whoever owns the schema.
+_HINTS = {
+    errorcodes.INVALID_CURSOR_DEFINITION: _ONE_SELECT,
+    errorcodes.OBJECT_NOT_IN_PREREQUISITE_STATE: _ONE_SELECT,
+    errorcodes.UNDEFINED_TABLE: "SELECT table_name FROM information_schema.views"
+    f" WHERE table_schema = '{NAME}' lists the views.",
+}
 
 
 @contextmanager
@@ -45,9 +55,8 @@ def query(db: Database, text: str) -> Iterator[tuple[list[str], Iterator[tuple[A
         except psycopg2.DatabaseError as error:
             if not error.pgcode:
                 raise
-            raise InputError(
-                " ".join(filter(None, [f"{error.diag.message_primary}.", error.diag.message_hint]))
-            ) from None
+            hint = _HINTS.get(error.pgcode, error.diag.message_hint)
+            raise InputError(" ".join(filter(None, [f"{error.diag.message_primary}.", hint]))) from None
 
 
 def allow_login(db: Database, password: str) -> None:
