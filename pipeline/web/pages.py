@@ -18,7 +18,7 @@ from pipeline.store import Database, Row
 from pipeline.store import pages as stored
 from pipeline.web import links
 
-MOST_ROWS = 100  # on a served page, where search finds the rest
+MOST_ROWS = 50  # on a served page, where search finds the rest
 
 
 @cache
