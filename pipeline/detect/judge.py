@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pipeline.detect import lasting, window
+from pipeline.detect import lasting, machine, window
 from pipeline.detect.evidence import Evidence
 from pipeline.detect.memory import Memory
-from pipeline.detect.tonight import Tonight, assess, confirm, learn
+from pipeline.detect.tonight import HORIZON, Tonight, assess, confirm, learn
 
 LEARNING = 3  # nights
 
@@ -51,7 +51,7 @@ def judge(memory: Memory, evidence: Evidence) -> tuple[Judgement, Memory]:
     worse, regressed, improved = shift > 0, after.loss > 0, (shift < 0) & ~was_regressed
     loss = np.where(regressed, after.loss, np.where(improved, shift, residual + memory.loss))
     learn(after, evidence, tonight, moved=shift != 0)
-    window.settle_level(after, tonight.noise)
+    window.settle_level(after, tonight.noise, unproven)
     window.learn_noise(after)
 
     slow, partly_back = (tonight.excess > tonight.gate) | (residual > tonight.bar), regressed & (shift < 0)
@@ -102,7 +102,10 @@ def _find_shift(
     sudden = proven | (live & (undone | gained))
     shift = lasting.step(memory, noise, tonight.least)
     shift = np.where(shift != 0, shift, lasting.drift(memory, noise, tonight.least))
-    own = np.where(tonight.excess > tonight.proof, np.minimum(residual, tonight.excess), residual)
+    # The host is excused only as far as nights have shown: a loss that is taken too small comes back as a second one.
+    shown = machine.share(memory, np.minimum(memory.nights, HORIZON), spread=0) * tonight.slowness
+    excused = np.minimum(shown, residual - tonight.excess)
+    own = residual - np.maximum(excused, 0) * (tonight.excess > tonight.proof)
     shift = np.where(sudden, own, shift)
 
     nights = np.zeros_like(shift)

@@ -19,7 +19,7 @@ def slowness(memory: Memory, evidence: Evidence, residual: np.ndarray, scatter: 
     return (np.where(timed, host, peers) * evidence.live).astype(np.float32)
 
 
-def share(memory: Memory, nights: np.ndarray, spread: np.ndarray) -> np.ndarray:
+def share(memory: Memory, nights: np.ndarray, spread: np.ndarray | float) -> np.ndarray:
     """The slope of residuals on slowness. Until nights tell: work whose launches agree does not wait on the host."""
     expected, trust = np.clip(spread / 0.01 - 0.5, 0, 1) * (memory.host != 0), 1e-3
     slope = (nights * memory.machine_product + trust * expected) / (nights * memory.machine_square + trust)

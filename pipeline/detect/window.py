@@ -27,9 +27,9 @@ def move_level(memory: Memory, series: np.ndarray, by: np.ndarray) -> None:
     memory.level[series] += by
 
 
-def settle_level(memory: Memory, noise: np.ndarray) -> None:
-    """Sharpen the estimate of each level that is still new."""
-    series = np.flatnonzero((memory.age > 1) & (memory.age <= SETTLING + UNPROVEN))
+def settle_level(memory: Memory, noise: np.ndarray, doubted: np.ndarray) -> None:
+    """Sharpen the estimate of each level that is still new, but not on a night that may hold a large loss."""
+    series = np.flatnonzero((memory.age > 1) & (memory.age <= SETTLING + UNPROVEN) & ~doubted)
     if series.size:
         age, ago = memory.age[series], AGO[: SETTLING + UNPROVEN]
         fewest = np.where(memory.nights[series] > age, 5, 3)  # after a step, at least the nights that proved it

@@ -120,6 +120,20 @@ def test_a_slow_host_excuses_one_night_but_not_a_lasting_loss(nights):
     assert later[-1].regressed[0]
 
 
+def test_a_loss_that_came_on_a_night_with_a_slow_host_is_reported_once_and_whole(nights):
+    bench = nights(spread=0.015)
+    bench.events([1] * 5, host_loop=0.002)
+    assert bench.run(1.3, host_loop=0.0022).change[0] == pytest.approx(0.3, abs=0.03)
+    assert bench.events([1.3] * 5, host_loop=0.002) == []
+
+
+def test_an_undecided_second_night_does_not_become_the_reference(nights):
+    bench = nights(spread=0.02)
+    bench.run(1, host_loop=0.002)
+    assert not bench.run(1.3, host_loop=0.0026).settled[0]
+    assert bench.events([1.3] * 3, host_loop=0.002) == [(0, "opened")]
+
+
 def test_a_slow_host_is_no_excuse_for_work_that_does_not_feel_it(nights):
     bench = nights(spread=0.002)
     bench.run(1, host_loop=0.002)
