@@ -48,7 +48,8 @@ def main() -> None:
     progress.addHandler(logging.StreamHandler())
     progress.setLevel(logging.INFO)
     progress.propagate = False
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, _interrupt)
     try:
         _invoke()
     except BrokenPipeError:
@@ -75,3 +76,8 @@ def _invoke() -> None:
         raise
     finally:
         sys.stdout.flush()
+
+
+def _interrupt(*_: object) -> None:
+    logging.disable(logging.INFO)  # or each launch that is ended now would be reported as a failure
+    raise KeyboardInterrupt

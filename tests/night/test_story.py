@@ -1,8 +1,13 @@
 """Whole nights through the real command, with nothing made up."""
 
+import signal
+import subprocess
+import sys
+
 import pytest
 
 from tests import story
+from tests.waiting import wait_until
 
 
 def states(reply):
@@ -50,6 +55,15 @@ def test_a_crash_and_a_time_out_are_named_and_lose_no_other_result(db, nightbenc
     assert "the data set is gone" in reply.out
     assert db.column("SELECT state FROM outcome ORDER BY case_name") == ["failed", "learning", "failed"]
     assert db.column("SELECT document ->> 'failure' FROM result WHERE case_name = 'stuck'") == ["timed_out"]
+
+
+def test_an_interrupted_night_blames_no_case(db, tmp_path):
+    (tmp_path / "nightbench.toml").write_text('[cases.stuck]\nworkload = "hang.py:hang"')
+    (tmp_path / "hang.py").write_text("import time\ndef hang():\n    open('began', 'w').close()\n    time.sleep(999)")
+    night = subprocess.Popen([sys.executable, "-m", "pipeline", "run"], cwd=tmp_path, stderr=subprocess.PIPE, text=True)
+    wait_until((tmp_path / "began").exists)
+    night.send_signal(signal.SIGINT)
+    assert (night.communicate()[1].splitlines()[-1], night.returncode) == ("measuring stuck", 130)
 
 
 def test_what_does_not_fit_the_window_is_missing(db, nightbench, tmp_path):
