@@ -50,6 +50,8 @@ def summary(members: list[Row], explanation: Explanation | None, tunings: list[d
 
 
 def _tuning(tuning: dict) -> str:
+    if not tuning["trials"]:
+        return "tuning has not been able to start yet"
     if not tuning["promoted"]:
         return "tuning found nothing faster"
     return _TUNING.get(tuning["recovery"], "tuning gains {gain} throughput").format(gain=percent(tuning["gain"]))

@@ -63,6 +63,8 @@ def tune(request: TuneRequest) -> Tuning:
     journal = Journal(request.id)
     with journal.lock:
         tuning = journal.read() or blank
+        if tuning.reason and not tuning.trials:  # it never got a GPU, so a later night orders it again
+            tuning = blank
         if not tuning.reason:
             tuning = _Session(request, tuning, journal).run()
             journal.write(tuning)

@@ -21,10 +21,13 @@ def win(workers, **fields):
 
 def test_an_incident_orders_one_tuning_not_one_a_night(nights):
     assert variants.order(nights.suite, nights.steady().run) == []
-    [ordered] = variants.order(nights.suite, nights.run(0.2).run)
+    first = nights.run(0.2)
+    [ordered] = variants.order(nights.suite, first.run)
     request = variants.ordered_request(nights.suite, ordered)
     assert request.good.value("step_time") == pytest.approx(0.1, rel=0.02)
     assert variants.order(nights.suite, nights.run(0.2).run) == [ordered]  # it never ran, so it resumes
+    variants.record(Tuning(id=ordered, case="a", reason="Nothing was tuned: out of time."))
+    assert "not been able to start" in verdicts(first.run).incidents[0]["summary"]
 
     win(4, id=ordered, recovery="recovered")
     night = nights.run({"a": 0.2})

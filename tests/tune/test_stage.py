@@ -194,6 +194,12 @@ def test_a_killed_tuning_resumes_and_an_ended_one_is_not_run_again(case, monkeyp
     assert tune(request) == tuning and interrupted(request.case, "manual-") is None
 
 
+def test_a_tuning_that_found_the_window_closed_runs_when_it_is_ordered_again(case):
+    request = TuneRequest(id="incident-1", case=case("fast"), max_trials=1)
+    assert not tune(request.but(deadline=now())).trials
+    assert tune(request).trials
+
+
 def test_trials_of_other_software_are_not_resumed(case, monkeypatch):
     request = TuneRequest(case=case("fast"))
     killed_after_two_trials(request, monkeypatch)
