@@ -80,7 +80,7 @@ def _judge_numbers(points: pd.DataFrame, series: list[Row], memory: detect.Memor
             memory[tonight[taken]] = detect.accept(memory[tonight[taken]])
             # A loss that was accepted before it was proven has not moved the level, so its series starts anew there.
             loss = judgement.change * np.where(evidence.higher_is_better[night], -1, 1)
-            if (anew := taken & ~judgement.regressed & (loss > evidence.min_change[night])).any():
+            if (anew := taken & kept & ~judgement.regressed & (loss > evidence.min_change[night])).any():
                 blank = detect.Memory.blank(anew.sum())
                 memory[tonight[anew]] = detect.judge(blank, evidence[night[anew]])[1]
 
