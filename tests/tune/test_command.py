@@ -21,8 +21,8 @@ workload = "bench.py:train"
 
 [cases.paddle]
 workload = "paddle.pretrain"
-params = { size = "tiny", data_parallel = 2, batch_size = 8, micro_batch = 2, recompute = true, sharding = 1 }
-tune = { recompute = [false, true], micro_batch = [2, 4], sharding = [0, 1] }
+params = { size = "tiny", data_parallel = 2, batch_size = 16, micro_batch = 1, recompute = true, sharding = 1 }
+tune = { recompute = [false, true], micro_batch = [1, 8], sharding = [0, 1] }
 """
 
 
@@ -61,7 +61,8 @@ def test_wrong_usage_is_named(nightbench, arguments, said):
 def test_paddle_pretraining_is_tuned_over_recompute_gradient_merge_and_sharding_on_two_ranks(tmp_path, monkeypatch):
     monkeypatch.setattr(Plan, "how_to_start", fork_on_a_cpu)
     case = load_suite(tmp_path / "nightbench.toml").case("paddle")
-    tuning = tune(TuneRequest(case=case, max_trials=3, budget=1200)).model_dump()
-    assert tuning["default"] == {"recompute": True, "micro_batch": 2, "sharding": 1}
+    tuning = tune(TuneRequest(id="seeded", case=case, max_trials=3, budget=1200)).model_dump()
+    assert tuning["default"] == {"recompute": True, "micro_batch": 1, "sharding": 1}
     assert len(tuning["trials"]) == 3 and {trial["state"] for trial in tuning["trials"]} <= {"ok", "pruned"}
+    assert all(len({trial["params"][knob] for trial in tuning["trials"]}) == 2 for knob in tuning["default"])
     assert tuning["promoted"] and tuning["verified"], tuning["reason"]
