@@ -1,5 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile
 
 .PHONY: install run test test-long test-gpu lint
 
@@ -15,10 +16,10 @@ run: install
 	$(BIN)/nightbench run
 
 test: install
-	$(BIN)/pytest -m 'not long and not gpu'
+	$(PYTEST) -m 'not long and not gpu'
 
 test-long: install
-	$(BIN)/pytest -m 'long and not gpu'
+	$(PYTEST) -m 'long and not gpu'
 
 test-gpu: install
 	$(BIN)/pytest -m gpu
