@@ -1,6 +1,5 @@
 """Commands that measure and need no database: `measure`, `compare` and `profile`."""
 
-import json
 import shutil
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -9,19 +8,16 @@ import typer
 
 from pipeline.cli import common
 from pipeline.cli.common import CasesOption, ExecutorOption, JsonOption, SuiteOption
-from pipeline.errors import InputError, nearest
+from pipeline.errors import InputError
 from pipeline.wording import percent, quantity
 
 if TYPE_CHECKING:
-    from pipeline.measure import Side
-    from pipeline.results import Comparison, Result
-    from pipeline.suite import Case, Suite
+    from pipeline.results import Result
 
 app = typer.Typer()
 
 CaseArgument = Annotated[str, typer.Argument(metavar="CASE", show_default=False)]
 _SIDE = "environment=NAME, revision=REF or PARAM=VALUE. Repeatable; without it, the case as it is."
-_SHOWN = ("step_time", "throughput", "device_time", "peak_memory", "setup_time")
 
 
 @app.command()
@@ -36,6 +32,7 @@ def measure(
     from datetime import timedelta
 
     from pipeline.measure import Job, measure_all
+    from pipeline.measure.spelling import spell
     from pipeline.results import new_id, now
     from pipeline.suite import load_suite
 
@@ -51,7 +48,7 @@ def measure(
         common.print_json({"run": run, "cases": [_summary(r) | {"file": out / f"{r.id}.json"} for r in results]})
     else:
         shown = [name for name in _SHOWN if any(name in result.metrics for result in results)]
-        rows = ([r.case, r.state, *(_cell(r, name) for name in shown), r.bound, r.reason] for r in results)
+        rows = ([r.case, r.state, *(spell(r, name) for name in shown), r.bound, r.reason] for r in results)
         common.print_table(["case", "state", *(f">{name.replace('_', ' ')}" for name in shown), "bound", "note"], rows)
     muted = {case.name for case in chosen if case.muted(now().date())}
     states = {result.state for result in results if result.case not in muted} - {"ok", "unsupported"}
@@ -74,6 +71,7 @@ def compare(
 ) -> None:
     """Is B slower than A? They take turns on one GPU. Prints Markdown for a pull request."""
     from pipeline import measure as measuring
+    from pipeline.measure.spelling import markdown, read_side
     from pipeline.suite import load_suite
     from pipeline.suite.model import share
 
@@ -83,12 +81,12 @@ def compare(
         threshold = share(fail_above) if fail_above else chosen.min_change
     except ValueError:
         raise InputError(f'--fail-above: {fail_above!r} is not a share below 100%; write it like "5%"') from None
-    sides = [_side(loaded, chosen, words or []) for words in (a, b)]
+    sides = [read_side(loaded, chosen, words or []) for words in (a, b)]
     found = measuring.compare(*sides, budget=common.duration("--budget", budget), threshold=threshold)
     if as_json:
         common.print_json(found.model_dump(exclude={"a", "b"}) | {"a": _summary(found.a), "b": _summary(found.b)})
     else:
-        print(_markdown(found, [" ".join(words or ["as it is"]) for words in (a, b)]))
+        print(markdown(found, a or [], b or []))
     raise typer.Exit({"slower": common.REGRESSED, "undecided": common.NO_ANSWER}.get(found.verdict, common.FINE))
 
 
@@ -104,6 +102,7 @@ def profile(
     """Show where a step's time goes, by operator and by kernel, and write a Chrome trace."""
     from pipeline import measure as measuring
     from pipeline.errors import SetupError
+    from pipeline.measure.spelling import spell
     from pipeline.results import new_id
     from pipeline.suite import load_suite
 
@@ -130,69 +129,10 @@ def profile(
         rows = [[n[:100], f"{c:g}", quantity(ms / 1000, "s"), percent(ms / total, False)] for n, (ms, c) in largest]
         if rows:
             common.print_table([title, ">calls", ">a step", ">share"], rows)
-    busy = f", the device busy for {_cell(result, 'device_time')}: {result.bound}-bound" if result.bound else ""
-    common.console().print(f"{_cell(result, 'step_time')} a step{busy}\nTrace: {trace}")
-
-
-def _side(suite: "Suite", case: "Case", words: list[str]) -> "Side":
-    from pipeline.measure import Side
-    from pipeline.workloads.catalog import BUILTINS
-
-    changes, revision = {}, None
-    for word in words:
-        name, equals, value = word.partition("=")
-        if not equals or not name:
-            raise InputError(f"{word!r} is not a side; write environment=NAME, revision=REF or PARAM=VALUE")
-        if name == "revision":
-            revision = value
-        elif name == "environment":
-            if value not in suite.environments:
-                raise InputError(f"environment {value!r} is unknown; {nearest(value, list(suite.environments))}")
-            case = case.but(environment=suite.environments[value])
-        else:
-            changes[name] = _value(value, case.params.get(name))
-    if case.builtin:
-        try:
-            BUILTINS[case.workload or ""].resolve(case.params | changes)
-        except ValueError as error:
-            raise InputError(str(error)) from None
-    return Side(case, changes, revision=revision)
-
-
-def _value(text: str, declared: object) -> object:
-    """As JSON where it reads as such. "False" must not arrive as text, which is true."""
-    try:
-        value = json.loads({"True": "true", "False": "false", "None": "null"}.get(text, text))
-    except ValueError:
-        return text
-    return text if isinstance(declared, str) and not isinstance(value, str) else value
+    busy = f", the device busy for {spell(result, 'device_time')}: {result.bound}-bound" if result.bound else ""
+    common.console().print(f"{spell(result, 'step_time')} a step{busy}\nTrace: {trace}")
 
 
 def _summary(result: "Result") -> dict[str, object]:
     said = {key: getattr(result, key) for key in ("case", "variant", "state", "reason", "bound")}
     return said | {"metrics": {name: result.value(name) for name in result.metrics}}
-
-
-def _cell(result: "Result", metric: str) -> str:
-    return quantity(result.value(metric), result.metrics[metric].unit) if metric in result.metrics else ""
-
-
-def _markdown(found: "Comparison", labels: list[str]) -> str:
-    import re
-
-    def text(words: str) -> str:
-        return re.sub(r"([\\`*_\[\]<>|~@#&])", r"\\\1", " ".join(words.split()))
-
-    said = {"same": "B is as fast as A", "undecided": "undecided"}.get(found.verdict, f"B is {found.verdict}")
-    lines = [f"**{text(found.a.case)}: {said}.**"]
-    if found.ratio and found.low and found.high:
-        interval = f"{percent(found.low - 1)} to {percent(found.high - 1)}"
-        lines.append(f"B's mean step is {percent(found.ratio - 1)} against A's (95% interval {interval}).")
-    lines += [f"{text(found.reason)}; {quantity(found.gpu_seconds, 's')} on {text(found.a.hardware.model)}.", ""]
-    lines += [f"| | A: {text(labels[0])} | B: {text(labels[1])} | Change |", "|---|--:|--:|--:|"]
-    for name in _SHOWN:
-        before, after = found.a.value(name), found.b.value(name)
-        if before and after:
-            cells = [name.replace("_", " "), _cell(found.a, name), _cell(found.b, name), percent(after / before - 1)]
-            lines.append(f"| {' | '.join(cells)} |")
-    return "\n".join(lines if found.ratio else [lines[0], text(found.reason)])

@@ -1,11 +1,7 @@
 """`nightbench_tune` and `nightbench_compare`: one case, on the executor that the form names."""
 
 import logging
-import os
-import sys
-import tempfile
-from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from airflow.sdk import DAG, Param, TaskGroup
 
@@ -14,6 +10,9 @@ from pipeline.scheduler import placement
 from pipeline.scheduler.stage import Red, Stage, stage
 from pipeline.suite import Case, Suite, seconds
 from pipeline.web import links
+
+if TYPE_CHECKING:
+    from pipeline.measure import Side
 
 LAST = -(2**20)  # a priority below any case's: measuring comes first
 
@@ -123,26 +122,28 @@ def record(task: Stage) -> None:
 
 
 def request_comparison(task: Stage) -> None:
-    task.send(list(_choose(task, "compare")))
+    case, budget = _choose(task, "compare")
+    _sides(task, case)  # a wrong one fails here, and not once it has a GPU
+    task.send([case, budget])
 
 
 def compare(task: Stage) -> None:
-    """Runs `nightbench compare`, so that a side means the same here as there. Each form value is one argument."""
-    from pipeline.measure.limits import Limit
-    from pipeline.measure.process import Process
+    from pipeline import measure
+    from pipeline.measure.spelling import markdown
 
-    (case, budget), form = task.receive("request"), task.form()
+    case, budget = task.receive("request")
     task.page = links.case(case.name)
-    options = [("--budget", str(budget)), ("--executor", case.executor.name), ("--suite", str(task.suite.path or ""))]
-    options += [(f"-{side}", line.strip()) for side in "ab" for line in form[side] or []]
-    words = [word for option in options if option[1] for word in option]
-    argv = [sys.executable, "-Pm", "pipeline", "compare", *words, "--", case.name]
-    with tempfile.TemporaryFile() as output:
-        process = Process.spawn(argv, variables=os.environ, cwd=Path.cwd(), stdout=output)
-        status = process.wait(Limit.at(task.deadline(case.executor)))
-        output.seek(0)
-        report = output.read().decode()
-    log.info("%s\n%s", process.log, report)
+    (a, a_words), (b, b_words) = _sides(task, case)
+    found = measure.compare(a, b, budget=budget, threshold=case.min_change, deadline=task.deadline(case.executor))
+    report = markdown(found, a_words, b_words)
+    log.info("%s", report)
     task.ti.xcom_push("report", report)
-    if status:
-        raise Red(report.partition("\n")[0].replace("**", "") or process.log.strip().rpartition("\n")[2])
+    if found.verdict in ("slower", "undecided"):
+        raise Red(report.partition("\n")[0].replace("**", ""))
+
+
+def _sides(task: Stage, case: Case) -> "list[tuple[Side, list[str]]]":
+    from pipeline.measure.spelling import read_side
+
+    typed = [[line.strip() for line in task.form()[side] or [] if line.strip()] for side in "ab"]
+    return [(read_side(task.suite, case, words), words) for words in typed]

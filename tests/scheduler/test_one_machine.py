@@ -174,7 +174,7 @@ def test_a_comparison_is_red_when_b_is_slower_and_its_form_reaches_no_shell(airf
     wrong = airflow.trigger(COMPARE, case="mine", b=[words])
     assert (slower.end(), wrong.end()) == ("failed", "failed")
     assert "B is slower" in slower.log("compare.local")
-    assert "/ran)' is unknown" in wrong.log("compare.local").replace("\\", "")
+    assert "/ran)' is unknown" in wrong.log("request").replace("\\", "")
     assert not (airflow.folder / "ran").exists()
 
 
