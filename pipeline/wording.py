@@ -2,7 +2,7 @@
 
 import math
 
-_SCALES = {
+_SCALES: dict[str, list[tuple[float, str]]] = {
     "s": [(3600, "h"), (60, "min"), (1, "s"), (1e-3, "ms"), (1e-6, "µs"), (1e-9, "ns")],
     "B": [(2**30, "GiB"), (2**20, "MiB"), (2**10, "KiB"), (1, "B")],
 }

@@ -32,7 +32,7 @@ def measure(
     from datetime import timedelta
 
     from pipeline.measure import Job, measure_all
-    from pipeline.measure.spelling import spell
+    from pipeline.measure.spelling import SHOWN, spell
     from pipeline.results import new_id, now
     from pipeline.suite import load_suite
 
@@ -47,7 +47,7 @@ def measure(
     if as_json:
         common.print_json({"run": run, "cases": [_summary(r) | {"file": out / f"{r.id}.json"} for r in results]})
     else:
-        shown = [name for name in _SHOWN if any(name in result.metrics for result in results)]
+        shown = [name for name in SHOWN if any(name in result.metrics for result in results)]
         rows = ([r.case, r.state, *(spell(r, name) for name in shown), r.bound, r.reason] for r in results)
         common.print_table(["case", "state", *(f">{name.replace('_', ' ')}" for name in shown), "bound", "note"], rows)
     muted = {case.name for case in chosen if case.muted(now().date())}

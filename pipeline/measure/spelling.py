@@ -10,7 +10,7 @@ from pipeline.suite import Case, Suite
 from pipeline.wording import percent, quantity
 from pipeline.workloads.catalog import BUILTINS
 
-_SHOWN = ("step_time", "throughput", "device_time", "peak_memory", "setup_time")
+SHOWN = ("step_time", "throughput", "device_time", "peak_memory", "setup_time")
 
 
 def read_side(suite: Suite, case: Case, words: list[str]) -> Side:
@@ -62,7 +62,7 @@ def markdown(found: Comparison, a: list[str], b: list[str]) -> str:
         lines.append(f"B's mean step is {percent(found.ratio - 1)} against A's (95% interval {interval}).")
     lines += [f"{text(found.reason)}; {quantity(found.gpu_seconds, 's')} on {text(found.a.hardware.model)}.", ""]
     lines += [f"| | A: {text(labels[0])} | B: {text(labels[1])} | Change |", "|---|--:|--:|--:|"]
-    for name in _SHOWN:
+    for name in SHOWN:
         before, after = found.a.value(name), found.b.value(name)
         if before and after:
             cells = [name.replace("_", " "), spell(found.a, name), spell(found.b, name), percent(after / before - 1)]

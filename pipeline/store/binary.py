@@ -15,7 +15,7 @@ def encode(frame: pd.DataFrame) -> bytes:
     order = np.argsort(alike, kind="stable")
     parts = np.split(order, np.flatnonzero(np.diff(alike[order])) + 1) if len(frame) else []
     return b"".join(
-        [_HEADER, *(_rows(values, [int(each[part[0]]) for each in widths], part) for part in parts), _TRAILER]
+        [_HEADER, *(_rows(values, [int(each[part[0]]).data for each in widths], part) for part in parts), _TRAILER]
     )
 
 
@@ -32,7 +32,7 @@ def _column(column: pd.Series) -> tuple[np.ndarray, np.ndarray]:
     return values, np.where(column.isna(), np.int8(-1), np.int8(values.itemsize))
 
 
-def _rows(values: tuple[np.ndarray, ...], widths: list[int], chosen: np.ndarray) -> np.ndarray:
+def _rows(values: tuple[np.ndarray, ...], widths: list[int], chosen: np.ndarray) -> memoryview:
     layout = [("count", ">i2")]
     for place, (column, width) in enumerate(zip(values, widths, strict=True)):
         layout.append((f"width{place}", ">i4"))
@@ -44,4 +44,4 @@ def _rows(values: tuple[np.ndarray, ...], widths: list[int], chosen: np.ndarray)
         rows[f"width{place}"] = width
         if width > 0:
             rows[f"value{place}"] = column[chosen]
-    return rows.view(np.uint8)
+    return rows.view(np.uint8).data

@@ -51,7 +51,8 @@ class Gate:
         connections = ExitStack()
         weakref.finalize(self, connections.close)  # its context is a global, and would keep them open
         # We make the connections, so the password is neither searched for `$` variables nor written to Data Docs.
-        self._store = self._context.data_sources.add_postgres(
+        sources: Any = self._context.data_sources  # its stub leaves out `kwargs`
+        self._store = sources.add_postgres(
             "nightbench",
             connection_string="postgresql+psycopg2://nightbench@localhost/nightbench",
             kwargs={"creator": lambda: connections.enter_context(closing(psycopg2.connect(url)))},

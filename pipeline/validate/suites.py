@@ -84,7 +84,7 @@ def check_own(gate: Gate, case: str, run_number: int, series: list[int], wanted:
     """How the user's expectation fails over these series, if it does. Raises `Raised` if it cannot be checked."""
     kind = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", wanted.type).lower()
     try:
-        expectation = get_expectation_impl(kind)(**wanted.kwargs)
+        expectation = get_expectation_impl(kind).parse_obj(wanted.kwargs)
     except ExpectationNotFoundError:
         known = list_registered_expectation_implementations()
         raise Raised(f"Great Expectations has no such type; {nearest(kind, known)}") from None

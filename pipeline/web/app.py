@@ -53,7 +53,7 @@ def build(dependencies: Sequence[Any]) -> FastAPI:
     @app.get("/{file}")
     def page(file: str, run: str = "") -> Response:
         def render(pages: Pages) -> str | None:
-            if not (found := links.PAGE.fullmatch(file)) or not (names := stored.names(pages.db, *found.groups())):
+            if not (found := links.PAGE.fullmatch(file)) or not (names := stored.names(pages.db, found[1], found[2])):
                 return None
             return (
                 pages.case(names[0], run.replace("\0", "")) if found[1] == "case" else pages.of_kind(found[1])(names[0])
