@@ -15,7 +15,7 @@ def encode(frame: pd.DataFrame) -> bytes:
     order = np.argsort(alike, kind="stable")
     parts = np.split(order, np.flatnonzero(np.diff(alike[order])) + 1) if len(frame) else []
     return b"".join(
-        [_HEADER, *(_rows(values, [int(each[part[0]]).data for each in widths], part) for part in parts), _TRAILER]
+        [_HEADER, *(_rows(values, [int(each[part[0]]) for each in widths], part) for part in parts), _TRAILER]
     )
 
 
