@@ -1,7 +1,7 @@
 """`nightbench run`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -76,7 +76,7 @@ def _print_plan(suite: "Suite", cases: list["Case"], as_json: bool) -> None:
     from pipeline.night.planning import preview
 
     jobs = preview(cases)
-    executors = [
+    executors: list[dict[str, Any]] = [
         {
             "executor": name,
             "window": executor.window,

@@ -56,7 +56,7 @@ def describe(db: Database, incident: int) -> Row:
     found = next((row["explanation"] for row in members if row["explanation"]), None)
     explanation = Explanation.model_validate(found) if found else None
     tuned = [row["document"] for row in tunings.finished(db, incident=incident) if not row["retired_at"]]
-    description = {
+    description: Row = {
         "summary": sentences.summary(members, explanation, tuned),
         "size": sentences.loss(members[0]),
         "explanation": found,

@@ -114,7 +114,8 @@ def _first(conditions: dict[str, np.ndarray], otherwise: str | None) -> np.ndarr
 
 def _judge_outputs(fingerprints: list[Row]) -> pd.DataFrame:
     """A fingerprint needs no statistics: the launches agreed on it, and it is the expected one or it is not."""
-    rows, differed = [], {}
+    rows: list[Row] = []
+    differed: dict[int, bool] = {}
     for row in fingerprints:
         seen = [row["outputs"], row["again"]] if row["again"] else [row["outputs"]]
         differs = not any(same_outputs(outputs, row["expected"], row["tolerance"]) for outputs in seen)

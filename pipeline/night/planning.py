@@ -89,7 +89,8 @@ def _jobs(db: Database, cases: list[Case]) -> list[tuple[Case, Planned]]:
     jobs = []
     for case in sorted(cases, key=lambda case: -case.priority):
         winner = variants.current(winners, case)
-        for tuned in [{}, winner["tuned"]] if winner else [{}]:
+        settings: list[Params] = [{}, winner["tuned"]] if winner else [{}]
+        for tuned in settings:
             job = Planned(case=case.name, executor=case.executor.name, tuned=tuned)
             jobs.append((case, job.but(expected_seconds=usual.get((job.case, job.executor, job.variant)))))
     return jobs

@@ -117,7 +117,8 @@ def _hold_to_limits(db: Database, gate: "Gate", suite: Suite, run: Row, judged: 
     states = dict(zip(judged.live["series"].tolist(), judged.live["alarm"], strict=True))
     history.set_points(db, "judgement", "state", run["id"], {one: states[one] for one in alarms.over_bound})
 
-    cases, by_case, unchecked = _cases(suite), defaultdict(dict), []
+    cases, unchecked = _cases(suite), []
+    by_case: dict[Key, dict[str, int]] = defaultdict(dict)
     for row in series:
         by_case[_key(row)][row["metric"]] = row["id"]
     for key, metrics in by_case.items():

@@ -37,7 +37,7 @@ def restore(db: Database, file: Path) -> None:
 def _run(db: Database, program: str, *arguments: str) -> None:
     address = parse_dsn(db.url)
     secret = {"PGPASSWORD": address.pop("password")} if "password" in address else {}  # not on a command line
-    argv = [postgres_bin() / program, "--no-owner", "--no-privileges", f"--dbname={make_dsn(**address)}", *arguments]
-    done = subprocess.run(argv, env=os.environ | secret, capture_output=True, text=True)
+    argv = [str(postgres_bin() / program), "--no-owner", "--no-privileges", f"--dbname={make_dsn(**address)}"]
+    done = subprocess.run([*argv, *arguments], env=os.environ | secret, capture_output=True, text=True)
     if done.returncode:
         raise SetupError(done.stderr.strip())

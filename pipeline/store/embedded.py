@@ -76,7 +76,8 @@ def _create(folder: Path) -> None:
     shutil.copy(folder / "password", cluster)
     (folder / "port").write_text(str(_free_port(0)))
     with _as_owner(cluster) as (path, launch):
-        argv = [postgres_bin() / "initdb", f"--pgdata={path}/new", f"--pwfile={path}/password", f"--username={USER}"]
+        initdb = str(postgres_bin() / "initdb")
+        argv = [initdb, f"--pgdata={path}/new", f"--pwfile={path}/password", f"--username={USER}"]
         options = ["--auth=scram-sha-256", "--encoding=UTF8", "--locale=C"]
         done = subprocess.run([*argv, *options], capture_output=True, text=True, **launch)
     if done.returncode:

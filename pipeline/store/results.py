@@ -13,7 +13,9 @@ _FINGERPRINT = Metric(unit="fingerprint", better="lower")
 
 def load(db: Database, results: Iterable[Result]) -> int:
     """Store the results that are not stored yet, and count them. A run that nobody planned here is an import."""
-    rows, software, readings, runs, outcomes = [], {}, [], {}, []
+    rows, software, outcomes = [], {}, []
+    readings: list[Row] = []
+    runs: dict[str, Row] = {}
     for result in sorted(results, key=lambda result: result.started_at):
         software_id = hashlib.sha256(result.software.model_dump_json().encode()).hexdigest()
         software[software_id] = {"id": software_id, "document": result.software}
