@@ -56,17 +56,22 @@ def victims(kind, night, home):
 
 @pytest.mark.timeout(60 * KILLS + 300)
 def test_a_kill_at_any_moment_loses_and_doubles_nothing(start, home):
-    began = time.monotonic()
-    assert start().communicate()[0]
-    length, chance, finished = time.monotonic() - began, random.Random(1), set()
-    for kill in range(KILLS):
-        night = start()
-        time.sleep(chance.uniform(0, length))
-        while night.poll() is None and not (found := victims(("command", "worker", "postgres")[kill % 3], night, home)):
+    chance, finished, kills, length = random.Random(1), set(), 0, None
+    while kills < KILLS:
+        night, began = start(), time.monotonic()
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            night.wait(length and chance.uniform(0, length))
+        while night.poll() is None and not (
+            found := victims(("command", "worker", "postgres")[kills % 3], night, home)
+        ):
             time.sleep(0.05)
-        with contextlib.suppress(psutil.NoSuchProcess):
-            if night.poll() is None:
+        if night.poll() is None:
+            kills += 1
+            with contextlib.suppress(psutil.NoSuchProcess):
                 chance.choice(found).kill()
+        else:  # it was over first, which shows how long a night takes now
+            assert night.returncode == 0
+            length = time.monotonic() - began
         finished |= {path.stem for path in home.glob("waiting/*/*.json")}
         _, said = night.communicate()
         assert night.returncode in (0, 3, -9)
