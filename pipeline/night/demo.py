@@ -77,7 +77,7 @@ def _measured(result: Result, step: float, items: int, chance: random.Random) ->
     for _ in range(4):
         level = tonight * chance.lognormvariate(0, 0.006)
         metrics = {"throughput": items / level, "step_time": level, "peak_memory": 2.4e9, "step_time_p99": level * 1.06}
-        samples = [level * chance.lognormvariate(0, 0.02) for _ in range(40)]
+        samples = [float(f"{level * chance.lognormvariate(0, 0.02):.3g}") for _ in range(30)]
         launches.append(Launch(metrics=metrics, samples=samples))
     return result.but(launches=launches, metrics={name: METRICS[name] for name in metrics}, gpu_seconds=40)
 
