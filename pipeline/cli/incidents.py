@@ -63,9 +63,9 @@ def exclude(
     as_json: JsonOption = False,
 ) -> None:
     """Take a bad run out of the baselines, and recompute the verdicts. Nothing is deleted."""
-    from pipeline.night import validation
+    from pipeline.night import revising
 
-    validation.exclude(run, *((None, None) if undo else (who or getpass.getuser(), why)))
+    revising.exclude(run, *((None, None) if undo else (who or getpass.getuser(), why)))
     if not as_json:
         console().print(f"Run {run} is {'back in' if undo else 'out of'} the baselines.\n")
     _print(as_json, states=["open", "acknowledged"])

@@ -21,7 +21,7 @@ class CompileCache:
         self._cold = True  # as every compile is where nothing keeps it
         if "torch" in software.packages:
             work = case.workload, case.params, None if case.builtin else case.root
-            key = digest(plan.built.key, result.hardware.model, software.variables, work)
+            key = digest(plan.built.key, result.hardware.model, software.variables, work, plan.side.cache)
             self._folder = folder = made_once("compiled", key, lambda _: None, days=_DAYS_KEPT)
             self.variables = {name: str(folder / part) for name, part in _FOLDERS.items() if name not in given}
             kept = any(path.is_file() for part in _FOLDERS.values() for path in (folder / part).rglob("*"))

@@ -19,7 +19,7 @@ from pipeline.measure.record import Record
 from pipeline.measure.servers import Servers
 from pipeline.measure.side import Plan, Side
 from pipeline.measure.stopping import FEWEST_LAUNCHES, Rule
-from pipeline.results import Params, Result, now
+from pipeline.results import Params, Result, new_id, now
 from pipeline.suite import Case
 from pipeline.wording import quantity
 
@@ -32,6 +32,7 @@ TRACED_STEPS = 5  # where a trace is asked for
 class Job:
     case: Case
     tuned: Params = field(default_factory=dict)
+    cold: bool = False  # its first launch compiles from nothing
 
 
 def measure(case: Case, *, tuned: Params | None = None, **options: Any) -> Result:
@@ -54,7 +55,8 @@ def measure_all(
     A fault of the workload, the environment or the machine is the result's state, never an exception.
     """
     limit = Limit.at(deadline)
-    sides = [Side(job.case, job.tuned) for job in sorted(jobs, key=lambda job: (-job.case.priority, bool(job.tuned)))]
+    ordered = sorted(jobs, key=lambda job: (-job.case.priority, bool(job.tuned)))
+    sides = [Side(job.case, job.tuned, cache=new_id() if job.cold else "") for job in ordered]
     turns = [threading.Event() for _ in range(len(sides) + 1)]
     turns[0].set()
     # The servers close first, which is what ends the threads after an interruption.

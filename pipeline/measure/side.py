@@ -25,6 +25,7 @@ class Side:
     tuned: Params = field(default_factory=dict)
     software: Software | None = None
     revision: str | None = None  # of the environment's `source`, or else of the user's own files
+    cache: str = ""  # names a compile cache apart from the case's usual one
 
     @property
     def params(self) -> Params:

@@ -21,7 +21,7 @@ def confirm(suspects: list[Suspect], deadline: datetime | None) -> Iterator[Find
     run, moved = suspects[0].result.run, [suspect for suspect in suspects if suspect.references]
     for suspect in moved:
         log.info("%s: measuring again, since %s moved", suspect.case.name, " and ".join(suspect.references))
-    jobs = [Job(suspect.case, suspect.result.tuned) for suspect in moved]
+    jobs = [Job(suspect.case, suspect.result.tuned, "compile_time_cold" in suspect.references) for suspect in moved]
     again = measure_all(jobs, run=run, purpose="confirm", launches=CONFIRM_LAUNCHES, deadline=deadline)
     reruns = {(rerun.case, rerun.variant): rerun for rerun in again}
 

@@ -6,7 +6,7 @@ import random
 from datetime import timedelta
 
 from pipeline.explain import Culprit, Explanation, diff_profiles, software_changes
-from pipeline.night import incidents, validation, variants
+from pipeline.night import incidents, revising, variants
 from pipeline.results import METRICS, Hardware, Launch, Params, Profile, ProfileRow, Result, Software, now
 from pipeline.store import Database, connect, results, runs, schema, tunings
 from pipeline.store import incidents as stored
@@ -45,7 +45,7 @@ def fill() -> None:
             results.load(db, itertools.chain(*nights[first:last]))
             if first <= UPGRADE < last:
                 _explain(db, nights[UPGRADE - 1][0], nights[UPGRADE][0])
-            validation.take_in(db, [night[0].run for night in nights[first:last]])
+            revising.take_in(db, [night[0].run for night in nights[first:last]])
             for incident in stored.listed(db, ["open"]):
                 if last == 42:
                     incidents.accept(incident["id"], "demo", "the new router is more accurate")

@@ -17,7 +17,7 @@ from pipeline.errors import InputError
 from pipeline.formats import Hints, Readings
 from pipeline.formats.model import opened
 from pipeline.formats.reading import check_one_meaning
-from pipeline.night import validation
+from pipeline.night import revising
 from pipeline.night.points import points_of
 from pipeline.results import LOCAL, METRICS, Params, now
 from pipeline.store import VERDICTS, Database, Row, connect, results, runs, transfer
@@ -71,10 +71,10 @@ def store(files: Sequence[Readings], exports: Sequence[Path], suite: Suite, repl
             points, new_runs, past_changed = _add_readings(db, foreign, suite, replace)
             if past_changed:
                 runs.finish(db, new_runs)
-                validation.take_in(db, [])
+                revising.take_in(db, [])
                 new_runs = []
             if waiting or new_runs:
-                validation.take_in(db, [*waiting, *new_runs])
+                revising.take_in(db, [*waiting, *new_runs])
     return added + points
 
 
@@ -82,7 +82,7 @@ def _restore(db: Database, path: Path) -> int:
     with opened(path) as file:
         try:
             with transfer.restored(db, file) as added:
-                validation.take_in(db, [])
+                revising.take_in(db, [])
         except InputError as error:
             raise InputError(f"{path}: {error}") from None
     return added

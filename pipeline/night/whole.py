@@ -32,7 +32,7 @@ def run_night(
         plan = planning.plan(suite, cases, waiting.name, trial)
         log.info("Run %s: %s", plan.run, count(len(plan.jobs), "case"))
 
-        by_name = {(case.name, case.executor.name): case for case in cases}
+        by_name = suite.placed()
         for executor in suite.executors.values():
             jobs = [
                 Job(by_name[job.case, job.executor], job.tuned) for job in plan.jobs if job.executor == executor.name

@@ -4,6 +4,16 @@ from datetime import datetime, timedelta
 
 from pipeline.store.database import Database, Row, jsonb
 
+Key = tuple[str, str, str]  # of an outcome within its run: case, executor and variant
+
+
+def key_of(row: Row) -> Key:
+    return row["case_name"], row["executor"], row["variant"]
+
+
+def keyed(key: Key, **values: object) -> Row:
+    return dict(zip(("case_name", "executor", "variant"), key, strict=True)) | values
+
 
 def start(db: Database, run: str, kind: str, started_at: datetime, stale_after: float, planned: list[Row]) -> Row:
     """Starting a run twice keeps the first start."""

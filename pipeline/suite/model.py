@@ -199,6 +199,10 @@ class Suite(SuiteSettings):
     path: Path | None = None  # None: the built-in suite
     cases: list[Case]
 
+    def placed(self) -> dict[tuple[str, str], Case]:
+        """The cases, by name and executor."""
+        return {(case.name, case.executor.name): case for case in self.cases}
+
     def select(self, patterns: list[str] | None = None) -> list[Case]:
         """The cases that any pattern names, or all of them. Brackets are literal, as matrix names hold them."""
         chosen: set[str] = set()

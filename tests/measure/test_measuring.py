@@ -206,6 +206,8 @@ def test_a_compile_cache_is_kept_but_never_given_to_another_version(case, librar
     cold, cached = measure(case(COMPILING), run="n", launches=2).launches
     assert cold.outputs[0] == 0 and "compile_time_cold" in cold.metrics and "compile_time_cached" not in cold.metrics
     assert cached.outputs[0] == 1 and "compile_time_cached" in cached.metrics
+    [rerun] = measure_all([Job(case(COMPILING), cold=True)], run="n", launches=1)
+    assert rerun.launches[0].outputs[0] == 0 and "compile_time_cold" in rerun.metrics
     installed.rename(tmp_path / "98.0")
     (tmp_path / "99.0").rename(tmp_path / "site-packages/torch-99.0.dist-info")
     [upgraded] = once(case(COMPILING)).launches

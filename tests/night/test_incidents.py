@@ -1,6 +1,6 @@
 import pytest
 
-from pipeline.night import validation
+from pipeline.night import revising, validation
 from pipeline.night.incidents import accept
 from pipeline.results import Software
 from pipeline.store import incidents
@@ -96,10 +96,10 @@ def test_only_the_selected_cases_set_the_status(nights):
 def test_excluding_the_first_bad_run_neither_closes_an_incident_nor_undoes_its_acceptance(nights, db):
     nights.steady()
     first, second, _ = (nights.run(0.13) for _ in range(3))
-    validation.exclude(first.run, "ops", None)
+    revising.exclude(first.run, "ops", None)
     assert [incident["state"] for incident in incidents.listed(db)] == ["open"]
     accept(1, "ops", "safer kernel")
-    validation.exclude(second.run, "ops", None)
+    revising.exclude(second.run, "ops", None)
     assert states(nights.run(0.13)) == {"a": "pass"}
 
 

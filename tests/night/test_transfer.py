@@ -11,7 +11,7 @@ import pytest
 
 from pipeline.errors import InputError
 from pipeline.formats import Hints
-from pipeline.night import incidents, transfer, validation
+from pipeline.night import incidents, revising, transfer
 from pipeline.results import now
 from pipeline.store import connect
 from pipeline.store import transfer as exporting
@@ -142,7 +142,7 @@ def test_our_own_results_pass_the_gate(db, load, nights, tmp_path):
 def test_an_export_restores_series_verdicts_and_decisions(db, load, nights, new_database, monkeypatch, tmp_path):
     nights.write("a", "b")
     load(history([100] * 20), history([100] * 20, "b"), history([100] * 15 + [130] * 6 + [180] * 6, "c\\d"))
-    validation.exclude(nights.run(0.05).run, "ann", "a cold room")
+    revising.exclude(nights.run(0.05).run, "ann", "a cold room")
     [incident] = nights.run({"a": 0.13}).cases[0].incidents
     incidents.accept(incident, "ann", "worth it")
     incidents.acknowledge(1, "bob", "on it")

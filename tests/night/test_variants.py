@@ -1,6 +1,6 @@
 import pytest
 
-from pipeline.night import validation, variants
+from pipeline.night import revising, variants
 from pipeline.night.verdicts import verdicts
 from pipeline.results import Comparison, Hardware, Result
 from pipeline.tune import Trial, Tuning
@@ -92,7 +92,7 @@ def test_an_incident_recovers_although_it_held_a_tuned_setting_that_was_replaced
     win(4)
     assert nights.run({"a": 0.2, "a+": 0.08}).status == 1
     assert nights.run({"a+": 0.04}).incidents == []
-    validation.exclude(first.run, "ops", None)  # which replays the whole history
+    revising.exclude(first.run, "ops", None)  # which replays the whole history
     assert nights.run({"a+": 0.04}).incidents == []
 
 

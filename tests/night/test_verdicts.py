@@ -4,7 +4,7 @@ from datetime import timedelta
 import pytest
 
 from pipeline.errors import InputError
-from pipeline.night import planning, validation
+from pipeline.night import planning, revising, validation
 from pipeline.night.verdicts import verdicts
 from pipeline.results import Hardware, Launch, Metric, Software, now
 from pipeline.store import connect, incidents, results
@@ -172,7 +172,7 @@ def test_results_loaded_shuffled_or_twice_give_the_same_verdicts(nights, db, new
     ]
     for result in nights.random.sample(history, len(history)) + history[:2]:
         validation.load([result])
-        validation.take_in(db, [result.run])
+        revising.take_in(db, [result.run])
     assert validation.load(history) == 0
     shuffled = db.rows("SELECT state, reason FROM outcome ORDER BY run")
     assert (shuffled[7]["state"], shuffled[-1]["state"]) == ("pass", "regressed")
@@ -180,7 +180,7 @@ def test_results_loaded_shuffled_or_twice_give_the_same_verdicts(nights, db, new
     assert not db.rows("SELECT FROM message WHERE NOT addressed")
     with connect(new_database()) as other:
         results.load(other, history)
-        validation.take_in(other, [result.run for result in history])
+        revising.take_in(other, [result.run for result in history])
         assert other.rows("SELECT state, reason FROM outcome ORDER BY run") == shuffled
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from fastapi.testclient import TestClient
 
-from pipeline.night import validation
+from pipeline.night import revising
 from pipeline.night.verdicts import verdicts
 from pipeline.paths import shipped
 from pipeline.results import Hardware
@@ -32,7 +32,7 @@ def test_an_old_store_opens_whole_and_goes_on(dump, nights, monkeypatch):
         for kind in ("case", "incident", "tuning"):
             assert {client.get(links.page(kind, name)).status_code for name in pages.names(db, kind)} == {200}
 
-    validation.exclude("demo-02", "test", None)  # which replays all of it
+    revising.exclude("demo-02", "test", None)  # which replays all of it
     assert sum(case.state == "regressed" for case in verdicts("demo-90").cases) == 3
     monkeypatch.setattr("pipeline.night.planning.now", lambda: tomorrow)
     nights.write('"minicpm.moe[loop]"')
