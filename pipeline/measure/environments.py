@@ -156,7 +156,10 @@ class _Builder:
             call_uv(f"find Python {python}", "venv", "--no-project", "--python", python, folder, cwd=self.root)
             if start and (old := Installation(start.python)).version == Installation(folder / "bin/python").version:
                 old.link_into(folder)
-            install(folder / "bin/python")
+                install(folder / "bin/python")
+                old.drop_stale_bytecode(folder)
+            else:
+                install(folder / "bin/python")
 
         if is_made(self.shelf / key) and not (self.shelf / key / "bin/python").exists():
             forget(self.shelf / key)  # the interpreter that it links to was removed

@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
 
@@ -36,8 +37,7 @@ class Installation:
     def link_into(self, environment: Path) -> None:
         """Fill an empty environment with hard links. Installers replace files and never write into them."""
         target = next(environment.glob("lib/*/site-packages"))
-        folders = [folder for folder in map(Path, self.path) if folder.name in ("site-packages", "dist-packages")]
-        for entry in (entry for folder in folders for entry in folder.glob("*")):
+        for entry in (entry for folder in self._sites() for entry in folder.glob("*")):
             if (target / entry.name).exists() or not entry.exists():
                 continue  # an earlier folder shadows it, or it is a link to nothing
             if entry.is_dir():
@@ -52,6 +52,20 @@ class Installation:
                     shutil.copymode(program, copy)
                 else:
                     _link(program, copy)
+
+    def drop_stale_bytecode(self, environment: Path) -> None:
+        """After an install over our links. Python takes a file of the same size and second for the same file."""
+        target = next(environment.glob("lib/*/site-packages"))
+        for folder in self._sites():
+            for old in folder.rglob("*.py"):
+                new = target / old.relative_to(folder)
+                with suppress(FileNotFoundError):
+                    if 0 < abs(new.stat().st_mtime_ns - old.stat().st_mtime_ns) < 10**9:
+                        for stale in new.parent.glob(f"__pycache__/{new.stem}.*.pyc"):
+                            stale.unlink()
+
+    def _sites(self) -> list[Path]:
+        return [folder for folder in map(Path, self.path) if folder.name in ("site-packages", "dist-packages")]
 
 
 def _link(source: str | Path, target: str | Path) -> None:

@@ -123,6 +123,17 @@ def test_an_earlier_night_is_restored_exactly(index, here):
         restore(listed("alpha"), Software(packages={"alpha": "0.5"}), **here)
 
 
+def test_a_package_never_runs_the_bytecode_of_the_version_that_it_replaced(index, tmp_path, here):
+    publish(index, "alpha", "2.0")
+    prepare(listed("alpha==1.0"), **here)
+    prepare(listed("alpha==2.0"), **here)
+    for number, unpacked in enumerate(tmp_path.glob("uv/archive-*/*/alpha.py")):
+        os.utime(unpacked, (0, 10**9 + number / 10))
+    assert number == 1
+    prepare(listed("alpha"), **here)
+    assert value(restore(listed("alpha"), Software(packages={"alpha": "1.0"}), **here), "alpha.VERSION") == "1.0"
+
+
 def test_a_users_own_environment_is_restored_beside_it(index, tmp_path, here):
     def install(*what):
         subprocess.run([uv.find_uv_bin(), "pip", "install", "-p", python, "--no-index", "-f", index, *what], check=True)
