@@ -118,12 +118,16 @@ def _judge_outputs(fingerprints: list[Row]) -> pd.DataFrame:
     differed: dict[int, bool] = {}
     for row in fingerprints:
         seen = [row["outputs"], row["again"]] if row["again"] else [row["outputs"]]
-        differs = not any(same_outputs(outputs, row["expected"], row["tolerance"]) for outputs in seen)
-        news = differs and not differed.get(row["series"], row["live"] and row["regressed"])
+        differs, moved = (
+            not any(same_outputs(outputs, other, row["tolerance"]) for outputs in seen)
+            for other in (row["expected"], row["previous"] or row["outputs"])
+        )
+        known = differed.get(row["series"], row["live"] and row["regressed"])
+        event = None if not differs else "opened" if not known else "worsened" if moved else None
         differed[row["series"]] = differs
         rows.append(
             {"series": row["series"], "time": row["time"].replace(tzinfo=None), "live": row["live"], "held": False}
-            | {"statistic": float(differs), "bound": 0.0, "onset": 0, "suspect": news}
-            | {"event": "opened" if news else None, "state": "pass", "alarm": "regressed"}
+            | {"statistic": float(differs), "bound": 0.0, "onset": 0, "suspect": bool(event)}
+            | {"event": event, "state": "pass", "alarm": "regressed"}
         )
     return pd.DataFrame(rows)

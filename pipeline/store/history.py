@@ -75,11 +75,13 @@ def points(db: Database, runs: list[str], everything: bool) -> "pd.DataFrame":
 
 
 def fingerprints(db: Database, runs: list[str], everything: bool) -> list[Row]:
-    """Each with the one it is held to: the latest that a person accepted, else the series' first."""
+    """Each with the one before, and the one it is held to: the latest that a person accepted, else the first."""
     return db.rows(
         f"""
         SELECT point.series, point.time, result.outputs, again.outputs AS again, result.tolerance, series.regressed,
                run.id = ANY(%(runs)s) AND run.kind <> 'import' AS live,
+               (SELECT outputs FROM result, {nth_before("point.series", "point.time", "0")} p
+                WHERE result.id = p.result) AS previous,
                (SELECT outputs FROM result WHERE id = coalesce(
                    (SELECT p.result FROM acceptance JOIN point p USING (series, time)
                     WHERE p.series = point.series AND p.time < point.time ORDER BY p.time DESC LIMIT 1),

@@ -99,6 +99,14 @@ def test_changed_outputs_are_a_finding_until_accepted(nights, nightbench):
     assert nights.run(outputs=[1.5]).status == 1
 
 
+def test_outputs_that_change_again_reopen_an_acknowledged_incident(nights, nightbench):
+    nights.steady(2)
+    nights.run(outputs=[1.6])
+    assert nightbench("incidents", "acknowledge", 1).status == 0
+    assert [incident["state"] for incident in nights.run(outputs=[1.6]).incidents] == ["acknowledged"]
+    assert [incident["state"] for incident in nights.run(outputs=[1.9]).incidents] == ["open"]
+
+
 def test_memory_is_judged_too(nights):
     nights.steady(extra={"peak_memory": 2e9})
     night = nights.run(extra={"peak_memory": 3e9})
