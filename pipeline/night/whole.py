@@ -14,7 +14,7 @@ from pipeline.night import artifacts, confirming, notifying, planning, tuning, v
 from pipeline.night.verdicts import Verdicts, verdicts
 from pipeline.paths import home
 from pipeline.results import Result
-from pipeline.suite import Case, Suite
+from pipeline.suite import Case, Suite, load_suite
 from pipeline.wording import count
 
 log = logging.getLogger(__name__)
@@ -29,6 +29,8 @@ def run_night(
         # Results wait on disk until the night is over, so that neither a kill nor a lost database loses one.
         waiting = home() / "waiting" / planning.new_run()
         waiting.mkdir(parents=True)
+        if suite.path:
+            (waiting / "suite").symlink_to(suite.path)
         plan = planning.plan(suite, cases, waiting.name, trial)
         log.info("Run %s: %s", plan.run, count(len(plan.jobs), "case"))
 
@@ -82,6 +84,8 @@ def _load(folder: Path) -> None:
 
 def _finish_interrupted(suite: Suite, folder: Path) -> None:
     _load(folder)
+    with suppress(InputError):  # its own expectations and targets hold, if its suite is still there
+        suite = load_suite(folder / "suite")
     with suppress(InputError):  # it ended before it was planned
         validation.validate(suite, folder.name, findings=[])
         notifying.notify(suite, folder.name)

@@ -66,6 +66,20 @@ def test_an_interrupted_night_blames_no_case(db, tmp_path):
     assert (night.communicate()[1].splitlines()[-1], night.returncode) == ("measuring stuck", 130)
 
 
+def test_an_interrupted_night_is_held_to_its_own_suite(db, nightbench, tmp_path, home):
+    (tmp_path / "bench.py").write_text("import time\ndef work(seconds):\n    return lambda: time.sleep(seconds)")
+    case = '[cases.{}]\nworkload = "bench.py:work"\nparams.seconds = {}\ninterval = "50%"\n'
+    wanted = 'expectations = [{type = "ExpectColumnValuesToBeNull", kwargs.column = "value"}]\n'
+    (tmp_path / "first.toml").write_text(case.format("a", 0.01) + wanted + case.format("stuck", 999))
+    (tmp_path / "nightbench.toml").write_text(case.format("b", 0.01))
+    night = subprocess.Popen([sys.executable, "-m", "pipeline", "run", "--suite", "first.toml"], cwd=tmp_path)
+    wait_until(lambda: list(home.glob("waiting/*/*.json")))
+    night.send_signal(signal.SIGINT)
+    night.wait()
+    assert nightbench("run").status == 0
+    assert db.column("SELECT state FROM outcome ORDER BY case_name") == ["regressed", "learning", "missing"]
+
+
 def test_what_does_not_fit_the_window_is_missing(db, nightbench, tmp_path):
     story.write(tmp_path, suite='[executors.local]\nwindow = "1ms"\n' + story.SUITE)
     reply = nightbench("run", "--json")
