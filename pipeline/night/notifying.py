@@ -37,6 +37,14 @@ def notify(suite: Suite, run: str | None = None) -> None:
                     break
 
 
+def tell_unreadable(last_good: Suite, error: str) -> None:
+    """Once a day."""
+    with connect() as db:
+        title = "nightbench: no night will run until the suite is mended"
+        messages.post(db, f"unreadable {now().date()}", "failure", title, error)
+    notify(last_good)
+
+
 def _post_if_stale(db: Database, suite: Suite, time: datetime) -> None:
     last = runs.last_night(db, before=time)
     if last and (gap := (time - last["started_at"]).total_seconds()) > suite.stale_after:

@@ -25,7 +25,8 @@ from pipeline.measure.process import Process
 from pipeline.results import now
 from pipeline.scheduler import placement, settings, wanted_pools
 from pipeline.scheduler.api import Api
-from pipeline.suite import Suite, load_suite
+from pipeline.scheduler.rereading import Rereader
+from pipeline.suite import Suite
 
 CONTROL_SLOTS = 4  # the timekeeper holds one all night
 PATIENCE = 600  # seconds for Airflow to start
@@ -101,13 +102,14 @@ def serve(suite: Suite, host: str, port: int, control: bool) -> None:
         _announce(state, url)
         log.info("Airflow is at %s", url)
 
-        tidy_at = time.monotonic() + 3600
+        tidy_at, file = time.monotonic() + 3600, Rereader(suite)
         while True:
             time.sleep(10)
             services.revive()
             try:
                 _metadata_database()  # starts the private server again if it has died
-                pools = _set_pools(load_suite(suite.path) if suite.path else suite, url, pools)
+                suite = file.read(time.monotonic())
+                pools = _set_pools(suite, url, pools)
                 if time.monotonic() > tidy_at:
                     tidy_at += 86400
                     _tidy(suite, variables)

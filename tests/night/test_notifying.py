@@ -5,6 +5,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 
 from pipeline.night import notifying, validation
+from pipeline.scheduler.rereading import AGAIN, GRACE, Rereader
 
 
 @pytest.fixture
@@ -49,6 +50,18 @@ def test_a_failed_delivery_is_retried_on_a_later_run(nights, webhook, db, caplog
     webhook.status = 200
     nights.run()
     assert [message["type"] for message in webhook.received] == ["failure", "success"]
+
+
+def test_a_suite_that_is_left_broken_is_told_of_once(nights, webhook):
+    file, good = Rereader(nights.suite), nights.suite.path.read_text()
+    for time, text in [(0, "[oops"), (GRACE - 1, good), (GRACE, "[oops"), (2 * GRACE - 1, "[oops")]:
+        nights.suite.path.write_text(text)
+        assert file.read(time) == nights.suite
+    assert webhook.received == []
+    file.read(2 * GRACE)
+    file.read(2 * GRACE + AGAIN)
+    [message] = webhook.received
+    assert message["message"].startswith(f"{nights.suite.path}: Expected ']'")
 
 
 def test_a_night_that_never_ran_is_told_once(nights, webhook, db):

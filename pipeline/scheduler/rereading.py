@@ -1,0 +1,31 @@
+"""Follows edits to the suite. While it cannot be read Airflow has no DAGs, not even the watchdog, so `up` speaks up."""
+
+import logging
+from dataclasses import dataclass
+
+from pipeline.errors import InputError
+from pipeline.suite import Suite, load_suite
+
+GRACE, AGAIN = 600, 3600  # seconds for someone who is still editing, and between tries at delivery
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class Rereader:
+    suite: Suite  # the last that could be read
+    tell_at: float | None = None
+
+    def read(self, time: float) -> Suite:
+        from pipeline.night import notifying
+
+        try:
+            self.suite, self.tell_at = load_suite(self.suite.path) if self.suite.path else self.suite, None
+        except InputError as error:
+            if self.tell_at is None:
+                log.warning("%s", error)
+                self.tell_at = time + GRACE
+            elif time >= self.tell_at:
+                self.tell_at = time + AGAIN
+                notifying.tell_unreadable(self.suite, str(error))
+        return self.suite
