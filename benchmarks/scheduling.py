@@ -80,7 +80,7 @@ def pauses(tasks: int) -> list[float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cases", type=int, default=500)
-    parser.add_argument("--tasks", type=int, default=8, help="GPU tasks to wait for")
+    parser.add_argument("--tasks", type=int, default=21, help="GPU tasks to wait for")
     parser.add_argument("--peer", action="store_true", help="also run Airflow on its defaults: as long again")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:

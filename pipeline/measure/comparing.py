@@ -81,6 +81,7 @@ class _Party:
         with self.blamed():
             within = limit.within(self.side.case.timeout)
             self.running = stack.enter_context(bench.launch(self.plan, within, self.record))
+            self.running.same_core = True
             self.running.steps(CHECKED_STEPS)
             self.running.pause()
 
@@ -118,7 +119,8 @@ class _Duel:
         rule, retries = stopping.Rule(self.evidence.threshold / 2, 2 * bench.shortest), RETRIES
         while not self.evidence.enough:
             pairs = len(rule.costs)
-            if pairs and rule.overhead + min(rule.timed) > limit.left:
+            # The first pair paid for the import and any compile, so it says little of what the next will cost.
+            if pairs and (rule.overhead if pairs > 1 else 0) + min(rule.timed) > limit.left:
                 return
             started = time.monotonic()
             try:

@@ -37,6 +37,7 @@ class Running:
         self.outputs: list[float] = []
         self.setup_time = 0.0
         self.overlaps = False  # a step leaves work running when it returns
+        self.same_core = False  # each block starts on one core, as cores have moods of their own
         self.spare = 0.0  # seconds of the limit that slow steps should leave to later launches
         self._lease = lease
         self._workers: list[Worker] = []
@@ -93,7 +94,7 @@ class Running:
         return self.samples[before:]
 
     def _block(self, count: int, outputs: bool = False) -> None:
-        answers = self._ask("steps", count=count, outputs=outputs)
+        answers = self._ask("steps", count=count, outputs=outputs, same_core=self.same_core)
         samples = max((answer["samples"] for answer in answers), key=sum)
         if outputs:
             self.outputs += answers[0]["outputs"]

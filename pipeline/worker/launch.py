@@ -19,7 +19,7 @@ import sys
 import threading
 import traceback
 from pathlib import Path
-from time import perf_counter
+from time import perf_counter, process_time
 from typing import Any, Callable, NoReturn
 
 from . import frameworks
@@ -67,6 +67,7 @@ class Launch:
         self._samples: list[float] = []
         self._loops: list[float] = []
         self._next_loop = 0.0
+        self._busy = self._elapsed = 0.0  # in its steps: seconds of all its threads, and of the clock
         self._output: Any = None
 
     def load(self, variables: dict[str, str], context: dict[str, Any], params: Answer, target: Answer) -> Answer:
@@ -112,12 +113,17 @@ class Launch:
         self._clock = Clock(self._workload)
         return {"seconds": perf_counter() - started, "items": self._workload.items, "flops": self._workload.flops}
 
-    def steps(self, count: int, outputs: bool = False) -> Answer:
+    def steps(self, count: int, outputs: bool = False, same_core: bool = False) -> Answer:
+        if same_core and self._busy < 1.3 * self._elapsed:  # work on several cores would collide with its own threads
+            _move_to_core(self._context.rank)
         if perf_counter() > self._next_loop:
             self._loops.append(host_loop())
             self._next_loop = perf_counter() + 0.1
         self._output = None
+        busy, started = process_time(), perf_counter()
         samples, drain, self._output = self._clock.run(count)
+        self._busy += process_time() - busy
+        self._elapsed += perf_counter() - started
         if inspect.iscoroutine(self._output) or inspect.isgenerator(self._output) or inspect.isasyncgen(self._output):
             raise TypeError("the step returned a coroutine or a generator, so timing it would do no work")
         self._samples += samples
@@ -154,6 +160,13 @@ class Launch:
             for _ in range(1 + count):
                 step()
         return {}
+
+
+def _move_to_core(rank: int) -> None:
+    """The thread stays there until the kernel has a reason to move it. Pinned, it would pin the threads it starts."""
+    allowed = sorted(os.sched_getaffinity(0), reverse=True)
+    os.sched_setaffinity(0, [allowed[rank % len(allowed)]])
+    os.sched_setaffinity(0, allowed)
 
 
 def _wrap(step: Any, function: str) -> Workload:

@@ -1,3 +1,4 @@
+import os
 import subprocess
 
 import pytest
@@ -29,6 +30,37 @@ def test_a_spent_budget_is_undecided(case):
     side = Side(case(params={"ms": 600_000}))
     found = compare(side, side, budget=0.5)
     assert (found.verdict, found.a.state) == ("undecided", "missing")
+
+
+def test_a_slow_first_pair_does_not_end_the_comparison(case):
+    text = """
+        import os, time
+        def make(ms):
+            if not os.path.exists("compiled"):
+                time.sleep(8)
+                open("compiled", "w").close()
+            return lambda: time.sleep(ms / 1000)
+    """
+    assert len(compare(Side(case(text), {"ms": 2}), Side(case(text), {"ms": 20}), budget=16).a.launches) > 1
+
+
+def test_both_sides_take_their_turns_on_one_core_and_keep_the_others(case, tmp_path):
+    text = """
+        import ctypes, os, time
+        def make(start):
+            allowed, core = os.sched_getaffinity(0), ctypes.CDLL(None).sched_getcpu
+            seen = open("cores", "a", buffering=1)
+            def step():
+                assert os.sched_getaffinity(0) == allowed
+                print(core(), file=seen)
+                os.sched_setaffinity(0, [sorted(allowed)[start]])  # as if the kernel had moved it
+                os.sched_setaffinity(0, allowed)
+                time.sleep(0.03)
+            return step
+    """
+    compare(Side(case(text), {"start": 0}), Side(case(text), {"start": -1}), budget=60, threshold=0.9)
+    cores = (tmp_path / "cores").read_text().split()
+    assert cores.count(str(max(os.sched_getaffinity(0)))) > 0.75 * len(cores)
 
 
 def test_sides_that_cannot_live_together_take_turns_as_launches(case):
