@@ -11,7 +11,6 @@ launches took turns. The peers get the best test there is for them: N processes 
 import argparse
 import json
 import math
-import multiprocessing
 import os
 import random
 import statistics
@@ -158,19 +157,12 @@ def live_trial(options):
     return trial
 
 
-def take_a_core(cores):
-    os.sched_setaffinity(0, [cores.get()])
-
-
 def live(options):
-    cores = multiprocessing.Queue()
-    for core in sorted(os.sched_getaffinity(0))[: options.jobs]:
-        cores.put(core)
     trials = []
-    with multiprocessing.Pool(options.jobs, take_a_core, [cores]) as pool, options.raw.open("w") as raw:
-        for trial in pool.imap_unordered(live_trial, [options] * options.trials):
-            trials.append(trial)
-            print(json.dumps(trial), file=raw, flush=True)
+    with options.raw.open("w") as raw:
+        for _ in range(options.trials):
+            trials.append(live_trial(options))
+            print(json.dumps(trials[-1]), file=raw, flush=True)
     report(trials)
 
 
@@ -217,8 +209,7 @@ def main():
     command = commands.add_parser("live")
     command.set_defaults(do=live)
     command.add_argument("--trials", type=int, default=4, help="rates need 100 or more")
-    command.add_argument("--budget", type=float, default=8, help="seconds for one comparison; 0 leaves them out")
-    command.add_argument("--jobs", type=int, default=1, help="trials at once, each on a core of its own")
+    command.add_argument("--budget", type=float, default=30, help="seconds for one comparison; 0 leaves them out")
     command.add_argument("--torch-python", help="an interpreter that has torch, for its Timer")
     command.add_argument("--raw", type=Path, default=Path(os.devnull), help="a file for each trial's numbers")
     command = commands.add_parser("overhead")
