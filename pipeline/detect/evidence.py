@@ -21,6 +21,7 @@ class Evidence:
     higher_is_better: Column
     min_change: Column  # a smaller relative change is never reported
     group: Column = 0  # equal for series that shared a machine tonight
+    suite: Column = np.nan  # how many series its night had; by default, all that are judged with it
     spread: Column = np.nan  # the launch-to-launch standard deviation of logs
     launches: Column = 1
     floor: Column = 0.0  # nor is a smaller absolute change
@@ -46,6 +47,10 @@ class Evidence:
     def live(self) -> np.ndarray:
         """Where there is more to go on than one bare number a night."""
         return (self.launches > 1) | self.repeatable | self.confirmed
+
+    @property
+    def suite_size(self) -> np.ndarray:
+        return np.where(self.suite > 0, self.suite, len(self.suite)).astype(np.float32)
 
     def __getitem__(self, index: Any) -> Self:
         return type(self)(*(getattr(self, field.name)[index] for field in fields(self)))

@@ -55,7 +55,7 @@ def assess(memory: Memory, evidence: Evidence, residual: np.ndarray, least: np.n
     disturbed = np.maximum(spread_square - 3 * usual_spread, 0) / 4
     doubt = np.maximum(disturbed, spread_square / launches - second - unseen / 2)
 
-    errors = _gaussian_errors(np.maximum(memory.suite, max(len(residual), SMALLEST_SUITE)))
+    errors = _gaussian_errors(np.maximum(np.maximum(memory.suite, evidence.suite_size), SMALLEST_SUITE))
     cautious = errors * (1 + (errors**2 + 1) / (4 * (nights + 6)))  # Student's quantile: the noise is an estimate
     floor = np.maximum(least, memory.slow_mode + 2 * np.minimum(memory.noise, np.sqrt(second)))
     floor = np.maximum(floor, 2 * np.sqrt(usual_spread))  # launches in two modes can move a median that far
@@ -133,7 +133,7 @@ def learn(memory: Memory, evidence: Evidence, tonight: Tonight, moved: np.ndarra
         known = np.flatnonzero(seen > 0)
         weight = np.where(moved[known] | (usual[known] == 0), 1, 1 / np.minimum(memory.age[known], span))
         usual[known] += weight * (np.log(seen[known]) - usual[known])
-    memory.suite[:] = len(moved)
+    memory.suite[:] = evidence.suite_size
 
 
 def _spread_square(evidence: Evidence) -> np.ndarray:

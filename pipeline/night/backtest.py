@@ -9,7 +9,7 @@ import pandas as pd
 
 from pipeline.detect import Evidence, Memory, replay
 from pipeline.errors import InputError
-from pipeline.night.points import points_of, turns_of
+from pipeline.night.points import company_of, points_of, turns_of
 from pipeline.results import METRICS, MIN_CHANGE
 
 _SERIES = ["case", "hardware", "metric", "unit", "better"]
@@ -44,9 +44,10 @@ def backtest(readings: pd.DataFrame, min_change: float = MIN_CHANGE) -> Backtest
         raise InputError("no metric has a direction, so there is nothing to judge")
     points = points_of(readings.assign(series=readings.groupby(_SERIES, dropna=False, observed=True).ngroup()))
     series = points["series"].to_numpy()
-    turns = turns_of(series, points["time"].astype(int).to_numpy(), points["launches"].to_numpy() > 1)
+    times, launched = points["time"].astype(int).to_numpy(), points["launches"].to_numpy() > 1
+    turns = turns_of(series, times, launched)
     found = []
-    nights = _nights(points, turns, min_change)
+    nights = _nights(points, times, turns, min_change)
     for rows, (_, judgement) in zip(turns, replay(Memory.blank(series[-1] + 1), nights), strict=True):
         for event in ("opened", "worsened", "recovered", "improved"):
             for at in np.flatnonzero(getattr(judgement, event)):
@@ -55,24 +56,27 @@ def backtest(readings: pd.DataFrame, min_change: float = MIN_CHANGE) -> Backtest
     reports = _reports(points, found)
     return Backtest(
         series=int(series[-1]) + 1,
-        nights=points["time"].nunique(),
+        nights=points["time"].dt.normalize().nunique(),
         regressions=[report for report in reports if report.event in ("opened", "worsened")],
         recoveries=[report for report in reports if report.event == "recovered"],
         improvements=[report for report in reports if report.event == "improved"],
     )
 
 
-def _nights(points: pd.DataFrame, turns: list[np.ndarray], min_change: float) -> Iterator[tuple[np.ndarray, Evidence]]:
+def _nights(
+    points: pd.DataFrame, times: np.ndarray, turns: list[np.ndarray], min_change: float
+) -> Iterator[tuple[np.ndarray, Evidence]]:
     series, value, spread, launches = (points[name].to_numpy() for name in ("series", "value", "spread", "launches"))
     about = points.iloc[np.flatnonzero(np.diff(series, prepend=-1))]
     higher = (about["better"] == "higher").to_numpy()
-    group, case = pd.factorize(about["hardware"])[0], pd.factorize(about["case"])[0]
+    machine, case = pd.factorize(about["hardware"])[0], pd.factorize(about["case"])[0]
+    each = {"spread": spread, "launches": launches} | company_of(machine[series], times, launches > 1)
     floors = {(name, metric.unit): metric.floor for name, metric in METRICS.items()}
     floor = np.array([floors.get(key, 0) for key in zip(about["metric"], about["unit"], strict=True)])
     for rows in turns:
         at = series[rows]
-        more = {"spread": spread[rows], "launches": launches[rows], "floor": floor[at], "case": case[at]}
-        yield at, Evidence(value[rows], higher[at], min_change, group[at], **more)
+        more = {name: column[rows] for name, column in each.items()}
+        yield at, Evidence(value[rows], higher[at], min_change, floor=floor[at], case=case[at], **more)
 
 
 def _reports(points: pd.DataFrame, found: list[tuple]) -> list[Report]:

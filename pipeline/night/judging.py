@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from pipeline import detect
-from pipeline.night.points import turns_of
+from pipeline.night.points import company_of, turns_of
 from pipeline.results import MIN_CHANGE, same_outputs
 from pipeline.store import Database, Row, history
 
@@ -61,6 +61,8 @@ def _judge_numbers(points: pd.DataFrame, series: list[Row], memory: detect.Memor
     for name in ("value", "first_value"):  # the gate lets zero through for a metric with a floor
         columns[name] = np.maximum(columns[name], columns["floor"] * 1e-6)
     evidence = detect.Evidence(**columns, repeatable=points["repeatable"], confirmed=~np.isnan(columns["first_value"]))
+    times = points["time"].to_numpy(int)
+    evidence = replace(evidence, **company_of(evidence.group, times, evidence.live))
 
     live, counts, accepted, rerun, held = (
         points[name].to_numpy(bool, copy=True) for name in ("live", "counts", "accepted", "rerun", "held")
@@ -68,7 +70,7 @@ def _judge_numbers(points: pd.DataFrame, series: list[Row], memory: detect.Memor
     unsuspected = evidence.repeatable & counts & ~live & ~rerun  # on its own night
     found = {name: np.zeros(len(points), float if name in _NUMBERS else bool) for name in _NUMBERS + _FLAGS}
     found["onset"] = np.zeros(len(points), int)
-    for night in turns_of(place, points["time"].to_numpy(int), evidence.live):
+    for night in turns_of(place, times, evidence.live):
         tonight = place[night]
         judgement, after = _judge_turn(memory[tonight], evidence[night], unsuspected[night])
         for name, column in found.items():

@@ -18,13 +18,29 @@ def points_of(readings: pd.DataFrame) -> pd.DataFrame:
 
 
 def turns_of(series: np.ndarray, times: np.ndarray, launched: np.ndarray) -> list[np.ndarray]:
-    """The rows to judge together, in order, of points that are sorted by series and time.
+    """The rows to judge at once, in order, of points that are sorted by series and time.
 
-    A night with launches is judged as one. Bare numbers are judged alone, so between two such nights the n-th points
-    of all series share a turn: an imported history may give every row a time of its own.
+    The points of a night with launches stay together. All else goes as early as its own series allows, since an
+    imported history may give every case a time of its own, and a turn for each would take minutes.
     """
-    nights = np.unique(times[launched])
-    slot = np.searchsorted(nights, times, "left") + np.searchsorted(nights, times, "right")
-    turn = slot * len(times) + pd.Series(times).groupby([series, slot]).cumcount().to_numpy(int)
+    if not len(series):
+        return []
+    turn = pd.Series(series).groupby(series).cumcount().to_numpy(int, copy=True)
+    if launched.any():
+        nights = np.isin(times, times[launched])
+        by_time = np.argsort(times, kind="stable")
+        starts = np.flatnonzero((np.diff(times[by_time]) != 0) | ~nights[by_time][1:]) + 1
+        taken = np.zeros(series.max() + 1, int)
+        for rows in np.split(by_time, starts):
+            turn[rows] = earliest = taken[series[rows]].max()
+            taken[series[rows]] = earliest + 1
     order = np.argsort(turn, kind="stable")
-    return np.split(order, np.flatnonzero(np.diff(turn[order])) + 1) if len(order) else []
+    return np.split(order, np.flatnonzero(np.diff(turn[order])) + 1)
+
+
+def company_of(machine: np.ndarray, times: np.ndarray, launched: np.ndarray) -> dict[str, np.ndarray]:
+    """Each point's `group` and `suite`, by which nights that share a turn are still judged apart."""
+    if not launched.any():
+        return {}
+    _, night, sizes = np.unique(times, return_inverse=True, return_counts=True)
+    return {"group": night * (int(machine.max()) + 1) + machine, "suite": sizes[night]}

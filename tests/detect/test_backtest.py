@@ -4,6 +4,7 @@ import pytest
 
 from pipeline import formats
 from pipeline.night.backtest import backtest
+from pipeline.night.points import turns_of
 
 TIMES = pd.date_range("2026-01-01 02:00", periods=60, tz="UTC")
 
@@ -51,6 +52,17 @@ def test_the_command_lists_each_report_with_its_night_onset_and_change(table, ni
     ]
     shown = nightbench("backtest", "nights.csv", "--min-change", "15%").out
     assert "[red]moe" in shown and "recovered" in shown and "2 regressions in 4 series" in shown
+
+
+def test_cases_with_times_of_their_own_share_turns_and_are_still_judged_apart(replayed):
+    levels = [10, 10.1, 9.8, 10.2] * 8 + [10.6] * 28
+    cases = [history("c" * n, levels, launches=3, times=TIMES + pd.Timedelta(n, "s")) for n in range(1, 9)]
+    together = replayed(pd.concat(cases))
+    assert together.nights == 60 and together.regressions
+    assert set(together.regressions) == {report for case in cases for report in replayed(case).regressions}
+
+    series, nights = np.divmod(np.arange(600), 60)
+    assert len(turns_of(series, 100 * nights + series, np.ones(600, bool))) == 60
 
 
 def test_the_order_of_rows_does_not_matter(table, replayed):
