@@ -9,6 +9,8 @@ from pipeline.wording import count, percent
 
 FEWEST_LAUNCHES, MOST_LAUNCHES = 3, 20
 PATIENT_LAUNCHES = 5  # the interval of five is half that of three, so a noisy case gets these before we give up
+# Launches that scatter this many times the target show a host with moods, and must last long enough to meet several.
+MOODY, MOODY_SECONDS = 3, 8
 FEWEST_STEPS, MOST_STEPS = 5, 2000
 SANE_COST = 3  # times that of the fewest launches
 LONGEST = 8  # times the shortest launch
@@ -128,7 +130,8 @@ class Rule:
             return self.says("the precision asked for")
         if launches and 1.2 * self.next_cost() > left:
             return self.says("stopped by the time limit")
-        if launches >= PATIENT_LAUNCHES:
+        hasty = self.width > MOODY * self.target and sum(self.costs) < MOODY_SECONDS and launches < MOST_LAUNCHES
+        if launches >= PATIENT_LAUNCHES and not hasty:
             spare = SANE_COST * sum(self.costs[:FEWEST_LAUNCHES]) - sum(self.costs)
             affordable = min(int(spare / self.next_cost()), MOST_LAUNCHES - launches)
             if affordable <= 0 or half_width(self.logs, self.errors, affordable) > self.target:

@@ -49,6 +49,14 @@ def measured(between, left=math.inf, noise=0.03):
     return rule, reason
 
 
+@pytest.mark.parametrize(("apart", "cost", "launches"), [(0.5, 0.5, 16), (0.5, 0.1, 20), (0.5, 3, 5), (0.025, 0.5, 5)])
+def test_quick_launches_that_scatter_widely_go_on_through_several_moods(apart, cost, launches):
+    rule = stopping.Rule(0.01, 0.05)
+    while not rule.stop(600):
+        rule.note(apart * (len(rule.logs) % 2), 0.001, 0.05, cost)
+    assert len(rule.logs) == launches
+
+
 def test_the_rule_says_why_it_stopped():
     assert "the precision asked for" in measured(0, noise=0.005)[1]
     assert "5 launches: ±1.0% would cost too much" in measured(0.2)[1]
