@@ -158,8 +158,8 @@ def test_a_trace_reads_the_same_however_it_was_saved(tmp_path, profile, save):
         (b'{"traceEvents": [{"ph": "X"', "not a whole Chrome trace"),
         (b'{"results": 1}', "traceEvents"),
         (b'{"traceEvents": []}', "no kernels or operators"),
-        (gzip.compress(b"[]" * 99)[:-9], "ended before"),
-        (gzip.compress(b" " * 2000), "at most"),
+        (gzip.compress(b"[]" * 99, mtime=0)[:-9], "ended before"),
+        (gzip.compress(b" " * 2000, mtime=0), "at most"),
     ],
 )
 def test_a_bad_trace_is_refused_with_its_cause(tmp_path, monkeypatch, content, message):
