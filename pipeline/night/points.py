@@ -25,15 +25,14 @@ def turns_of(series: np.ndarray, times: np.ndarray, launched: np.ndarray) -> lis
     """
     if not len(series):
         return []
-    turn = pd.Series(series).groupby(series).cumcount().to_numpy(int, copy=True)
+    turn = pd.Series(series).groupby(series).cumcount().to_numpy(int)
     if launched.any():
-        nights = np.isin(times, times[launched])
-        by_time = np.argsort(times, kind="stable")
-        starts = np.flatnonzero((np.diff(times[by_time]) != 0) | ~nights[by_time][1:]) + 1
-        taken = np.zeros(series.max() + 1, int)
-        for rows in np.split(by_time, starts):
-            turn[rows] = earliest = taken[series[rows]].max()
-            taken[series[rows]] = earliest + 1
+        together = np.flatnonzero(np.isin(times, times[launched]))
+        together = together[np.argsort(times[together], kind="stable")]
+        behind, waited = np.zeros(series.max() + 1, int), np.zeros_like(turn)  # in turns, by series and by row
+        for rows in np.split(together, np.flatnonzero(np.diff(times[together])) + 1):
+            waited[rows] = behind[series[rows]] = (turn[rows] + behind[series[rows]]).max() - turn[rows]
+        turn = turn + pd.Series(waited).groupby(series).cummax().to_numpy(int)
     order = np.argsort(turn, kind="stable")
     return np.split(order, np.flatnonzero(np.diff(turn[order])) + 1)
 
