@@ -10,6 +10,7 @@ from pipeline.tune.space import Point, Space
 from pipeline.tune.surface import Belief, Observation, Prior, Surface
 
 LATEST = 100  # the most settings learnt from, of earlier tunings and of today each: fitting takes cubic time
+STEPS = 3  # that a trial is expected to take
 HOPELESS = 0.1  # a setting less likely than this to work is not tried
 COMPILE, CACHED_COMPILE = 45, 8  # seconds on top of a plain start-up: a first guess, which the trials then correct
 
@@ -84,7 +85,18 @@ class Model:
         done = {self._space.compiled(tried) for tried, _ in self._today}
         return self._space.compiled(point) not in {None, *done, *self._precompiled}
 
-    def setup(self, points: np.ndarray) -> np.ndarray:
+    def cost(self, points: np.ndarray, time: Belief | None) -> np.ndarray:
+        """The seconds that a trial should take, given the `time` of the same points.
+
+        One very cheap value makes a surface expect the others to be as much dearer, which would price them out of
+        any budget untried. So neither part is put above the dearest that was seen, but for a compile.
+        """
+        if not time:
+            return self._setup(points)
+        slowest = max(1 / trial.throughput for _, trial, _ in self._rows() if trial.throughput)
+        return self._setup(points) + STEPS * self.items * np.minimum(np.exp(time.mean), slowest)
+
+    def _setup(self, points: np.ndarray) -> np.ndarray:
         """Seconds until the first warm step, or until a time-out."""
         timed = [
             (p, max(t.setup_time or t.gpu_seconds, 1e-3), old)
@@ -109,7 +121,8 @@ class Model:
         # Start-ups within a factor of two of each other are not worth a model.
         belief = self._predict("setup", seen, points) if np.ptp(logs) > math.log(2) else None
         usual = np.exp(belief.means).mean(axis=0) if belief else np.exp(logs.mean())
-        return usual * np.array([guess(point) for point in points.tolist()])
+        guesses, dearest = np.array([guess(point) for point in points.tolist()]), max(row[1] for row in timed)
+        return np.minimum(usual * guesses, dearest + guesses - plain)
 
     def _predict(self, name: str, seen: list[Observation], points: np.ndarray) -> Belief | None:
         return self._surfaces[name].fit(seen).predict(points) if seen else None

@@ -17,7 +17,6 @@ from pipeline.wording import count
 GAIN = 0.03  # a smaller one is not searched for
 HOPE = 0.01  # the chance of one, over all settings, below which a quarter of the patience is enough
 PATIENCE = 20
-STEPS = 3  # that a trial is expected to take
 
 # Given a setting, the throughput to beat (None until a trial is ok) and the GPU seconds that it may spend.
 Attempt = Callable[[Params, float | None, float], Trial]
@@ -105,12 +104,11 @@ class Search:
         if not untried or not (chance := self._model.chance_to_work(points) ** 2).any():
             return "no setting that might work was left to try"
 
-        cost = self._model.setup(points)
         if time := self._model.time(points):
             chance *= 1e-12 + time.below(-math.log(to_beat) - GAIN if to_beat else time.mean.min())
-            cost += STEPS * self._model.items * np.exp(time.mean)
             if to_beat and stale >= self.patience / 4 and chance.sum() < HOPE:
                 return "no other setting is likely to gain"
+        cost = self._model.cost(points, time)
         # A trial that takes the lead is run again to check its outputs, so it must fit twice.
         chance[2 * cost > self._left()] = 0
         if not chance.any():

@@ -110,6 +110,20 @@ def test_a_compile_is_paid_after_the_cheap_knobs_are_known_and_never_beyond_the_
     assert compiles(60) == []
 
 
+@pytest.mark.parametrize("cheap", ["setup", "step", "compile"])
+def test_one_very_cheap_value_does_not_price_the_others_out(cheap):
+    knobs = [Knob("way", ("usual", "cheap", "best"), compiles=("cheap", "best") * (cheap == "compile"))]
+    costs = {"usual": (2, 1), "best": (2, 0.5), "cheap": (2, 1e-4) if cheap == "step" else (2e-3, 1)}
+
+    def trial_of(p):
+        setup, step = costs[p["way"]]
+        return timed(p, step, setup_time=setup, state="wrong_output" if p["way"] == "cheap" else "ok")
+
+    for seed in range(20):
+        search = searched(knobs, trial_of, starts=[{"way": "usual"}, {"way": "cheap"}], left=lambda: 120, seed=seed)
+        assert search.leader.params == {"way": "best"}, search.ended
+
+
 def test_trials_run_side_by_side_within_one_budget():
     together, allowed = threading.Barrier(3, timeout=60), []
 
