@@ -7,8 +7,13 @@ import uuid
 from dataclasses import dataclass
 
 import pytest
+from hypothesis import settings
 
 from pipeline.store import connect, embedded
+
+# Fixed examples and no deadline, so that a failure is the change's doing. `--hypothesis-profile explore` draws anew.
+settings.register_profile("explore", settings.get_profile("ci"), derandomize=False)
+settings.load_profile("ci")
 
 
 @pytest.fixture(autouse=True)

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from pipeline.detect import Evidence, Judgement, Memory, judge, replay, summarize
 
 EVENTS = ("opened", "worsened", "recovered", "improved")
-examples = settings(max_examples=8, deadline=None, derandomize=True)
+examples = settings(max_examples=8)
 seeds = st.integers(0, 2**32)
 
 

@@ -58,7 +58,7 @@ def test_another_format_is_refused_by_name(read, format):
 
 
 @every_format
-@settings(max_examples=25, deadline=None)
+@settings(max_examples=25)
 @given(data=st.data())
 def test_a_damaged_file_is_read_soundly_or_refused(read, format, data):
     text = sample(format)[0].encode()
@@ -77,7 +77,7 @@ def leaves(document, path=()):
 
 
 @pytest.mark.parametrize("format", ["pytest-benchmark", "google-benchmark", "github-action-benchmark", "vllm"])
-@settings(max_examples=30, deadline=None)
+@settings(max_examples=30)
 @given(data=st.data(), odd=st.sampled_from([None, True, "x", "\ud800", 10**400, [], [1], {}, {"a": 1}]))
 def test_json_with_a_value_of_any_kind_never_crashes(read, format, data, odd):
     holder = document = json.loads(sample(format)[0].removeprefix("window.BENCHMARK_DATA ="))

@@ -146,7 +146,7 @@ names = st.text(st.sampled_from("abé村 ,;\"|='"), max_size=6).map(lambda text:
 times = st.datetimes(datetime(2001, 1, 1), datetime(2099, 1, 1), timezones=st.just(UTC))  # noqa: DTZ001
 
 
-@settings(max_examples=60, deadline=None)
+@settings(max_examples=60)
 @given(
     rows=st.lists(st.tuples(times, names, st.floats(1e-12, 1e12)), min_size=1, max_size=6),
     separator=st.sampled_from(",;\t"),

@@ -141,7 +141,7 @@ VALUES = st.lists(st.none() | st.booleans() | st.integers(-3, 3) | st.text(max_s
 STATES = st.sampled_from(["ok", "ok", "pruned", "out_of_memory", "timed_out", "crashed", "wrong_output"])
 
 
-@settings(max_examples=25, deadline=None)
+@settings(max_examples=25)
 @given(st.lists(VALUES, min_size=1, max_size=3), st.integers(1, 8), st.sampled_from([None, 5]), st.data())
 def test_whatever_trials_say_it_keeps_to_its_limits_and_never_repeats(values, most, memory, data):
     knobs = [Knob(f"k{k}", tuple(each)) for k, each in enumerate(values)]
