@@ -79,8 +79,7 @@ class Bench:
 def open_bench(case: Case, *, deadline: datetime | None = None, run: str | None = None) -> Iterator[Bench]:
     """Raises Fault where the case cannot be run here, or not before the deadline."""
     limit = Limit.at(deadline)
-    limit.check()
-    plan = Plan.make(Side(case), run)
+    plan = Plan.make(Side(case), run, limit)
     with Servers() as servers, leased(plan, servers, limit) as held:
         held.wait_until_alone(limit)
         yield held

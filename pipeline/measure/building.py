@@ -1,5 +1,6 @@
 """What building anything into the cache needs: commands that fail with their cause, and folders that are made once."""
 
+import contextlib
 import hashlib
 import json
 import logging
@@ -7,7 +8,8 @@ import re
 import shutil
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -24,6 +26,17 @@ log = logging.getLogger(__name__)
 _USED = ".used"  # written last, so it marks a whole folder; it holds the days to keep the folder after its last use
 _LONGEST_COMMAND = 6 * 3600  # a framework's build from source takes hours
 _SECRETS = re.compile(r"(?<=://)[^/\s]+(?=@)|(?<=[?&])[\w-]+=[^&\s`'\")]+")
+_limit: ContextVar[Limit] = ContextVar("limit", default=Limit())  # noqa: B039 (a Limit is frozen)
+
+
+@contextlib.contextmanager
+def until(limit: Limit) -> Iterator[None]:
+    """What this thread builds or waits for meanwhile ends at the limit, in a Fault."""
+    before = _limit.set(limit)
+    try:
+        yield
+    finally:
+        _limit.reset(before)
 
 
 def digest(*parts: object) -> str:
@@ -41,10 +54,11 @@ def call(what: str, *argv: object, cwd: Path = Path("/"), env: dict[str, str] | 
     try:
         with tempfile.TemporaryFile() as output:
             process = Process.spawn(list(map(str, argv)), variables=variables, cwd=cwd, stdout=output)
-            status = process.wait(Limit.at(None).within(_LONGEST_COMMAND))
+            status = process.wait(_limit.get().within(_LONGEST_COMMAND))
             output.seek(0)
             said = output.read().decode(errors="replace")
     except (OSError, Fault) as error:
+        _check_time(what)
         raise SetupError(masked(f"cannot {what}: {error}")) from None
     if status != 0:
         last = (process.log.strip() or process.mask(said).strip()).splitlines()[-12:] or [f"exit status {status}"]
@@ -64,7 +78,7 @@ def made_once(shelf: str, key: str, make: Callable[[Path], object], *, days: int
     folder.parent.mkdir(exist_ok=True)
     if folder.exists() and not is_made(folder):
         log.info("waiting for any other night that is building %s", folder)
-    with _lock(folder):
+    with waiting_for(_lock(folder)):
         if is_made(folder):
             (folder / _USED).touch()
             return folder
@@ -82,12 +96,28 @@ def made_once(shelf: str, key: str, make: Callable[[Path], object], *, days: int
     return folder
 
 
+@contextlib.contextmanager
+def waiting_for(lock: FileLock) -> Iterator[None]:
+    with contextlib.ExitStack() as stack:
+        while not lock.is_locked:
+            try:
+                stack.enter_context(lock.acquire(timeout=1))
+            except Timeout:
+                _check_time(f"wait for another night's work on {Path(lock.lock_file).with_suffix('')}")
+        yield
+
+
 def is_made(folder: Path) -> bool:
     return (folder / _USED).exists()
 
 
 def forget(folder: Path) -> None:
     (folder / _USED).unlink(missing_ok=True)
+
+
+def _check_time(what: str) -> None:
+    if _limit.get().left <= 0:
+        raise Fault(masked(f"out of time to {what}"), "missing") from None
 
 
 def _prune(shelf: Path) -> None:

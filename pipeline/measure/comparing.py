@@ -43,7 +43,7 @@ def compare(
         limit.check()
         for party in duel.parties:
             with party.blamed():
-                party.plan = Plan.make(party.side, run)
+                party.plan = Plan.make(party.side, run, limit)
         if a.case.gpus != b.case.gpus:
             raise Fault("the two sides must ask for as many GPUs")
         with contextlib.ExitStack() as stack:

@@ -89,8 +89,7 @@ def _measure(
     name = side.case.name + " (tuned)" * bool(side.tuned)
     gpu_seconds = 0.0
     try:
-        limit.check()
-        with leased(Plan.make(side, record.result.run), servers, limit) as bench:
+        with leased(Plan.make(side, record.result.run, limit), servers, limit) as bench:
             has_lease.set()
             log.info("measuring %s", name)
             record.result = record.result.but(started_at=now(), hardware=gpus.hardware(bench.lease.cards))

@@ -5,10 +5,11 @@ from pathlib import Path
 from typing import Any
 
 from pipeline.errors import SetupError
-from pipeline.measure import environments, variables
+from pipeline.measure import building, environments, variables
 from pipeline.measure.environments import Built
 from pipeline.measure.faults import Fault
 from pipeline.measure.lease import usable
+from pipeline.measure.limits import Limit
 from pipeline.measure.preload import Imports
 from pipeline.measure.revision import sources_at
 from pipeline.measure.servers import Recipe
@@ -54,20 +55,22 @@ class Plan:
     old: dict[str, str]  # text to run in place of the user's modules
 
     @classmethod
-    def make(cls, side: Side, run: str | None = None) -> "Plan":
+    def make(cls, side: Side, run: str | None, limit: Limit) -> "Plan":
+        limit.check()
         case = side.case
         options: dict[str, Any] = {"gpu": bool(usable(case)), "root": case.root}
         ranks(side)
         mask = variables.Mask(case.env)
         old = {path: mask.unmasked(text) for path, text in side.software.sources.items()} if side.software else {}
         try:
-            if side.software:
-                built = environments.restore(case.environment, side.software, **options)
-            elif side.revision and case.environment.source:
-                built = environments.at_revision(case.environment, side.revision, **options)
-            else:
-                built = environments.prepare(case.environment, run=run, **options)
-                old = sources_at(case, side.revision) if side.revision else {}
+            with building.until(limit):
+                if side.software:
+                    built = environments.restore(case.environment, side.software, **options)
+                elif side.revision and case.environment.source:
+                    built = environments.at_revision(case.environment, side.revision, **options)
+                else:
+                    built = environments.prepare(case.environment, run=run, **options)
+                    old = sources_at(case, side.revision) if side.revision else {}
         except SetupError as error:
             raise Fault(mask(str(error))) from None
         return cls(side, built, old)

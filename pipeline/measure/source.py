@@ -11,7 +11,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from pipeline.errors import SetupError
-from pipeline.measure.building import call, call_uv, digest, made_once, masked
+from pipeline.measure.building import call, call_uv, digest, made_once, masked, waiting_for
 from pipeline.suite.model import Source
 
 log = logging.getLogger(__name__)
@@ -87,7 +87,7 @@ class Repository(History):
 
     def _fetch(self) -> None:
         refs = ["+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*", "+HEAD:refs/tip"]
-        with FileLock(self._folder / "fetch.lock"):
+        with waiting_for(FileLock(self._folder / "fetch.lock")):
             # With no pruning by git, a commit that was force-pushed away can still be restored.
             options = ["-c", "gc.auto=0", "fetch", "--quiet", "--prune", "--no-write-fetch-head"]
             self._git(f"fetch {self._address}", *options, "--", self._address, *refs)

@@ -3,6 +3,7 @@ import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
 from pathlib import Path
 
 import psutil
@@ -10,11 +11,12 @@ import pytest
 import uv
 
 from pipeline.errors import SetupError
-from pipeline.measure import building
+from pipeline.measure import Fault, building, measure
 from pipeline.measure.environments import at_revision, prepare, restore
 from pipeline.measure.installation import Installation
-from pipeline.results import Software
-from pipeline.suite import Environment
+from pipeline.measure.limits import Limit
+from pipeline.results import Software, now
+from pipeline.suite import Case, Environment
 from tests.planting import PACK, commit, publish
 
 
@@ -218,6 +220,29 @@ def test_a_build_does_not_outlive_a_night_that_is_killed(tmp_path):
     assert subprocess.run([sys.executable, "-c", f"{imports}; {night}"]).returncode == -9
     with contextlib.suppress(psutil.NoSuchProcess):
         psutil.Process(int((tmp_path / "pid").read_text())).wait(60)
+
+
+def test_a_build_ends_with_the_window(tmp_path, monkeypatch):
+    commit(tmp_path / "repo", "One", lib="N = 1")
+    build = ["sh", "-c", f"echo $$ > pid; mv pid '{tmp_path}'; exec sleep 600"]
+    environment = Environment(source={"repository": "repo", "build": build})
+    case = Case(name="mine", command=["true"], environment=environment, root=tmp_path)
+    # The window closes once the build has begun, however long the steps before it take.
+    monkeypatch.setattr(Limit, "left", property(lambda _: -1 if (tmp_path / "pid").exists() else 0.1))
+    result = measure(case, run="monday", deadline=now() + timedelta(hours=1))
+    assert result.state == "missing" and result.reason.startswith("out of time to build")
+    assert not psutil.pid_exists(int((tmp_path / "pid").read_text()))
+
+
+def test_the_wait_for_another_nights_build_ends_with_the_window():
+    def meanwhile(_):
+        with building.until(Limit.at(now())), pytest.raises(Fault, match="out of time to wait") as stop:
+            building.made_once("s", "k", pytest.fail, days=1)
+        assert stop.value.state == "missing"
+
+    with ThreadPoolExecutor(1) as other:
+        folder = building.made_once("s", "k", lambda new: other.submit(meanwhile, new).result(60), days=1)
+    assert building.is_made(folder)
 
 
 def test_only_environments_that_nobody_uses_are_pruned(index, here):

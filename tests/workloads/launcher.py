@@ -44,7 +44,7 @@ class Launcher:
             root=self._folder,
             environment=environment or load_suite().environments[name],
         )
-        return Plan.make(Side(case))
+        return Plan.make(Side(case), None, Limit())
 
     @contextlib.contextmanager
     def start(self, workload, *, checking=False, **settings):
