@@ -1,6 +1,8 @@
-"""The two kinds of failure that a person is told about without a traceback."""
+"""The two kinds of failure that a person is told about without a traceback, and the exit statuses."""
 
 import difflib
+
+FINE, REGRESSED, WRONG_INPUT, NO_ANSWER = 0, 1, 2, 3
 
 
 class InputError(Exception):

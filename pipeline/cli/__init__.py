@@ -12,8 +12,7 @@ from typing import Any
 import typer
 from typer.core import TyperGroup
 
-from pipeline.cli.common import NO_ANSWER, WRONG_INPUT
-from pipeline.errors import InputError, SetupError
+from pipeline.errors import NO_ANSWER, WRONG_INPUT, InputError, SetupError
 
 _FIRST = ["init", "doctor", "run", "incidents", "report", "demo", "up", "down", "worker"]
 

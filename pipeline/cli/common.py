@@ -15,8 +15,6 @@ if TYPE_CHECKING:
 
     from pipeline.suite import Case
 
-FINE, REGRESSED, WRONG_INPUT, NO_ANSWER = 0, 1, 2, 3
-
 SuiteOption = Annotated[
     Path | None, typer.Option("--suite", help="The suite file.", show_default="./nightbench.toml, else built in")
 ]

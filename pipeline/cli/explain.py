@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from pipeline.cli.common import (
-    NO_ANSWER,
     ExecutorOption,
     JsonOption,
     SuiteOption,
@@ -15,7 +14,7 @@ from pipeline.cli.common import (
     print_json,
     print_table,
 )
-from pipeline.errors import InputError, nearest
+from pipeline.errors import NO_ANSWER, InputError, nearest
 from pipeline.wording import percent, quantity
 
 if TYPE_CHECKING:

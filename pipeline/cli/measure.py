@@ -8,7 +8,7 @@ import typer
 
 from pipeline.cli import common
 from pipeline.cli.common import CasesOption, ExecutorOption, JsonOption, SuiteOption
-from pipeline.errors import InputError
+from pipeline.errors import FINE, NO_ANSWER, REGRESSED, InputError
 from pipeline.wording import percent, quantity
 
 if TYPE_CHECKING:
@@ -53,7 +53,7 @@ def measure(
     muted = {case.name for case in chosen if case.muted(now().date())}
     states = {result.state for result in results if result.case not in muted} - {"ok", "unsupported"}
     if states or all(result.state != "ok" for result in results):
-        raise typer.Exit(common.NO_ANSWER)
+        raise typer.Exit(NO_ANSWER)
 
 
 @app.command()
@@ -87,7 +87,7 @@ def compare(
         common.print_json(found.model_dump(exclude={"a", "b"}) | {"a": _summary(found.a), "b": _summary(found.b)})
     else:
         print(markdown(found, a or [], b or []))
-    raise typer.Exit({"slower": common.REGRESSED, "undecided": common.NO_ANSWER}.get(found.verdict, common.FINE))
+    raise typer.Exit({"slower": REGRESSED, "undecided": NO_ANSWER}.get(found.verdict, FINE))
 
 
 @app.command()

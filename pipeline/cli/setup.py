@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from pipeline.cli.common import FINE, NO_ANSWER, WRONG_INPUT, JsonOption, SuiteOption, console, print_json, writable
-from pipeline.errors import InputError, SetupError
+from pipeline.cli.common import JsonOption, SuiteOption, console, print_json, writable
+from pipeline.errors import FINE, NO_ANSWER, WRONG_INPUT, InputError, SetupError
 from pipeline.paths import shipped
 
 if TYPE_CHECKING:

@@ -10,7 +10,7 @@ import typer
 
 from pipeline.cli import common
 from pipeline.cli.common import ExecutorOption, JsonOption, SuiteOption
-from pipeline.errors import InputError
+from pipeline.errors import NO_ANSWER, InputError
 from pipeline.wording import count, quantity
 
 if TYPE_CHECKING:
@@ -79,7 +79,7 @@ def tune(
     else:
         _summarise(tuning)
     if not tuning.predictions and not any(trial.throughput for trial in tuning.trials):
-        raise typer.Exit(common.NO_ANSWER)
+        raise typer.Exit(NO_ANSWER)
 
 
 def _roll_back(case: "Case", out: Path | None, as_json: bool) -> None:

@@ -1,11 +1,9 @@
 """What a finished run comes to: each case's state, the incidents and tunings, and the exit status."""
 
-from pipeline.errors import InputError
+from pipeline.errors import FINE, NO_ANSWER, REGRESSED, InputError
 from pipeline.results import Document, Params
 from pipeline.store import Row, connect, incidents, runs, tunings
 from pipeline.tune import Tuning
-
-FINE, REGRESSED, NO_ANSWER = 0, 1, 3
 
 
 class Verdict(Document):

@@ -21,8 +21,12 @@ def key(*names: str) -> str:
     return "-".join(plain)
 
 
+def key_on(case: str, executor: str) -> str:
+    return key(case) if executor == LOCAL else key(case, executor)
+
+
 def case_key(case: Case) -> str:
-    return key(case.name) if case.executor.name == LOCAL else key(case.name, case.executor.name)
+    return key_on(case.name, case.executor.name)
 
 
 def pool(executor: Executor) -> str:

@@ -12,7 +12,7 @@ from airflow.sdk.exceptions import AirflowSkipException
 from pipeline.errors import InputError, SetupError
 from pipeline.results import Result
 from pipeline.scheduler import placement
-from pipeline.scheduler.placement import case_key, key
+from pipeline.scheduler.placement import case_key, key, key_on
 from pipeline.scheduler.stage import Red, Stage
 from pipeline.suite import Case, Executor
 from pipeline.web import links
@@ -37,9 +37,8 @@ def plan(task: Stage) -> None:
             task.skip(task.states().keys() - {"watcher"})
         raise
     variants = defaultdict(list)
-    keys = {(case.name, case.executor.name): case_key(case) for case in cases}
     for job in made.jobs:
-        variants[keys[job.case, job.executor]].append(job.tuned)
+        variants[key_on(job.case, job.executor)].append(job.tuned)
     task.page = links.run(run)
     task.send({"run": run, "started_at": made.started_at, "variants": variants, "form": form})
     left_out = {case_key(case) for case in task.suite.cases} - variants.keys()
@@ -130,14 +129,11 @@ def validate_final(task: Stage) -> None:
     artifacts.close(task.suite, run)
 
     final, by_case = verdicts(run), defaultdict(list)
-    keys = {(case.name, case.executor.name): case_key(case) for case in task.suite.cases}
     nothing_measured = final.status and not any(case.status for case in final.cases)  # all are unsupported
     for case in final.cases:
         notes = [case.reason.partition("\n")[0][:300], *(f"incident {number}" for number in case.incidents)]
         said = "; ".join(filter(None, [f"{case.case} ({case.variant}): {case.state}", *notes]))
-        by_case[keys.get((case.case, case.executor), "")].append(
-            [case.status or nothing_measured, said, case.incidents]
-        )
+        by_case[key_on(case.case, case.executor)].append([case.status or nothing_measured, said, case.incidents])
     task.send(by_case)
 
 
