@@ -33,6 +33,8 @@ from pipeline.suite import Case, Environment, Executor
 HERE = Path(__file__).resolve().parent
 PLANTED = 0.03
 PEERS = {"fixed": "fixed loop", "timer": "torch.utils.benchmark"}
+# A variable that only B has gives it an interpreter of its own, as another environment would.
+SIDES = {"one interpreter": {}, "an interpreter each": {"SIDE": "b"}}
 COVERAGE = ["", ">trials", ">95% interval covers", ">its half-width", ">seconds"]
 VERDICTS = ["", ">trials", ">identical called different", ">3% found", ">seconds for 3%"]
 
@@ -73,11 +75,11 @@ def peer_verdict_row(name, trials, draws=1000):
     return [f"{name}, {processes} a side", draws, share(false), share(found), f"{2 * processes * seconds.mean():.0f}"]
 
 
-def verdict_row(identical, slowed):
+def verdict_row(identical, slowed, name="nightbench"):
     """Each trial is a verdict and seconds."""
     false = share([verdict in ("slower", "faster") for verdict, _ in identical])
     found = share([verdict == "slower" for verdict, _ in slowed])
-    return ["nightbench", len(slowed), false, found, f"{statistics.fmean(seconds for _, seconds in slowed):.0f}"]
+    return [name, len(slowed), false, found, f"{statistics.fmean(seconds for _, seconds in slowed):.0f}"]
 
 
 def replay_measure(launches, options):
@@ -150,11 +152,14 @@ def live_trial(options):
         trial["fixed"] = run_peer(sys.executable, "fixed")
         if options.torch_python:
             trial["timer"] = run_peer(options.torch_python, "timer")
-        for name, slower in (("identical", 0.0), ("slowed", PLANTED)) if options.budget else ():
-            started = time.perf_counter()
-            verdict = compare(Side(case()), Side(case(), {"slower": slower}), budget=options.budget).verdict
-            trial[name] = verdict, time.perf_counter() - started
+        for name, env in SIDES.items() if options.budget else ():
+            trial[name] = [live_compare(Side(case().but(env=env), {"slower": by}), options) for by in (0.0, PLANTED)]
     return trial
+
+
+def live_compare(b, options):
+    started = time.perf_counter()
+    return compare(Side(case()), b, budget=options.budget).verdict, time.perf_counter() - started
 
 
 def live(options):
@@ -170,9 +175,9 @@ def report(trials):
     column = {name: [trial[name] for trial in trials] for name in trials[0]}
     peers = [(PEERS[peer], column[peer]) for peer in PEERS if peer in column]
     print_table(COVERAGE, [coverage_row(*each) for each in [("nightbench", column["nightbench"]), *peers]], "One case")
-    if "slowed" in column:
-        ours = verdict_row(column["identical"], column["slowed"])
-        print_table(VERDICTS, [ours, *(peer_verdict_row(*peer) for peer in peers)], "A against B")
+    ours = [verdict_row(*zip(*column[name], strict=True), f"nightbench, {name}") for name in SIDES if name in column]
+    if ours:
+        print_table(VERDICTS, [*ours, *(peer_verdict_row(*peer) for peer in peers)], "A against B")
 
 
 def overhead(options):
@@ -187,6 +192,7 @@ def overhead(options):
                 with bench.start({}) as running:
                     step = statistics.fmean(running.steps(1000)[3:])
                     running.finish()
+                running.server.release()
                 launches.append(time.perf_counter() - started)
     rows = [
         ["a 5 ms step", f"{step * 1e6:.2f} µs, {step / 5e-3:.4%}", "0.5%"],

@@ -15,7 +15,7 @@ from pipeline.measure.launch import CHECKED_STEPS, Running
 from pipeline.measure.limits import Limit
 from pipeline.measure.record import Record
 from pipeline.measure.sequential import Evidence
-from pipeline.measure.servers import Servers
+from pipeline.measure.servers import Server, Servers
 from pipeline.measure.side import Plan, Side
 from pipeline.results import Comparison, Result, new_id
 from pipeline.wording import count, percent, quantity
@@ -35,8 +35,13 @@ def compare(
     deadline: datetime | None = None,
     run: str | None = None,
     bench: Bench | None = None,
+    repeat: bool = True,
 ) -> Comparison:
-    """`budget` is in seconds under the lease. A caller that holds the case's bench must pass it."""
+    """`budget` is in seconds under the lease. A caller that holds the case's bench must pass it.
+
+    Where each side keeps a fork server of its own, a difference may be that of their layouts, and must show again on
+    new ones. A caller that checks the answer in another way can turn `repeat` off.
+    """
     name = run or new_id()
     duel, limit = _Duel(_Party("A", a, name), _Party("B", b, name), threshold), Limit.at(deadline)
     try:
@@ -50,7 +55,11 @@ def compare(
             bench = bench or stack.enter_context(leased(duel.parties[0].plan, stack.enter_context(Servers()), limit))
             before = bench.lease.gpu_seconds
             try:
-                duel.fight(bench, limit.within(budget))
+                within = limit.within(budget)
+                duel.fight(bench, within)
+                while repeat and duel.in_doubt:
+                    duel.start_over()
+                    duel.fight(bench, within)
             finally:
                 duel.gpu_seconds = bench.lease.gpu_seconds - before
     except Fault as fault:
@@ -110,9 +119,30 @@ class _Duel:
     def __init__(self, a: _Party, b: _Party, threshold: float) -> None:
         self.parties = [a, b]
         self.evidence = Evidence(threshold)
+        self.earlier: list[Evidence] = []  # from servers that have been replaced
         self.together = not a.side.case.command  # both stay in memory and alternate every few steps
         self.gpu_seconds = 0.0
         self._timed = 0.0  # seconds of the last pair that went into its samples
+
+    @property
+    def servers(self) -> set[Server]:
+        """Of the last pair. Sides that differ only in parameters or in the user's own files share one."""
+        return {party.running.server for party in self.parties if party.running.server}
+
+    @property
+    def in_doubt(self) -> bool:
+        """Whether the verdict rests on one layout for each side, and is a difference or contradicts one."""
+        verdict, before = self.evidence.verdict, [each.verdict for each in self.earlier]
+        if verdict == "undecided" or verdict in (before or ["same"]):
+            return False
+        return len(self.servers) > 1 and any(server.worth_keeping for server in self.servers)
+
+    def start_over(self) -> None:
+        log.info("verdict: %s; checking that in new interpreters", self.evidence.verdict)
+        for server in self.servers:
+            server.close()
+        self.earlier.append(self.evidence)
+        self.evidence = Evidence(self.evidence.threshold)
 
     def fight(self, bench: Bench, limit: Limit) -> None:
         bench.wait_until_alone(limit)
@@ -167,6 +197,8 @@ class _Duel:
                         running.run_for(seconds / 2)
                     launched[party], times[party] = party.finish(bench, limit), running.steady
                 self._timed = sum(map(sum, times.values()))
+        for server in self.servers:
+            server.release()
         if busy := telemetry.neighbour(bench.lease.cards):
             raise Fault(busy, "contaminated")
         for party, result in launched.items():
@@ -201,14 +233,16 @@ class _Duel:
         return {party: [times[turn] for turn in kept] for party, times in turns.items()}
 
     def outcome(self, fault: Fault | None = None) -> Comparison:
-        evidence, pairs = self.evidence, len(self.evidence.logs)
+        rounds = [*self.earlier, self.evidence]
+        pairs = sum(len(each.logs) for each in rounds)
         how = f"{count(pairs, 'pair')} of launches, {'step by step' if self.together else 'launch by launch'}"
-        verdict = evidence.verdict
+        verdict = self.evidence.verdict
         if fault:
             blamed = "".join(f"side {party.name}: " for party in self.parties if party.fault)
             verdict, reason = "undecided", blamed + fault.reason
         elif verdict == "undecided":
             reason = f"not settled in {quantity(self.gpu_seconds, 's')}, by {how}" if pairs else "out of time"
+            reason += f"; the first interpreters said {rounds[0].verdict!r}" * bool(self.earlier)
         else:
             reason = how
         results = []
@@ -217,6 +251,7 @@ class _Duel:
             if party.fault or not pairs:
                 ending = (party.fault or Fault(reason, "missing")).fields
             results.append(party.record.close(gpu_seconds=self.gpu_seconds / 2, **ending))
+        evidence = next((each for each in reversed(rounds) if each.interval), self.evidence)
         low, high = evidence.interval or (None, None)
         return Comparison(
             verdict=verdict,

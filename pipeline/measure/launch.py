@@ -15,7 +15,7 @@ from pipeline.measure.compile_cache import CompileCache
 from pipeline.measure.faults import Fault
 from pipeline.measure.lease import Lease
 from pipeline.measure.limits import Limit
-from pipeline.measure.servers import Servers, Worker, ask
+from pipeline.measure.servers import Server, Servers, Worker, ask
 from pipeline.measure.side import Plan, ranks
 from pipeline.measure.variables import Mask
 from pipeline.results import METRICS, Launch, Metric, Params, Result
@@ -39,6 +39,7 @@ class Running:
         self.overlaps = False  # a step leaves work running when it returns
         self.same_core = False  # each block starts on one core, as cores have moods of their own
         self.spare = 0.0  # seconds of the limit that slow steps should leave to later launches
+        self.server: Server | None = None  # that it was forked from
         self._lease = lease
         self._workers: list[Worker] = []
         self._mask = Mask(plan.variables)
@@ -59,7 +60,7 @@ class Running:
         """Build the workload. It has taken no step yet."""
         side, cards = self.plan.side, self._lease.cards
         recipe, target = self.plan.how_to_start(self._lease.cores, self._lease.variables)
-        server = servers.get(recipe, self.limit)
+        self.server = server = servers.get(recipe, self.limit)
         software = self.plan.software(python=server.about["python"], packages=server.about["packages"])
         self.result = self.result.but(software=software)
         self._cache = CompileCache(self.plan, self.result)

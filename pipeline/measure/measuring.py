@@ -148,4 +148,6 @@ def _launch(bench: Bench, record: Record, limit: Limit, seconds: float, trace: b
         launched = running.finish()
         if (trace or on_gpu) and not record.profiled:
             launched = record.profile(running, launched, on_gpu, TRACED_STEPS if trace else None)
-        return launched, running.steady
+    if running.server:
+        running.server.release()
+    return launched, running.steady

@@ -1,4 +1,8 @@
-"""Fork servers: interpreters that have imported a framework, so that a launch need not."""
+"""Fork servers: interpreters that have imported a framework, so that a launch need not.
+
+A server's launches inherit its random layout in memory, and that has a speed of its own: mostly within 1%, now and
+then 18% slower. They cannot see this in each other, so a server is kept only where it saves real time.
+"""
 
 import contextlib
 import json
@@ -18,6 +22,7 @@ from pipeline.measure.process import Process, readable
 log = logging.getLogger(__name__)
 
 MOST_IDLE = 3  # for each set of cores: a server holds up to a gigabyte
+SLOW_IMPORT = 0.3  # seconds
 
 
 @dataclass(frozen=True)
@@ -71,7 +76,7 @@ class Recipe:
     cwd: Path
     cores: tuple[int, ...]
     folders: tuple[str, ...] = ()  # of the user's own modules
-    preload: tuple[str, ...] = ()  # with none, a fork is as fresh as a spawn
+    preload: tuple[str, ...] = ()  # with none, every library is left to the launch
     trusted: bool = False  # the preloaded modules are known to survive a fork
 
 
@@ -99,7 +104,20 @@ class Server:
                 self.about = self.about or ask([self.worker], [request], limit)[0]
             finally:
                 if not self.about.get("forkable"):
-                    self.worker.close()
+                    self.close()
+
+    @property
+    def worth_keeping(self) -> bool:
+        return bool(self.about["import_seconds"] > SLOW_IMPORT)
+
+    def release(self) -> None:
+        """Once its launches are over."""
+        if not self.worth_keeping:
+            self.close()
+
+    def close(self) -> None:
+        """Its launches end with it. The next one gets a new server."""
+        self.worker.close()
 
     def fork(self, leases: Sequence[int]) -> Worker:
         process = Process(dict(self.recipe.variables))
@@ -134,7 +152,7 @@ class Servers:
         for server in servers:
             server.worker.process.ask_to_stop()
         for server in servers:
-            server.worker.close()
+            server.close()
 
     def get(self, recipe: Recipe, limit: Limit) -> Server:
         if recipe in self._unforkable:
@@ -146,7 +164,7 @@ class Servers:
             if server is None or server.worker.process.ends_within(0):
                 server = Server(recipe)
             for old in [each for each in self._servers if each.cores == recipe.cores][:-MOST_IDLE]:
-                self._servers.pop(old).worker.close()
+                self._servers.pop(old).close()
             self._servers[recipe] = server
         server.greet(limit)
         if server.about["forkable"]:

@@ -107,10 +107,11 @@ class _Search:
     deadline: datetime | None
     spent: float = 0
 
-    def turns(self, a: Side, b: Side, threshold: float, most: float = math.inf) -> Comparison:
+    def turns(self, a: Side, b: Side, threshold: float, most: float = math.inf, repeat: bool = True) -> Comparison:
         budget = min(self.budget - self.spent, self.case.timeout, most)
         threshold = threshold if self.metric in SPEED else _ANY_SPEED
-        found = compare(a, b, budget=budget, threshold=threshold, deadline=self.deadline if budget > 0 else now())
+        deadline = self.deadline if budget > 0 else now()
+        found = compare(a, b, budget=budget, threshold=threshold, deadline=deadline, repeat=repeat)
         self.spent += found.gpu_seconds
         return found
 
@@ -127,9 +128,9 @@ class _Search:
             if self.spent >= self.budget or (self.deadline and now() >= self.deadline):
                 raise bisection.OutOfBudget
             log.info("%s: %s against %s", self.case.name, labels[b], labels[a])
-            # One state that will not settle must leave time for the others.
+            # One state that will not settle must leave time for the others. The last A/B checks them all.
             most = max(self.budget / 4, 2 * control.gpu_seconds)
-            turns = self.turns(sides[a], sides[b], math.sqrt(whole.ratio) - 1, most)
+            turns = self.turns(sides[a], sides[b], math.sqrt(whole.ratio) - 1, most, repeat=False)
             if turns.a.state == turns.b.state == "ok" and (effect := effect_in(turns, self.metric)):
                 comparisons[a, b] = turns
                 return effect

@@ -11,6 +11,7 @@ import signal
 import socket
 import sys
 from pathlib import Path
+from time import perf_counter
 from typing import NoReturn
 
 from . import keeper, launch
@@ -26,14 +27,16 @@ def serve(descriptor: int) -> None:
     software = {"python": sys.version.split()[0], "packages": installed(sys.path)}
     # Libraries ask on import whether there is a GPU. With this, torch answers without starting CUDA.
     os.environ.setdefault("PYTORCH_NVML_BASED_CUDA_CHECK", "1")
+    started = perf_counter()
     with OwnModules(request["folders"], refuse=True):
         for name in request["preload"]:
             # The launch meets the same error, if it needs the module, and reports it in its place.
             with contextlib.suppress(Exception):
                 pkgutil.resolve_name(name)
+    about = {**software, "import_seconds": perf_counter() - started}
     gc.freeze()  # or the first full collection of each launch would copy every page
     forkable = not request["preload"] or _forkable(request["trusted"])
-    control.sendall(json.dumps({**software, "forkable": forkable}).encode() + b"\n")
+    control.sendall(json.dumps({**about, "forkable": forkable}).encode() + b"\n")
 
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     while descriptors := socket.recv_fds(control, 1, 250)[1]:

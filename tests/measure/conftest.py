@@ -1,3 +1,4 @@
+import os
 import textwrap
 from types import SimpleNamespace
 
@@ -31,6 +32,20 @@ def case(tmp_path, monkeypatch):
         return Case(name=name, workload=f"{name}.py:make", root=tmp_path, **settings)
 
     return make
+
+
+@pytest.fixture
+def library(tmp_path, monkeypatch):
+    """An installed package that notes each time it is imported."""
+    folder = tmp_path / "site-packages"
+    folder.mkdir()
+    monkeypatch.setenv("PYTHONPATH", str(folder), prepend=os.pathsep)
+
+    def install(text):
+        (folder / "heavy.py").write_text(f"open('imports', 'a').write('+')\n{text}")
+        return tmp_path / "imports"
+
+    return install
 
 
 @pytest.fixture

@@ -3,7 +3,7 @@ import subprocess
 
 import pytest
 
-from pipeline.measure import Side, compare, measure, open_bench
+from pipeline.measure import Side, compare, measure, open_bench, servers
 
 
 def test_a_large_gap_is_found_in_either_direction(case):
@@ -90,6 +90,52 @@ def test_a_slow_loader_cannot_catch_up_during_the_other_sides_turn(case):
     """
     found = compare(Side(case(text), {"load_ms": 1}), Side(case(text), {"load_ms": 8}), budget=60, threshold=0.2)
     assert found.verdict == "slower"
+
+
+@pytest.fixture
+def interpreters(case, library, monkeypatch):
+    """Two sides with an interpreter each, A's started first. The nth to start takes the nth of `ms` for a step."""
+    monkeypatch.setattr(servers, "SLOW_IMPORT", 0)
+
+    def make(*ms):
+        imports = library(f"MS = {ms}[len(open('imports').read()) - 1]")
+        text = "import heavy, time\ndef make(): return lambda: time.sleep(heavy.MS / 1000)"
+        return [Side(case(text, env={"SIDE": name})) for name in "ab"], imports
+
+    return make
+
+
+@pytest.mark.parametrize(
+    ("ms", "verdict"),
+    [
+        ((10, 10), "same"),
+        ((10, 40, 10, 40), "slower"),
+        ((10, 40, 10, 10, 10, 10), "same"),
+        ((40, 10, 10, 10, 10, 10), "same"),
+        ((10, 40, 40, 40, 10, 40), "slower"),
+    ],
+)
+def test_one_unlucky_interpreter_does_not_decide(interpreters, ms, verdict):
+    sides, imports = interpreters(*ms)
+    assert compare(*sides, budget=120, threshold=0.9).verdict == verdict
+    assert len(imports.read_text()) == len(ms)
+
+
+def test_a_difference_that_the_budget_cannot_repeat_is_undecided(interpreters):
+    sides, _ = interpreters(10, 40, 600_000)
+    found = compare(*sides, budget=12, threshold=0.9)
+    assert found.verdict == "undecided" and "said 'slower'" in found.reason
+    assert found.ratio > 2 and found.a.state == found.b.state == "ok"
+
+
+def test_sides_share_their_interpreter_and_get_a_new_one_for_each_pair_if_that_is_cheap(case, library, monkeypatch):
+    imports, mine = library(""), case("import heavy, time\ndef make(ms): return lambda: time.sleep(ms / 1000)")
+    for slow_import in (0, 60):
+        monkeypatch.setattr(servers, "SLOW_IMPORT", slow_import)
+        imports.write_text("")
+        found = compare(Side(mine, {"ms": 2}), Side(mine, {"ms": 20}), budget=60)
+        assert found.verdict == "slower"
+        assert len(imports.read_text()) == (len(found.a.launches) if slow_import else 1)
 
 
 OWN = """

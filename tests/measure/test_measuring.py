@@ -1,10 +1,9 @@
-import os
 from datetime import timedelta
 from pathlib import Path
 
 import pytest
 
-from pipeline.measure import Fault, Job, measure, measure_all, open_bench
+from pipeline.measure import Fault, Job, measure, measure_all, open_bench, servers
 from pipeline.measure.preload import Imports
 from pipeline.results import Result, now
 from pipeline.suite import Environment
@@ -140,24 +139,17 @@ def test_users_may_have_a_pipeline_of_their_own(case, tmp_path):
     assert result.software.sources.keys() == {"bench.py", "pipeline.py", "clock.py", "server.py"}
 
 
-@pytest.fixture
-def library(tmp_path, monkeypatch):
-    """An installed package that notes each time it is imported."""
-    folder = tmp_path / "site-packages"
-    folder.mkdir()
-    monkeypatch.setenv("PYTHONPATH", str(folder), prepend=os.pathsep)
-
-    def install(text):
-        (folder / "heavy.py").write_text(f"open('imports', 'a').write('+')\n{text}")
-        return tmp_path / "imports"
-
-    return install
-
-
-def test_a_library_is_imported_once_for_all_launches(case, library):
-    imports = library("")
+def test_a_library_that_is_slow_to_import_is_imported_once_for_all_launches(case, library):
+    imports = library("import time; time.sleep(0.4)")
     assert measure(case("import heavy\ndef make(): return int"), run="n", launches=3).state == "ok"
     assert imports.read_text() == "+"
+
+
+def test_launches_share_no_interpreter_where_a_new_one_is_cheap(case, library, monkeypatch):
+    monkeypatch.setattr(servers, "SLOW_IMPORT", 60)
+    imports = library("")
+    assert measure(case("import heavy\ndef make(): return int"), run="n", launches=3).state == "ok"
+    assert imports.read_text() == "+++"
 
 
 def test_a_library_that_starts_a_thread_is_not_forked(case, library):
