@@ -1,12 +1,13 @@
 """Times one night's load and validation, and every page and dashboard query, as the store grows tenfold.
 
-    python benchmarks/store.py night        # 10,000 series, after 20 and after 200 nights
+    python benchmarks/store.py night        # 10,000 series, after 20 and after 200 nights; or --nights N and ten times that
     python benchmarks/store.py dashboards   # 100,000 and 1,000,000 results
 
 The latest nights go through the real stages. The ones before are copies of the first, made in SQL.
 """
 
 import argparse
+import contextlib
 import os
 import random
 import statistics
@@ -36,11 +37,12 @@ def make_suite(folder, cases):
     return load_suite(folder / "suite.toml")
 
 
-def measured(run, case, metrics, factor=1.0, samples=0, **fields):
+def measured(run, case, metrics, factor=1.0, samples=0, outputs=(), **fields):
     def launch():
         step = 0.1 * factor * chance.lognormvariate(0, 0.004)
-        values = {"throughput": 1 / step, "step_time": step, "device_time": step, "peak_memory": 1e9, "setup_time": 3}
-        return Launch(metrics={name: values[name] for name in metrics}, samples=[round(step, 4)] * samples)
+        values = {"throughput": 1 / step, "step_time": step, "device_time": step, "peak_memory": 1e9}
+        wanted = {name: values[name] for name in metrics}
+        return Launch(metrics=wanted, samples=[round(step, 4)] * samples, outputs=outputs)
 
     return Result(
         run=run,
@@ -53,12 +55,12 @@ def measured(run, case, metrics, factor=1.0, samples=0, **fields):
     )
 
 
-def night(suite, metrics, slowed=(), samples=0):
+def night(suite, metrics, slowed=(), samples=0, outputs=()):
     """The seconds that its load and validation take."""
     plan = planning.plan(suite, suite.cases)
 
     def result(case, **fields):
-        return measured(plan.run, case, metrics, 1.3 if case in slowed else 1, samples, **fields)
+        return measured(plan.run, case, metrics, 1.3 if case in slowed else 1, samples, outputs, **fields)
 
     results = [result(job.case) for job in plan.jobs]
     start = time.perf_counter()
@@ -103,17 +105,29 @@ def add_past(db, template, first, last):
     db.execute("CHECKPOINT")
 
 
-def time_nights(folder, db):
-    suite, metrics = make_suite(folder, 2000), ["throughput", "step_time", "device_time", "peak_memory", "setup_time"]
+def open_store(stack, home):
+    """It is also the one that the stages use, until another is opened."""
+    os.environ["NIGHTBENCH_HOME"] = str(home)
+    return stack.enter_context(connect())
+
+
+def time_nights(folder, stack, fewer):
+    """The two stores take turns, so that both meet the same machine. Each case's fifth series is its fingerprint."""
+    suite, metrics = make_suite(folder, 2000), ["throughput", "step_time", "device_time", "peak_memory"]
     start = time.perf_counter()
     import pipeline.validate  # noqa: F401
 
     print(f"importing Great Expectations: {time.perf_counter() - start:.1f} s")
-    _, template = night(suite, metrics)
-    for first, last in ((1, 20), (21, 200)):
-        add_past(db, template, first, last)
-        seconds = statistics.median(night(suite, metrics)[0] for _ in range(3))
-        print(f"load and validate 10,000 series after {last} nights: {seconds:.1f} s")
+    seconds = {fewer: [], 10 * fewer: []}
+    for past in seconds:
+        db = open_store(stack, folder / str(past))
+        add_past(db, night(suite, metrics, outputs=[0.5])[1], 1, past)
+    for past in [*seconds, *reversed(seconds)] * 4:
+        open_store(stack, folder / str(past))
+        seconds[past].append(night(suite, metrics, outputs=[0.5])[0])
+    for past, taken in seconds.items():
+        spread = f"{min(taken):.2f} to {max(taken):.2f}"
+        print(f"load and validate 10,000 series after {past} nights: {statistics.median(taken):.2f} s ({spread})")
 
 
 def p95(call):
@@ -125,7 +139,8 @@ def p95(call):
     return 1000 * sorted(times[1:])[37]
 
 
-def time_dashboards(folder, db):
+def time_dashboards(folder, stack):
+    db = open_store(stack, folder)
     suite, metrics = make_suite(folder, 500), ["throughput", "step_time"]
     _, template = night(suite, metrics)
     _, run = night(suite, metrics, slowed=[case.name for case in suite.cases[:12]], samples=100)
@@ -147,9 +162,11 @@ def time_dashboards(folder, db):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("what", choices=["night", "dashboards"])
-    what = parser.parse_args().what
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
-        os.environ["NIGHTBENCH_HOME"] = scratch
-        os.environ.pop("NIGHTBENCH_DATABASE_URL", None)
-        with connect() as store:
-            (time_nights if what == "night" else time_dashboards)(Path(scratch), store)
+    parser.add_argument("--nights", type=int, default=20)
+    options = parser.parse_args()
+    os.environ.pop("NIGHTBENCH_DATABASE_URL", None)
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch, contextlib.ExitStack() as stores:
+        if options.what == "night":
+            time_nights(Path(scratch), stores, options.nights)
+        else:
+            time_dashboards(Path(scratch), stores)
