@@ -1,6 +1,6 @@
 """Times one night's load and validation, and every page and dashboard query, as the store grows tenfold.
 
-    python benchmarks/store.py night        # 10,000 series, after 20 and after 200 nights; or --nights N and ten times that
+    python benchmarks/store.py night        # 10,000 series, after 20 and after 200 nights, or see --nights
     python benchmarks/store.py dashboards   # 100,000 and 1,000,000 results
 
 The latest nights go through the real stages. The ones before are copies of the first, made in SQL.
@@ -162,7 +162,7 @@ def time_dashboards(folder, stack):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("what", choices=["night", "dashboards"])
-    parser.add_argument("--nights", type=int, default=20)
+    parser.add_argument("--nights", type=int, default=20, help="in the smaller store")
     options = parser.parse_args()
     os.environ.pop("NIGHTBENCH_DATABASE_URL", None)
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch, contextlib.ExitStack() as stores:
