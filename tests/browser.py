@@ -27,4 +27,4 @@ def page(browser):
     )
     yield page
     page.close()
-    assert faults == []
+    assert not faults, faults

@@ -5,7 +5,6 @@ import os
 import socket
 import subprocess
 import sys
-import time
 from urllib.parse import quote
 
 import psutil
@@ -13,6 +12,7 @@ import psutil
 from pipeline.scheduler.api import Api
 from pipeline.scheduler.placement import NIGHTLY
 from pipeline.store import connect
+from tests.waiting import wait_until
 
 NIGHTBENCH = [sys.executable, "-m", "pipeline"]
 ENDED = ("success", "failed")
@@ -35,11 +35,8 @@ def command(*arguments, environment, cwd):
 
 
 def wait_for(condition, seconds=600, every=0.5):
-    deadline = time.monotonic() + seconds
-    while not (found := condition()):
-        assert time.monotonic() < deadline, "it did not happen"
-        time.sleep(every)
-    return found
+    """With the patience that Airflow needs."""
+    return wait_until(condition, seconds, every)
 
 
 def family(pid):

@@ -1,5 +1,6 @@
 """One `nightbench up` with its real scheduler, shared by these tests. The last one takes it down."""
 
+import contextlib
 import json
 import stat
 from datetime import datetime, timedelta
@@ -9,6 +10,7 @@ from zoneinfo import ZoneInfo
 import httpx
 import psutil
 import pytest
+from playwright.sync_api import TimeoutError as NothingSent
 
 from pipeline.errors import SetupError
 from pipeline.scheduler import missing_pools
@@ -80,21 +82,36 @@ def test_a_crash_is_a_failed_run_whose_other_cases_are_stored(first_night):
     assert "the data set is gone" in first_night.log("verdict.broken")
 
 
+def starts_a_run(request):
+    return request.method == "POST" and request.url.endswith("/dagRuns")
+
+
+def submit_form(page, airflow, screenshot):  # noqa: F811
+    """Returns Airflow's answer. A click that its page drops sends nothing, and is made again as a person would."""
+    for _ in range(3):
+        page.goto(f"{airflow.url}/dags/{NIGHTLY}")
+        page.get_by_test_id("trigger-dag-button").click()
+        page.locator("#element_cases").fill("mi*")
+        page.screenshot(path=screenshot)
+        with contextlib.suppress(NothingSent):
+            with page.expect_request(starts_a_run, timeout=30_000) as sent:
+                page.get_by_test_id("trigger-dag-submit").click(timeout=30_000)
+            return sent.value.response()
+    pytest.fail("the form sent nothing")
+
+
 def test_a_slow_down_turns_the_run_red_and_is_tuned_once(airflow, first_night, page, tmp_path):  # noqa: F811
     page.set_default_timeout(300_000)
     page.goto(f"{airflow.url}/dags/{NIGHTLY}")
     page.locator("input[name=username]").fill("admin")
     page.locator("input[name=password]").fill(airflow.password)
     page.get_by_role("button", name="Sign in").click()
+    page.get_by_test_id("trigger-dag-button").wait_for()
 
     def night_from_the_form(name, ends_as):
-        before = len(airflow.runs())
-        page.goto(f"{airflow.url}/dags/{NIGHTLY}")
-        page.get_by_test_id("trigger-dag-button").click()
-        page.locator("#element_cases").fill("mi*")
-        page.screenshot(path=tmp_path / "form.png")
-        page.get_by_test_id("trigger-dag-submit").click()
-        run = Run(airflow, wait_for(lambda: airflow.runs()[before:])[0])
+        answer = submit_form(page, airflow, tmp_path / "form.png")
+        assert answer.ok, answer.text()
+        run = Run(airflow, answer.json())
         assert run.end() == ends_as.lower()
         page.goto(f"{airflow.url}/dags/{NIGHTLY}/runs/{run.id}")
         page.get_by_test_id("header-card").get_by_text(ends_as, exact=True).wait_for()
