@@ -7,7 +7,6 @@ The latest nights go through the real stages. The ones before are copies of the 
 """
 
 import argparse
-import contextlib
 import os
 import random
 import statistics
@@ -105,13 +104,12 @@ def add_past(db, template, first, last):
     db.execute("CHECKPOINT")
 
 
-def open_store(stack, home):
-    """It is also the one that the stages use, until another is opened."""
+def use_store(home):
+    """For the stages and `connect`. Each store's server stays up until this process ends."""
     os.environ["NIGHTBENCH_HOME"] = str(home)
-    return stack.enter_context(connect())
 
 
-def time_nights(folder, stack, fewer):
+def time_nights(folder, fewer):
     """The two stores take turns, so that both meet the same machine. Each case's fifth series is its fingerprint."""
     suite, metrics = make_suite(folder, 2000), ["throughput", "step_time", "device_time", "peak_memory"]
     start = time.perf_counter()
@@ -120,10 +118,11 @@ def time_nights(folder, stack, fewer):
     print(f"importing Great Expectations: {time.perf_counter() - start:.1f} s")
     seconds = {fewer: [], 10 * fewer: []}
     for past in seconds:
-        db = open_store(stack, folder / str(past))
-        add_past(db, night(suite, metrics, outputs=[0.5])[1], 1, past)
+        use_store(folder / str(past))
+        with connect() as db:
+            add_past(db, night(suite, metrics, outputs=[0.5])[1], 1, past)
     for past in [*seconds, *reversed(seconds)] * 4:
-        open_store(stack, folder / str(past))
+        use_store(folder / str(past))
         seconds[past].append(night(suite, metrics, outputs=[0.5])[0])
     for past, taken in seconds.items():
         spread = f"{min(taken):.2f} to {max(taken):.2f}"
@@ -139,8 +138,7 @@ def p95(call):
     return 1000 * sorted(times[1:])[37]
 
 
-def time_dashboards(folder, stack):
-    db = open_store(stack, folder)
+def time_dashboards(folder, db):
     suite, metrics = make_suite(folder, 500), ["throughput", "step_time"]
     _, template = night(suite, metrics)
     _, run = night(suite, metrics, slowed=[case.name for case in suite.cases[:12]], samples=100)
@@ -165,8 +163,10 @@ if __name__ == "__main__":
     parser.add_argument("--nights", type=int, default=20, help="in the smaller store")
     options = parser.parse_args()
     os.environ.pop("NIGHTBENCH_DATABASE_URL", None)
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch, contextlib.ExitStack() as stores:
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
         if options.what == "night":
-            time_nights(Path(scratch), stores, options.nights)
+            time_nights(Path(scratch), options.nights)
         else:
-            time_dashboards(Path(scratch), stores)
+            use_store(scratch)
+            with connect() as store:
+                time_dashboards(Path(scratch), store)

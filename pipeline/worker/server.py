@@ -33,10 +33,10 @@ def serve(descriptor: int) -> None:
             # The launch meets the same error, if it needs the module, and reports it in its place.
             with contextlib.suppress(Exception):
                 pkgutil.resolve_name(name)
-    about = {**software, "import_seconds": perf_counter() - started}
+    seconds = perf_counter() - started
     gc.freeze()  # or the first full collection of each launch would copy every page
     forkable = not request["preload"] or _forkable(request["trusted"])
-    control.sendall(json.dumps({**about, "forkable": forkable}).encode() + b"\n")
+    control.sendall(json.dumps({**software, "import_seconds": seconds, "forkable": forkable}).encode() + b"\n")
 
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     while descriptors := socket.recv_fds(control, 1, 250)[1]:
