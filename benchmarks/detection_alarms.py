@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 
 from pipeline.cli.common import print_table
-from pipeline.detect import CONFIRM_LAUNCHES, Evidence, Memory, judge, summarize
+from pipeline.detect import CONFIRM_LAUNCHES, Evidence, SeriesState, judge, summarize
 
 METRICS = ("throughput", "step_time", "device_time", "peak_memory", "setup_time")
 FIRST_LAUNCHES = 3
@@ -80,7 +80,7 @@ class Suite:
 
 def simulate(suite, nights):
     cases, step_time = len(suite.feel), slice(1, None, len(METRICS))
-    memory, tally, said = Memory.blank(cases * len(METRICS)), Counter(), None
+    memory, tally, said = SeriesState.blank(cases * len(METRICS)), Counter(), None
     for _ in range(nights):
         suite.next_night()
         if said is not None:  # a side branch, in which some step times grow by what their series said last night

@@ -17,8 +17,8 @@ import numpy as np
 import pandas as pd
 
 from pipeline.cli.common import print_table
-from pipeline.detect import Evidence, Memory, replay
-from pipeline.night.backtest import backtest
+from pipeline.detect import Evidence, SeriesState, replay
+from pipeline.history.backtest import backtest
 
 GOAL = 20
 OTAVA = """
@@ -45,7 +45,7 @@ def histories(series, nights):
 def detector(values):
     series = np.arange(values.shape[1])
     nights = ((series, Evidence(row, False, 0.02)) for row in values)
-    return sum(int((one.opened | one.worsened).sum()) for _, one in replay(Memory.blank(len(series)), nights))
+    return sum(int((one.opened | one.worsened).sum()) for _, one in replay(SeriesState.blank(len(series)), nights))
 
 
 def as_table(values):

@@ -26,8 +26,10 @@ import pandas as pd
 from scipy import stats
 
 from pipeline.cli.common import print_table
-from pipeline.measure import Side, compare, measure, open_bench, stopping
-from pipeline.measure.sequential import Evidence
+from pipeline.launchers.side import Side
+from pipeline.launchers.warmup import next_block, warmup_steps
+from pipeline.measure import compare, measure, open_bench, stopping
+from pipeline.measure.sequential import PairedSamples
 from pipeline.suite import Case, Environment, Executor
 
 HERE = Path(__file__).resolve().parent
@@ -83,22 +85,22 @@ def verdict_row(identical, slowed, name="nightbench"):
 
 
 def replay_measure(launches, options):
-    rule = stopping.Rule(0.01, 1.0)
+    rule = stopping.StoppingRule(0.01, 1.0)
     while not rule.stop(math.inf):
         recorded, taken = random.choice(launches), 3
-        while taken < len(recorded) and (more := stopping.next_block(recorded[:taken], rule.seconds())):
+        while taken < len(recorded) and (more := next_block(recorded[:taken], rule.seconds())):
             taken += more
-        steady = recorded[stopping.warmup(recorded[:taken]) : taken]
+        steady = recorded[warmup_steps(recorded[:taken]) : taken]
         cost = options.setup + sum(recorded[:taken]) + (0 if rule.costs else options.imports)
         rule.add(statistics.fmean(steady), steady, cost)
     return statistics.fmean(rule.logs), rule.width, sum(rule.costs)
 
 
 def replay_compare(pairs, slower, options):
-    evidence, seconds = Evidence(0.02), options.imports
+    evidence, seconds = PairedSamples(0.02), options.imports
     while not evidence.enough and seconds < options.budget:
         a, b = random.sample(random.choice(pairs), 2)
-        warm = min(max(stopping.warmup(a), stopping.warmup(b), 3), len(a) // 2)
+        warm = min(max(warmup_steps(a), warmup_steps(b), 3), len(a) // 2)
         evidence.add(a[warm:], [sample * (1 + slower) for sample in b[warm:]])
         seconds += 2 * options.setup + sum(a) + sum(b)
     return evidence.verdict, seconds

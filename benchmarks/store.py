@@ -17,9 +17,10 @@ from pathlib import Path
 
 from fastapi.testclient import TestClient
 
-from pipeline.night import planning, validation, variants
-from pipeline.night.suspects import Finding
+from pipeline.incidents import variants
+from pipeline.incidents.suspects import Investigation
 from pipeline.results import METRICS, Hardware, Launch, Result, Software
+from pipeline.stages import planning, validation
 from pipeline.store import connect
 from pipeline.suite import load_suite
 from pipeline.tune import Trial, Tuning
@@ -65,7 +66,7 @@ def night(suite, metrics, slowed=(), samples=0, outputs=()):
     start = time.perf_counter()
     validation.load(results)
     suspects = validation.validate(suite, plan.run)
-    findings = [Finding(suspect=one, rerun=result(one.case.name, purpose="confirm")) for one in suspects]
+    findings = [Investigation(suspect=one, rerun=result(one.case.name, purpose="confirm")) for one in suspects]
     validation.validate(suite, plan.run, findings)
     return time.perf_counter() - start, plan.run
 

@@ -37,7 +37,7 @@ class Side:
 def enter_torch_environment() -> None:
     """Start again in the built-in environment, unless this interpreter has torch."""
     if not importlib.util.find_spec("torch"):
-        from pipeline.measure.environments import prepare
+        from pipeline.environments.builder import prepare
         from pipeline.suite import load_suite
         from pipeline.workloads.catalog import count_gpus
 

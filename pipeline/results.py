@@ -9,6 +9,8 @@ from typing import Any, Literal, Self
 
 from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, model_validator
 
+from pipeline.files import write_durably
+
 Params = dict[str, Any]
 Variant = Literal["default", "tuned"]
 Direction = Literal["higher", "lower"]
@@ -164,10 +166,7 @@ class Result(Document):
         return "tuned" if self.tuned else "default"
 
     def save(self, folder: Path) -> Path:
-        """The file appears whole or not at all."""
-        draft = folder / f"{self.id}.draft"
-        draft.write_text(self.model_dump_json(), "utf-8")
-        return draft.replace(draft.with_suffix(".json"))
+        return write_durably(folder / f"{self.id}.json", self.model_dump_json())
 
     def readings(self, metric: str) -> list[float]:
         return [launch.metrics[metric] for launch in self.launches if metric in launch.metrics]

@@ -4,10 +4,10 @@ import math
 import random
 
 from pipeline.detect import CONFIRM_LAUNCHES
-from pipeline.night import notifying, planning, validation
-from pipeline.night.suspects import Finding
-from pipeline.night.verdicts import verdicts
+from pipeline.incidents.suspects import Investigation
+from pipeline.incidents.verdicts import verdicts
 from pipeline.results import METRICS, Hardware, Launch, Result, Software
+from pipeline.stages import notifying, planning, validation
 from pipeline.suite import load_suite
 
 
@@ -49,7 +49,7 @@ class Nights:
             steps = step if again is None else again
             more = {"launches": CONFIRM_LAUNCHES, "purpose": "confirm"} | dict(rerun_with)
             rerun = measure(suspect.case.name, suspect.result.tuned, steps, **more)
-            return Finding(suspect=suspect, rerun=rerun, contest=contest if suspect.contest else None)
+            return Investigation(suspect=suspect, rerun=rerun, contest=contest if suspect.contest else None)
 
         validation.load(filter(None, (measure(job.case, job.tuned, step) for job in plan.jobs)))
         suspects = validation.validate(self.suite, plan.run)

@@ -9,12 +9,12 @@ import typer
 from pipeline.cli.common import JsonOption, console, print_json, print_table
 from pipeline.cli.transfer import DirectionOption, UnitOption
 from pipeline.errors import InputError
-from pipeline.wording import count, percent, quantity
+from pipeline.formatting import count, percent, quantity
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from pipeline.night.backtest import Backtest
+    from pipeline.history.backtest import Backtest
 
 app = typer.Typer()
 
@@ -31,7 +31,7 @@ def backtest(
     as_json: JsonOption = False,
 ) -> None:
     """Replay a history night by night, and list what would have been reported."""
-    from pipeline.night import backtest as replaying
+    from pipeline.history import backtest as replaying
     from pipeline.suite.model import share
 
     try:

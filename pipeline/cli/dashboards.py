@@ -32,7 +32,7 @@ def report(out: Out = None, as_json: JsonOption = False) -> None:
 @app.command()
 def demo(out: Out = None, as_json: JsonOption = False) -> None:
     """Fill a separate store with synthetic months, and write its report."""
-    from pipeline.night import demo
+    from pipeline import demo
     from pipeline.paths import home
     from pipeline.web.report import write_report
 

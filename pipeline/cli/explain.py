@@ -15,7 +15,7 @@ from pipeline.cli.common import (
     print_table,
 )
 from pipeline.errors import NO_ANSWER, InputError, nearest
-from pipeline.wording import percent, quantity
+from pipeline.formatting import percent, quantity
 
 if TYPE_CHECKING:
     from pipeline.explain import Explanation, KernelDiff
@@ -55,7 +55,7 @@ def bisect(
     as_json: JsonOption = False,
 ) -> None:
     """Find the commit, package, file or variable that made a case slower."""
-    from pipeline.night import explaining
+    from pipeline.explain import explaining
     from pipeline.results import METRICS, OUTPUTS
     from pipeline.suite import load_suite
 

@@ -32,9 +32,9 @@ def acknowledge(
     as_json: JsonOption = False,
 ) -> None:
     """Say that someone is on it. It stays unresolved."""
-    from pipeline.night import incidents
+    from pipeline.incidents import lifecycle
 
-    incidents.acknowledge(number, who or getpass.getuser(), why)
+    lifecycle.acknowledge(number, who or getpass.getuser(), why)
     _print(as_json, incident=number)
 
 
@@ -46,11 +46,11 @@ def accept(
     as_json: JsonOption = False,
 ) -> None:
     """Make the slower level the reference."""
-    from pipeline.night import incidents
+    from pipeline.incidents import lifecycle
 
     if not why.strip():
         raise InputError("--why: give a reason; it is kept with the incident")
-    incidents.accept(number, who or getpass.getuser(), why)
+    lifecycle.accept(number, who or getpass.getuser(), why)
     _print(as_json, incident=number)
 
 
@@ -63,7 +63,7 @@ def exclude(
     as_json: JsonOption = False,
 ) -> None:
     """Take a bad run out of the baselines, and recompute the verdicts. Nothing is deleted."""
-    from pipeline.night import revising
+    from pipeline.history import revising
 
     revising.exclude(run, *((None, None) if undo else (who or getpass.getuser(), why)))
     if not as_json:
@@ -84,7 +84,7 @@ def _print(as_json: bool, **which: Any) -> None:
 
 
 def print_incident(incident: dict[str, Any]) -> None:
-    from pipeline.night.sentences import next_steps
+    from pipeline.incidents.sentences import next_steps
 
     unresolved = incident["state"] in ("open", "acknowledged")
     decision = ": ".join(filter(None, [incident["changed_by"], incident["changed_why"]]))

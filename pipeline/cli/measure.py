@@ -9,7 +9,7 @@ import typer
 from pipeline.cli import common
 from pipeline.cli.common import CasesOption, ExecutorOption, JsonOption, SuiteOption
 from pipeline.errors import FINE, NO_ANSWER, REGRESSED, InputError
-from pipeline.wording import percent, quantity
+from pipeline.formatting import percent, quantity
 
 if TYPE_CHECKING:
     from pipeline.results import Result
@@ -32,7 +32,7 @@ def measure(
     from datetime import timedelta
 
     from pipeline.measure import Job, measure_all
-    from pipeline.measure.spelling import SHOWN, spell
+    from pipeline.measure.comparison_text import SHOWN, spell
     from pipeline.results import new_id, now
     from pipeline.suite import load_suite
 
@@ -71,7 +71,7 @@ def compare(
 ) -> None:
     """Is B slower than A? They take turns on one GPU. Prints Markdown for a pull request."""
     from pipeline import measure as measuring
-    from pipeline.measure.spelling import markdown, read_side
+    from pipeline.measure.comparison_text import markdown, read_side
     from pipeline.suite import load_suite
     from pipeline.suite.model import share
 
@@ -102,7 +102,7 @@ def profile(
     """Show where a step's time goes, by operator and by kernel, and write a Chrome trace."""
     from pipeline import measure as measuring
     from pipeline.errors import SetupError
-    from pipeline.measure.spelling import spell
+    from pipeline.measure.comparison_text import spell
     from pipeline.results import new_id
     from pipeline.suite import load_suite
 

@@ -17,10 +17,10 @@ from pipeline.cli.common import (
 )
 from pipeline.cli.incidents import print_incident
 from pipeline.errors import InputError
-from pipeline.wording import count, quantity
+from pipeline.formatting import count, quantity
 
 if TYPE_CHECKING:
-    from pipeline.night.verdicts import Verdict, Verdicts
+    from pipeline.incidents.verdicts import Verdict, Verdicts
     from pipeline.suite import Case, Suite
 
 app = typer.Typer()
@@ -49,7 +49,7 @@ def run(
     if dry_run:
         return _print_plan(suite, cases, as_json)
 
-    from pipeline.night.whole import run_night
+    from pipeline.stages.night import run_night
 
     verdicts = run_night(suite, cases, trial=trial, trace=profile, tune=tune)
     report = _report()
@@ -73,7 +73,7 @@ def _report() -> Path | None:
 
 
 def _print_plan(suite: "Suite", cases: list["Case"], as_json: bool) -> None:
-    from pipeline.night.planning import preview
+    from pipeline.stages.planning import preview
 
     jobs = preview(cases)
     executors: list[dict[str, Any]] = [

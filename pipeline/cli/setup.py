@@ -12,7 +12,7 @@ from pipeline.errors import FINE, NO_ANSWER, WRONG_INPUT, InputError, SetupError
 from pipeline.paths import shipped
 
 if TYPE_CHECKING:
-    from pipeline.night.doctor import Check
+    from pipeline.doctor import Check
     from pipeline.suite import Suite
 
 app = typer.Typer()
@@ -41,7 +41,7 @@ def init(
 @app.command()
 def doctor(suite_file: SuiteOption = None, as_json: JsonOption = False) -> None:
     """Check the suite, environments, GPUs, database and Airflow, and say how to mend each fault."""
-    from pipeline.night.doctor import examine
+    from pipeline.doctor import examine
 
     checks = examine(suite_file, _pools)
     if as_json:
@@ -54,7 +54,7 @@ def doctor(suite_file: SuiteOption = None, as_json: JsonOption = False) -> None:
 
 
 def _pools(suite: "Suite") -> Iterator["Check"]:
-    from pipeline.night.doctor import Check
+    from pipeline.doctor import Check
     from pipeline.scheduler import missing_pools
 
     try:

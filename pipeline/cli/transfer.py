@@ -10,7 +10,7 @@ import typer
 
 from pipeline.cli.common import JsonOption, SuiteOption, console, print_table
 from pipeline.errors import InputError
-from pipeline.wording import count, quantity
+from pipeline.formatting import count, quantity
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -54,7 +54,7 @@ def import_files(
     import pandas as pd
 
     from pipeline.formats import Hints, own
-    from pipeline.night import transfer
+    from pipeline.history import importing
     from pipeline.suite import load_suite
 
     hints = Hints(format, case, hardware, time, higher_is_better=higher_is_better, pattern=pattern).with_units(
@@ -66,8 +66,8 @@ def import_files(
     shown = [
         path for path in paths if path not in exports or dry_run or (as_json and path.stat().st_size < LARGEST_LISTED)
     ]
-    read = transfer.read_all(shown, hints)
-    stored = 0 if dry_run else transfer.store(list(read.values()), exports, load_suite(suite), replace)
+    read = importing.read_all(shown, hints)
+    stored = 0 if dry_run else importing.store(list(read.values()), exports, load_suite(suite), replace)
 
     tables = [readings.table for readings in read.values()]
     rejected = [readings.rejected.assign(file=str(path)) for path, readings in read.items()]

@@ -11,7 +11,7 @@ import typer
 from pipeline.cli import common
 from pipeline.cli.common import ExecutorOption, JsonOption, SuiteOption
 from pipeline.errors import NO_ANSWER, InputError
-from pipeline.wording import count, quantity
+from pipeline.formatting import count, quantity
 
 if TYPE_CHECKING:
     from pipeline.suite import Case
@@ -47,9 +47,9 @@ def tune(
     """Search for the fastest setting that does the same work, and promote it if it wins."""
     seconds = common.duration("--budget", budget)
 
-    from pipeline.night import tuning as stage
     from pipeline.results import new_id
     from pipeline.suite import load_suite
+    from pipeline.tune import session as stage
     from pipeline.tune.journal import interrupted
 
     loaded = load_suite(suite)
@@ -70,7 +70,7 @@ def tune(
         tuning = stage.tune(stage.TuneRequest(case=case, history=_history(out, case), **asked))
         _write(out, tuning)
     else:
-        from pipeline.night import variants
+        from pipeline.incidents import variants
 
         tuning = stage.tune(variants.request(loaded, case, **asked))
         variants.record(tuning)
@@ -83,7 +83,7 @@ def tune(
 
 
 def _roll_back(case: "Case", out: Path | None, as_json: bool) -> None:
-    from pipeline.night import variants
+    from pipeline.incidents import variants
 
     if out:
         raise InputError("--rollback changes the database, so it cannot go with --out")

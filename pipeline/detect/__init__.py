@@ -2,8 +2,18 @@
 
 from pipeline.detect.evidence import Evidence, summarize
 from pipeline.detect.judge import Judgement, accept, judge
-from pipeline.detect.memory import VERSION, Memory
+from pipeline.detect.memory import VERSION, SeriesState
 from pipeline.detect.replay import replay
 from pipeline.detect.tonight import CONFIRM_LAUNCHES
 
-__all__ = ["CONFIRM_LAUNCHES", "VERSION", "Evidence", "Judgement", "Memory", "accept", "judge", "replay", "summarize"]
+__all__ = [
+    "CONFIRM_LAUNCHES",
+    "VERSION",
+    "Evidence",
+    "Judgement",
+    "SeriesState",
+    "accept",
+    "judge",
+    "replay",
+    "summarize",
+]

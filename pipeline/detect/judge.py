@@ -6,7 +6,7 @@ import numpy as np
 
 from pipeline.detect import lasting, machine, window
 from pipeline.detect.evidence import Evidence
-from pipeline.detect.memory import Memory
+from pipeline.detect.memory import SeriesState
 from pipeline.detect.tonight import HORIZON, Tonight, assess, confirm, learn
 
 LEARNING = 3  # nights
@@ -34,7 +34,7 @@ class Judgement:
     detectable: np.ndarray  # the smallest relative loss that is confirmed on its first night 95% of the time
 
 
-def judge(memory: Memory, evidence: Evidence) -> tuple[Judgement, Memory]:
+def judge(memory: SeriesState, evidence: Evidence) -> tuple[Judgement, SeriesState]:
     """Judge tonight, and return the memory to keep if this evidence is the night's last word."""
     sign = 1 - 2 * evidence.higher_is_better.astype(np.float32)
     cost = sign * np.log(evidence.value).astype(np.float32)
@@ -82,15 +82,15 @@ def judge(memory: Memory, evidence: Evidence) -> tuple[Judgement, Memory]:
     ), after
 
 
-def accept(memory: Memory) -> Memory:
+def accept(memory: SeriesState) -> SeriesState:
     """A person takes the present level as the reference."""
-    accepted = Memory(memory.table.copy())
+    accepted = SeriesState(memory.table.copy())
     accepted.loss[:] = 0
     return accepted
 
 
 def _find_shift(
-    memory: Memory, evidence: Evidence, tonight: Tonight, proven: np.ndarray
+    memory: SeriesState, evidence: Evidence, tonight: Tonight, proven: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """By how much each level has moved (mostly zero), and for how many nights."""
     residual, noise, live = tonight.residual, tonight.noise, evidence.live
@@ -125,7 +125,7 @@ def _find_shift(
     return shift, nights
 
 
-def _move(memory: Memory, shift: np.ndarray, nights: np.ndarray, tonight: Tonight) -> np.ndarray:
+def _move(memory: SeriesState, shift: np.ndarray, nights: np.ndarray, tonight: Tonight) -> np.ndarray:
     """Move the levels and keep account of losses. Returns which series are back at their reference."""
     loss, left = memory.loss.copy(), memory.loss + shift
     near = np.maximum(tonight.least, np.minimum(np.maximum(3 * tonight.scatter, tonight.proof), loss / 2))

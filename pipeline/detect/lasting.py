@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from pipeline.detect.memory import WINDOW, Memory
+from pipeline.detect.memory import WINDOW, SeriesState
 from pipeline.detect.window import AGO, SETTLING, centre
 
 RECENT = 5  # a step is looked for among this many nights
@@ -18,7 +18,7 @@ _SIZES = np.linspace(-2, 2, 9, dtype=np.float32)[:, None]
 _LEVELS = np.array([[-1.2], [0], [1.2]], np.float32)
 
 
-def step(memory: Memory, noise: np.ndarray, least: np.ndarray) -> np.ndarray:
+def step(memory: SeriesState, noise: np.ndarray, least: np.ndarray) -> np.ndarray:
     """The size of a proven step among the recent nights, or zero."""
     found = np.zeros_like(noise)
     a, b, c = memory.window[:3]
@@ -34,7 +34,9 @@ def step(memory: Memory, noise: np.ndarray, least: np.ndarray) -> np.ndarray:
     return found
 
 
-def _weigh(memory: Memory, unit: np.ndarray, guess: np.ndarray, least: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _weigh(
+    memory: SeriesState, unit: np.ndarray, guess: np.ndarray, least: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
     """The log-odds of a step against none, over every onset and the sizes near `guess`; and its expected size."""
     recent, past = np.split(memory.window / unit, [RECENT])
     past[memory.nights <= AGO[RECENT:]] = 1e4  # nights before the first: too far away to count
@@ -62,7 +64,7 @@ def _bell(x: np.ndarray) -> np.ndarray:
     return 0.38 * root * root * root
 
 
-def drift(memory: Memory, noise: np.ndarray, least: np.ndarray) -> np.ndarray:
+def drift(memory: SeriesState, noise: np.ndarray, least: np.ndarray) -> np.ndarray:
     """How far a series has crept from its level, or zero."""
     found = np.zeros_like(noise)
     for span in DRIFT_SPANS:
@@ -86,7 +88,7 @@ def standard_error(nights: np.ndarray | int, age: np.ndarray) -> np.ndarray:
     return np.sqrt(1 / nights + 1 / np.minimum(age, SETTLING))
 
 
-def wandering_error(memory: Memory, nights: np.ndarray, noise: np.ndarray) -> np.ndarray:
+def wandering_error(memory: SeriesState, nights: np.ndarray, noise: np.ndarray) -> np.ndarray:
     """The standard error of a change over the last `nights`, given how the series wandered before them."""
     before = (np.minimum(nights, WINDOW - RECENT) <= AGO) & (memory.nights > AGO)
     offsets = np.clip(memory.window - centre(memory.window, before, noise), -3 * noise, 3 * noise) / noise
@@ -94,7 +96,7 @@ def wandering_error(memory: Memory, nights: np.ndarray, noise: np.ndarray) -> np
     return noise * np.sqrt(standard_error(nights, np.maximum(memory.age - nights, 1)) ** 2 + wander)
 
 
-def locate(memory: Memory, size: np.ndarray, noise: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def locate(memory: SeriesState, size: np.ndarray, noise: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """How many nights a change of about this size has lasted, and its size over those nights."""
     votes = np.clip(memory.window / size, -0.5, 1) - 0.5
     nights = np.where(memory.age - 1 > AGO, votes.cumsum(axis=0), -np.inf).argmax(axis=0) + 1

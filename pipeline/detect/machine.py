@@ -3,12 +3,12 @@
 import numpy as np
 
 from pipeline.detect.evidence import Evidence
-from pipeline.detect.memory import Memory
+from pipeline.detect.memory import SeriesState
 
 FEWEST_PEERS = 5  # the other cases that it takes to speak for a machine
 
 
-def slowness(memory: Memory, evidence: Evidence, residual: np.ndarray, scatter: np.ndarray) -> np.ndarray:
+def slowness(memory: SeriesState, evidence: Evidence, residual: np.ndarray, scatter: np.ndarray) -> np.ndarray:
     """How much slower than usual the machine is: by the host loop, or else by the other cases."""
     if not evidence.live.any():
         return np.zeros_like(scatter)
@@ -19,7 +19,7 @@ def slowness(memory: Memory, evidence: Evidence, residual: np.ndarray, scatter: 
     return (np.where(timed, host, peers) * evidence.live).astype(np.float32)
 
 
-def share(memory: Memory, nights: np.ndarray, spread: np.ndarray | float) -> np.ndarray:
+def share(memory: SeriesState, nights: np.ndarray, spread: np.ndarray | float) -> np.ndarray:
     """The slope of residuals on slowness. Until nights tell: work whose launches agree does not wait on the host."""
     expected, trust = np.clip(spread / 0.01 - 0.5, 0, 1) * (memory.host != 0), 1e-3
     slope = (nights * memory.machine_product + trust * expected) / (nights * memory.machine_square + trust)

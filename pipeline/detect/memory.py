@@ -22,14 +22,14 @@ class _Field:
     def __init__(self, row: int) -> None:
         self.row = WINDOW + row
 
-    def __get__(self, memory: "Memory", owner: type) -> np.ndarray:
+    def __get__(self, memory: "SeriesState", owner: type) -> np.ndarray:
         return memory.table[self.row]
 
-    def __set__(self, memory: "Memory", values: np.ndarray) -> None:
+    def __set__(self, memory: "SeriesState", values: np.ndarray) -> None:
         memory.table[self.row] = values
 
 
-class Memory:
+class SeriesState:
     """A table with a column for each series. All zeros is a series never seen."""
 
     nights = _Field(0)

@@ -6,10 +6,12 @@ import numpy as np
 
 from pipeline.detect.evidence import Evidence
 from pipeline.detect.judge import Judgement, judge
-from pipeline.detect.memory import Memory
+from pipeline.detect.memory import SeriesState
 
 
-def replay(memory: Memory, nights: Iterable[tuple[np.ndarray, Evidence]]) -> Iterator[tuple[np.ndarray, Judgement]]:
+def replay(
+    memory: SeriesState, nights: Iterable[tuple[np.ndarray, Evidence]]
+) -> Iterator[tuple[np.ndarray, Judgement]]:
     """Judge each night, given as positions in `memory` (none twice) and their evidence, oldest first.
 
     `memory` is updated in place before each yield, so `memory[i] = accept(memory[i])` works between nights.

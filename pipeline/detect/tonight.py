@@ -6,7 +6,7 @@ import numpy as np
 
 from pipeline.detect import machine
 from pipeline.detect.evidence import Evidence
-from pipeline.detect.memory import WINDOW, Memory
+from pipeline.detect.memory import WINDOW, SeriesState
 
 CONFIRM_LAUNCHES = 10
 FALSE_ALARMS = 1 / 200  # a night, for the whole suite
@@ -34,7 +34,7 @@ class Tonight:
     detectable: np.ndarray
 
 
-def assess(memory: Memory, evidence: Evidence, residual: np.ndarray, least: np.ndarray) -> Tonight:
+def assess(memory: SeriesState, evidence: Evidence, residual: np.ndarray, least: np.ndarray) -> Tonight:
     """`memory` is that of last night."""
     nights = np.clip(memory.nights, 1, HORIZON)
     spread_square, launches = _spread_square(evidence), evidence.launches.astype(np.float32)
@@ -89,7 +89,9 @@ def assess(memory: Memory, evidence: Evidence, residual: np.ndarray, least: np.n
     )
 
 
-def confirm(memory: Memory, evidence: Evidence, tonight: Tonight, first: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def confirm(
+    memory: SeriesState, evidence: Evidence, tonight: Tonight, first: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
     """Where the second measurement proves a loss, and where it leaves a large one unproven. `first` is a residual."""
     twice = evidence.confirmed & (np.fmin(first, tonight.residual) > np.minimum(tonight.gate / 2, tonight.least))
     if not twice.any():
@@ -106,7 +108,7 @@ def confirm(memory: Memory, evidence: Evidence, tonight: Tonight, first: np.ndar
     return proven, twice & ~proven & large & (np.fmin(first, tonight.residual) > tonight.bar)
 
 
-def learn(memory: Memory, evidence: Evidence, tonight: Tonight, moved: np.ndarray) -> None:
+def learn(memory: SeriesState, evidence: Evidence, tonight: Tonight, moved: np.ndarray) -> None:
     """Add tonight to the running means. A night on which the level moved says nothing about noise."""
     weight = ~moved * (memory.nights > 1) / np.clip(memory.nights - 1, 1, HORIZON)
     shrink = 1 / np.maximum(1, np.abs(tonight.residual) / (3.5 * tonight.scatter))

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from pipeline.detect.memory import WINDOW, Memory
+from pipeline.detect.memory import WINDOW, SeriesState
 
 AGO = np.arange(WINDOW)[:, None]
 SETTLING = 24  # a level is estimated from this many of its first nights, and then held
@@ -21,13 +21,13 @@ def centre(nights: np.ndarray, used: np.ndarray, noise: np.ndarray) -> np.ndarra
     return middle + (np.clip(nights - middle, -noise, noise) * used).sum(axis=0) / used.sum(axis=0)
 
 
-def move_level(memory: Memory, series: np.ndarray, by: np.ndarray) -> None:
+def move_level(memory: SeriesState, series: np.ndarray, by: np.ndarray) -> None:
     """Move the present level. Its nights keep their costs, so their residuals move the other way."""
     memory.window[:, series] -= (memory.age[series] > AGO) * by.astype(np.float32)
     memory.level[series] += by
 
 
-def settle_level(memory: Memory, noise: np.ndarray, doubted: np.ndarray) -> None:
+def settle_level(memory: SeriesState, noise: np.ndarray, doubted: np.ndarray) -> None:
     """Sharpen the estimate of each level that is still new, but not on a night that may hold a large loss."""
     series = np.flatnonzero((memory.age > 1) & (memory.age <= SETTLING + UNPROVEN) & ~doubted)
     if series.size:
@@ -40,7 +40,7 @@ def settle_level(memory: Memory, noise: np.ndarray, doubted: np.ndarray) -> None
         memory.loss[series] = np.where(loss > 0, np.maximum(loss + by, np.finfo(np.float32).tiny), 0)
 
 
-def learn_noise(memory: Memory) -> None:
+def learn_noise(memory: SeriesState) -> None:
     """Sorting is most of a night's work and a long window changes slowly, so an old series skips most nights."""
     series = np.flatnonzero((memory.nights > 1) & ((memory.nights < SETTLING) | (memory.nights.astype(int) % 8 == 0)))
     if series.size:

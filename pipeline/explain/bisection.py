@@ -21,7 +21,7 @@ _ASKS = 2  # of one state, before it is passed over as too noisy
 
 
 @dataclass
-class Finding:
+class BisectionResult:
     """The regression came after state `good`, and by state `bad`."""
 
     good: int
@@ -30,13 +30,13 @@ class Finding:
     probes: list[Probe] = field(default_factory=list)
 
 
-def bisect(labels: list[str], whole: float, compare: Compare, guess: int | None = None) -> Finding:
+def bisect(labels: list[str], whole: float, compare: Compare, guess: int | None = None) -> BisectionResult:
     """`labels` names every state, and `whole` is how much worse the last is than the first, as a ratio.
 
     `guess` is a change to check before searching.
     """
     last = len(labels) - 1
-    found = Finding(0, last, "checked" if last == 1 else "unchecked")
+    found = BisectionResult(0, last, "checked" if last == 1 else "unchecked")
     broken: set[int] = set()
 
     def ask(a: int, b: int, size: float) -> str:
@@ -55,7 +55,7 @@ def bisect(labels: list[str], whole: float, compare: Compare, guess: int | None 
     alone = whole ** (2 / 3)
     try:
         if guess and last > 1 and ask(guess - 1, guess, alone) == "bad":
-            return Finding(guess - 1, guess, "checked", found.probes)
+            return BisectionResult(guess - 1, guess, "checked", found.probes)
         for _ in range(_SEARCHES if last > 1 else 0):
             found.good, found.bad, found.end = 0, last, "unchecked"
             noisy: set[int] = set()

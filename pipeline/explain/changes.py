@@ -6,8 +6,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from packaging.utils import canonicalize_name
 
 from pipeline.explain.documents import Change, ChangeKind, Culprit
+from pipeline.formatting import count
 from pipeline.results import Result, Software
-from pipeline.wording import count
 
 _CLOCK_NOISE = 0.03
 

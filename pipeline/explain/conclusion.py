@@ -4,8 +4,8 @@ import math
 from typing import Literal, NamedTuple
 
 from pipeline.explain.effects import effect_between, effect_in
+from pipeline.formatting import percent
 from pipeline.results import Comparison, Result
-from pipeline.wording import percent
 
 UNRECORDED = "something that nightbench does not record, such as data or a file that is read"
 _HOST_NOISE = 1.1

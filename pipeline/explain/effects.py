@@ -4,8 +4,8 @@ import math
 import statistics
 from typing import Literal, NamedTuple
 
+from pipeline.formatting import percent
 from pipeline.results import METRICS, OUTPUTS, Comparison, Result, same_outputs
-from pipeline.wording import percent
 
 SPEED = ("step_time", "throughput")  # what an A/B settles by itself
 _LONE_READING = 0.1  # how far a time that was read only once is taken to stray, relatively

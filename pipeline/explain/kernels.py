@@ -5,8 +5,8 @@ from collections import Counter, defaultdict
 from typing import NamedTuple
 
 from pipeline.explain.documents import Cause, KernelDiff
+from pipeline.formatting import quantity
 from pipeline.results import Profile, ProfileRow
-from pipeline.wording import quantity
 
 
 class _Noise(NamedTuple):

@@ -6,17 +6,17 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from datetime import datetime
 
-from pipeline.measure import telemetry
-from pipeline.measure.command import Invocation
-from pipeline.measure.faults import Fault
-from pipeline.measure.launch import CHECKED_STEPS, Running
-from pipeline.measure.lease import Lease, lease
-from pipeline.measure.limits import Limit
-from pipeline.measure.record import Record
-from pipeline.measure.servers import Servers
-from pipeline.measure.side import Plan, Side
+from pipeline.faults import Fault
+from pipeline.gpus import telemetry
+from pipeline.gpus.leases import Lease, lease
+from pipeline.launchers.command import Invocation
+from pipeline.launchers.launch import CHECKED_STEPS, ActiveLaunch
+from pipeline.launchers.servers import Servers
+from pipeline.launchers.side import PreparedSide, Side
+from pipeline.measure.record import ResultBuilder
 from pipeline.results import Params, Result
 from pipeline.suite import Case
+from pipeline.time_limit import TimeLimit
 
 RETRIES = 2  # after meeting a neighbour on the card
 RETRY_AFTER = 5.0
@@ -24,10 +24,10 @@ RETRY_AFTER = 5.0
 
 @dataclass(frozen=True)
 class Bench:
-    plan: Plan
+    plan: PreparedSide
     lease: Lease
     servers: Servers
-    limit: Limit
+    limit: TimeLimit
 
     @property
     def shortest(self) -> float:
@@ -36,7 +36,7 @@ class Bench:
 
     def start(
         self, changes: Params, *, timeout: float | None = None, checking: bool = False
-    ) -> contextlib.AbstractContextManager[Running]:
+    ) -> contextlib.AbstractContextManager[ActiveLaunch]:
         """One launch of the case with `changes`, built and waiting for its first step."""
         plan = replace(self.plan, side=replace(self.plan.side, tuned=changes))
         return self.launch(plan, self.limit.within(timeout or plan.side.case.timeout), checking=checking)
@@ -54,9 +54,9 @@ class Bench:
 
     @contextlib.contextmanager
     def launch(
-        self, plan: Plan, limit: Limit, record: Record | None = None, checking: bool = False
-    ) -> Iterator[Running]:
-        running = (Invocation if plan.side.case.command else Running)(plan, self.lease, limit)
+        self, plan: PreparedSide, limit: TimeLimit, record: ResultBuilder | None = None, checking: bool = False
+    ) -> Iterator[ActiveLaunch]:
+        running = (Invocation if plan.side.case.command else ActiveLaunch)(plan, self.lease, limit)
         try:
             with running:
                 running.start(self.servers, checking)
@@ -66,7 +66,7 @@ class Bench:
                 record.add(running.result)
                 record.add_log(running.log)
 
-    def wait_until_alone(self, limit: Limit) -> None:
+    def wait_until_alone(self, limit: TimeLimit) -> None:
         for retry in range(RETRIES + 1):
             if not (busy := telemetry.neighbour(self.lease.cards)):
                 return
@@ -78,14 +78,14 @@ class Bench:
 @contextlib.contextmanager
 def open_bench(case: Case, *, deadline: datetime | None = None, run: str | None = None) -> Iterator[Bench]:
     """Raises Fault where the case cannot be run here, or not before the deadline."""
-    limit = Limit.at(deadline)
-    plan = Plan.make(Side(case), run, limit)
+    limit = TimeLimit.at(deadline)
+    plan = PreparedSide.make(Side(case), run, limit)
     with Servers() as servers, leased(plan, servers, limit) as held:
         held.wait_until_alone(limit)
         yield held
 
 
 @contextlib.contextmanager
-def leased(plan: Plan, servers: Servers, limit: Limit) -> Iterator[Bench]:
+def leased(plan: PreparedSide, servers: Servers, limit: TimeLimit) -> Iterator[Bench]:
     with lease(plan.side.case, limit, servers.closed) as held:
         yield Bench(plan, held, servers, limit)

@@ -8,17 +8,19 @@ from collections.abc import Iterator
 from datetime import datetime
 
 from pipeline.errors import SetupError
-from pipeline.measure import stopping, telemetry
+from pipeline.faults import Fault
+from pipeline.formatting import count, percent, quantity
+from pipeline.gpus import telemetry
+from pipeline.launchers.launch import CHECKED_STEPS, ActiveLaunch
+from pipeline.launchers.servers import Server, Servers
+from pipeline.launchers.side import PreparedSide, Side
+from pipeline.launchers.warmup import settled, warmup_steps
+from pipeline.measure import stopping
 from pipeline.measure.bench import RETRIES, Bench, leased
-from pipeline.measure.faults import Fault
-from pipeline.measure.launch import CHECKED_STEPS, Running
-from pipeline.measure.limits import Limit
-from pipeline.measure.record import Record
-from pipeline.measure.sequential import Evidence
-from pipeline.measure.servers import Server, Servers
-from pipeline.measure.side import Plan, Side
+from pipeline.measure.record import ResultBuilder
+from pipeline.measure.sequential import PairedSamples
 from pipeline.results import Comparison, Result, new_id
-from pipeline.wording import count, percent, quantity
+from pipeline.time_limit import TimeLimit
 
 log = logging.getLogger(__name__)
 
@@ -43,12 +45,12 @@ def compare(
     new ones. A caller that checks the answer in another way can turn `repeat` off.
     """
     name = run or new_id()
-    duel, limit = _Duel(_Party("A", a, name), _Party("B", b, name), threshold), Limit.at(deadline)
+    duel, limit = _Duel(_Party("A", a, name), _Party("B", b, name), threshold), TimeLimit.at(deadline)
     try:
         limit.check()
         for party in duel.parties:
             with party.blamed():
-                party.plan = Plan.make(party.side, run, limit)
+                party.plan = PreparedSide.make(party.side, run, limit)
         if a.case.gpus != b.case.gpus:
             raise Fault("the two sides must ask for as many GPUs")
         with contextlib.ExitStack() as stack:
@@ -70,12 +72,12 @@ def compare(
 
 
 class _Party:
-    plan: Plan
-    running: Running
+    plan: PreparedSide
+    running: ActiveLaunch
 
     def __init__(self, name: str, side: Side, run: str) -> None:
         self.name, self.side = name, side
-        self.record = Record(side, run=run, purpose="confirm")
+        self.record = ResultBuilder(side, run=run, purpose="confirm")
         self.fault: Fault | None = None
 
     @contextlib.contextmanager
@@ -86,7 +88,7 @@ class _Party:
             self.fault = fault
             raise
 
-    def start(self, bench: Bench, limit: Limit, stack: contextlib.ExitStack) -> None:
+    def start(self, bench: Bench, limit: TimeLimit, stack: contextlib.ExitStack) -> None:
         with self.blamed():
             within = limit.within(self.side.case.timeout)
             self.running = stack.enter_context(bench.launch(self.plan, within, self.record))
@@ -95,19 +97,19 @@ class _Party:
             self.running.pause()
 
     @contextlib.contextmanager
-    def awake(self, limit: Limit) -> Iterator[Running]:
+    def awake(self, limit: TimeLimit) -> Iterator[ActiveLaunch]:
         with self.blamed():
             self.running.limit = limit.within(self.side.case.timeout)
             self.running.pause(False)
             yield self.running
             self.running.pause()
 
-    def turn(self, steps: int, limit: Limit) -> float:
+    def turn(self, steps: int, limit: TimeLimit) -> float:
         """Its mean step. Where steps overlap, a first one fills the pipeline and does not count."""
         with self.awake(limit) as running:
             return statistics.fmean(running.steps(steps + running.overlaps)[-steps:])
 
-    def finish(self, bench: Bench, limit: Limit) -> Result:
+    def finish(self, bench: Bench, limit: TimeLimit) -> Result:
         with self.awake(limit) as running:
             launched = running.finish()
             if bench.lease.cards and not self.record.profiled:
@@ -118,8 +120,8 @@ class _Party:
 class _Duel:
     def __init__(self, a: _Party, b: _Party, threshold: float) -> None:
         self.parties = [a, b]
-        self.evidence = Evidence(threshold)
-        self.earlier: list[Evidence] = []  # from servers that have been replaced
+        self.evidence = PairedSamples(threshold)
+        self.earlier: list[PairedSamples] = []  # from servers that have been replaced
         self.together = not a.side.case.command  # both stay in memory and alternate every few steps
         self.gpu_seconds = 0.0
         self._timed = 0.0  # seconds of the last pair that went into its samples
@@ -142,11 +144,11 @@ class _Duel:
         for server in self.servers:
             server.close()
         self.earlier.append(self.evidence)
-        self.evidence = Evidence(self.evidence.threshold)
+        self.evidence = PairedSamples(self.evidence.threshold)
 
-    def fight(self, bench: Bench, limit: Limit) -> None:
+    def fight(self, bench: Bench, limit: TimeLimit) -> None:
         bench.wait_until_alone(limit)
-        rule, retries = stopping.Rule(self.evidence.threshold / 2, 2 * bench.shortest), RETRIES
+        rule, retries = stopping.StoppingRule(self.evidence.threshold / 2, 2 * bench.shortest), RETRIES
         while not self.evidence.enough:
             pairs = len(rule.costs)
             # The first pair paid for the import and any compile, so it says little of what the next will cost.
@@ -175,7 +177,7 @@ class _Duel:
         for party in self.parties:
             party.fault = None
 
-    def _pair(self, bench: Bench, limit: Limit, seconds: float, flipped: bool) -> None:
+    def _pair(self, bench: Bench, limit: TimeLimit, seconds: float, flipped: bool) -> None:
         first, second = self.parties[::-1] if flipped else self.parties
         times: dict[_Party, list[float]] = {}
         launched: dict[_Party, Result] = {}
@@ -206,7 +208,7 @@ class _Duel:
         a, b = (times[party] for party in self.parties)
         self.evidence.add(a, b, paired=self.together)
 
-    def _take_turns(self, first: _Party, second: _Party, limit: Limit, seconds: float) -> dict[_Party, list[float]]:
+    def _take_turns(self, first: _Party, second: _Party, limit: TimeLimit, seconds: float) -> dict[_Party, list[float]]:
         """The mean step of each turn. Both take the same steps, in the order ABBA, until both are warm."""
         launches = [first.running, second.running]
         slower = max(min(running.samples[1:]) for running in launches)
@@ -221,11 +223,11 @@ class _Duel:
                     spoiled.add(turn)
             spent = time.monotonic() - started
             if turn % 2 and turn + 1 >= FEWEST_TURNS and spent >= seconds:
-                warm = all(stopping.settled(running.samples) for running in launches)
+                warm = all(settled(running.samples) for running in launches)
                 if warm or spent >= 4 * seconds:
                     break
         self._timed = time.monotonic() - started
-        cold = max((stopping.warmup(each.samples) - CHECKED_STEPS) / (steps + each.overlaps) for each in launches)
+        cold = max((warmup_steps(each.samples) - CHECKED_STEPS) / (steps + each.overlaps) for each in launches)
         taken = len(turns[first])
         kept = [turn for turn in range(taken) if turn >= min(cold, taken / 2) and turn not in spoiled]
         if not kept:

@@ -11,17 +11,17 @@ from datetime import datetime
 from typing import Any, Literal
 
 from pipeline.errors import SetupError
-from pipeline.measure import gpus, telemetry
+from pipeline.faults import Fault
+from pipeline.formatting import quantity
+from pipeline.gpus import discovery, telemetry
+from pipeline.launchers.servers import Servers
+from pipeline.launchers.side import PreparedSide, Side
 from pipeline.measure.bench import RETRIES, Bench, leased
-from pipeline.measure.faults import Fault
-from pipeline.measure.limits import Limit
-from pipeline.measure.record import Record
-from pipeline.measure.servers import Servers
-from pipeline.measure.side import Plan, Side
-from pipeline.measure.stopping import FEWEST_LAUNCHES, Rule
+from pipeline.measure.record import ResultBuilder
+from pipeline.measure.stopping import FEWEST_LAUNCHES, StoppingRule
 from pipeline.results import Params, Result, new_id, now
 from pipeline.suite import Case
-from pipeline.wording import quantity
+from pipeline.time_limit import TimeLimit
 
 log = logging.getLogger(__name__)
 
@@ -54,18 +54,18 @@ def measure_all(
 
     A fault of the workload, the environment or the machine is the result's state, never an exception.
     """
-    limit = Limit.at(deadline)
+    limit = TimeLimit.at(deadline)
     ordered = sorted(jobs, key=lambda job: (-job.case.priority, bool(job.tuned)))
     sides = [Side(job.case, job.tuned, cache=new_id() if job.cold else "") for job in ordered]
     turns = [threading.Event() for _ in range(len(sides) + 1)]
     turns[0].set()
     # The servers close first, which is what ends the threads after an interruption.
-    with ThreadPoolExecutor(max(gpus.gpu_count(), 1)) as threads, Servers() as servers:
+    with ThreadPoolExecutor(max(discovery.gpu_count(), 1)) as threads, Servers() as servers:
 
         def one(index: int) -> Result:
             try:
                 turns[index].wait()
-                record = Record(sides[index], run=run, purpose=purpose)
+                record = ResultBuilder(sides[index], run=run, purpose=purpose)
                 return _measure(sides[index], record, servers, limit, launches, trace, turns[index + 1])
             finally:
                 turns[index + 1].set()
@@ -79,9 +79,9 @@ def measure_all(
 
 def _measure(
     side: Side,
-    record: Record,
+    record: ResultBuilder,
     servers: Servers,
-    limit: Limit,
+    limit: TimeLimit,
     launches: int | None,
     trace: bool,
     has_lease: threading.Event,
@@ -89,10 +89,10 @@ def _measure(
     name = side.case.name + " (tuned)" * bool(side.tuned)
     gpu_seconds = 0.0
     try:
-        with leased(Plan.make(side, record.result.run, limit), servers, limit) as bench:
+        with leased(PreparedSide.make(side, record.result.run, limit), servers, limit) as bench:
             has_lease.set()
             log.info("measuring %s", name)
-            record.result = record.result.but(started_at=now(), hardware=gpus.hardware(bench.lease.cards))
+            record.result = record.result.but(started_at=now(), hardware=discovery.hardware(bench.lease.cards))
             try:
                 ending = {"reason": _take_launches(bench, record, launches, trace)}
             finally:
@@ -110,10 +110,10 @@ def _measure(
     return result
 
 
-def _take_launches(bench: Bench, record: Record, exactly: int | None, trace: bool) -> str:
+def _take_launches(bench: Bench, record: ResultBuilder, exactly: int | None, trace: bool) -> str:
     """Returns why it stopped."""
     case = bench.plan.side.case
-    rule = Rule(case.interval, bench.shortest)
+    rule = StoppingRule(case.interval, bench.shortest)
     bench.wait_until_alone(bench.limit)
     limit, retries = bench.limit.within(case.timeout), RETRIES
     while True:
@@ -139,7 +139,9 @@ def _take_launches(bench: Bench, record: Record, exactly: int | None, trace: boo
             return reason
 
 
-def _launch(bench: Bench, record: Record, limit: Limit, seconds: float, trace: bool) -> tuple[Result, list[float]]:
+def _launch(
+    bench: Bench, record: ResultBuilder, limit: TimeLimit, seconds: float, trace: bool
+) -> tuple[Result, list[float]]:
     on_gpu = bool(bench.lease.cards)
     spare = limit.left * (1 - 1 / max(FEWEST_LAUNCHES - len(record.result.launches), 1))
     with bench.launch(bench.plan, limit, record) as running:

@@ -8,11 +8,11 @@ from typing import Any
 
 from pipeline import paths
 from pipeline.errors import InputError
-from pipeline.measure import metrics
-from pipeline.measure.faults import Fault
-from pipeline.measure.launch import Running
-from pipeline.measure.process import LOG_BYTES
-from pipeline.measure.side import Side
+from pipeline.faults import Fault
+from pipeline.launchers import metrics
+from pipeline.launchers.launch import ActiveLaunch
+from pipeline.launchers.side import Side
+from pipeline.processes.process import LOG_BYTES
 from pipeline.results import Result
 
 log = logging.getLogger(__name__)
@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 _PROFILER_PATIENCE = 60  # seconds, beside the steps themselves
 
 
-class Record:
+class ResultBuilder:
     def __init__(self, side: Side, **fields: Any) -> None:
         self.result = side.blank(**fields)
         self.profiled = False  # whether it was tried
@@ -47,7 +47,7 @@ class Record:
     def add_log(self, text: str) -> None:
         self._log = (self._log + text)[-4 * LOG_BYTES :]
 
-    def profile(self, running: Running, launched: Result, on_gpu: bool, steps: int | None = None) -> Result:
+    def profile(self, running: ActiveLaunch, launched: Result, on_gpu: bool, steps: int | None = None) -> Result:
         """`launched` with a profile, or as it was: a profiler's failure never costs a measurement."""
         from pipeline.formats.traces import read_trace
 

@@ -20,7 +20,7 @@ def risk_at(pairs: int) -> float:
 
 
 @dataclass
-class Evidence:
+class PairedSamples:
     """The ratio is of mean steps, so that a stall in every tenth step counts, as it does in throughput."""
 
     threshold: float  # a smaller change is nobody's concern

@@ -1,51 +1,21 @@
-"""When warm-up is over, how long a launch should run, and when there are launches enough. No clock, no I/O."""
+"""How long a launch should run, and when there are launches enough. No clock, no I/O."""
 
 import math
 import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from pipeline.wording import count, percent
+from pipeline.formatting import count, percent
 
 FEWEST_LAUNCHES, MOST_LAUNCHES = 3, 20
 PATIENT_LAUNCHES = 5  # the interval of five is half that of three, so a noisy case gets these before we give up
 # Launches that scatter this many times the target show a host with moods, and must last long enough to meet several.
 MOODY, MOODY_SECONDS = 3, 8
-FEWEST_STEPS, MOST_STEPS = 5, 2000
 SANE_COST = 3  # times that of the fewest launches
 LONGEST = 8  # times the shortest launch
 # Launches that follow one another meet the same mood of the host, so this share of their scatter never averages out.
 SHARED = 0.2
 BATCHES = 8
-
-
-def warmup(samples: Sequence[float]) -> int:
-    """How many steps passed before they ran as fast as in the last third. The first step is always among them."""
-    tail = samples[-max(len(samples) // 3, 1) :]
-    level = statistics.median(tail)
-    ceiling = level + max(2 * statistics.median(abs(sample - level) for sample in tail), 0.02 * level)
-    for index in range(1, len(samples)):
-        if samples[index] <= ceiling and statistics.median(samples[index : index + 5]) <= ceiling:
-            return index
-    return min(1, len(samples) - 1)
-
-
-def settled(samples: Sequence[float]) -> bool:
-    """Whether most of the steps came after the warm-up. While they still get faster, it keeps ending late."""
-    return len(samples) >= FEWEST_STEPS and warmup(samples) <= max(len(samples) / 2, 2)
-
-
-def next_block(samples: Sequence[float], seconds: float, fewest: int = 1) -> int:
-    """How many more steps a launch should take at once, to have `seconds` of steady ones. None is 0."""
-    timed = samples[warmup(samples) :]
-    pace = max(statistics.fmean(timed), 1e-9)
-    missing = seconds - sum(timed)
-    if len(samples) >= FEWEST_STEPS and sum(samples[1:]) > 4 * seconds and len(timed) >= 3:
-        return 0
-    if missing <= pace / 2 and settled(samples):
-        return 0
-    steps = math.ceil(min(max(missing, seconds / 4), seconds / 2) / pace)
-    return max(min(max(steps, fewest), MOST_STEPS - len(samples)), 0)
 
 
 def variance(values: Sequence[float]) -> float:
@@ -82,7 +52,7 @@ def half_width(logs: Sequence[float], errors: Sequence[float], ahead: int = 0) -
 
 
 @dataclass
-class Rule:
+class StoppingRule:
     """Told of each launch, it says how long the next should run, or why there should be none."""
 
     target: float  # the interval asked for, on either side

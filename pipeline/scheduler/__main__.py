@@ -6,6 +6,11 @@ import os
 from airflow.__main__ import main
 
 os.dup2(1, 2)
-for module in ("pipeline.scheduler.dags", "pipeline.measure", "pipeline.night.validation", "pipeline.night.artifacts"):
+for module in (
+    "pipeline.scheduler.dags",
+    "pipeline.measure",
+    "pipeline.stages.validation",
+    "pipeline.stages.artifacts",
+):
     importlib.import_module(module)
 main()

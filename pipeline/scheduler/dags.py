@@ -33,7 +33,7 @@ def build_dags(suite_file: Path | str | None = None, control_queue: str = placem
 
 def _watchdog(suite: Suite, **common: Any) -> DAG:
     def notify(task: Stage) -> None:
-        from pipeline.night import notifying
+        from pipeline.stages import notifying
 
         notifying.notify(task.suite)
 

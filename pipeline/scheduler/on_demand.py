@@ -7,12 +7,12 @@ from airflow.sdk import DAG, Param, TaskGroup
 
 from pipeline.errors import InputError
 from pipeline.scheduler import placement
-from pipeline.scheduler.stage import Red, Stage, stage
+from pipeline.scheduler.stage import FinalFailure, Stage, stage
 from pipeline.suite import Case, Suite, seconds
 from pipeline.web import links
 
 if TYPE_CHECKING:
-    from pipeline.measure import Side
+    from pipeline.launchers.side import Side
 
 LAST = -(2**20)  # a priority below any case's: measuring comes first
 
@@ -85,10 +85,11 @@ def _choose(task: Stage, group: str) -> tuple[Case, float]:
 
 
 def request_tuning(task: Stage) -> None:
-    from pipeline.night import tuning, variants
+    from pipeline.incidents import variants
+    from pipeline.tune import session
 
     (case, budget), form = _choose(task, "tune"), task.form()
-    if not tuning.tunable(case):
+    if not session.tunable(case):
         raise InputError(f"case: {case.name} has nothing to tune")
     if form["order"]:
         request = variants.ordered_request(task.suite, form["order"])
@@ -101,15 +102,16 @@ def request_tuning(task: Stage) -> None:
 
 
 def tune(task: Stage) -> None:
-    from pipeline.night import artifacts, tuning
+    from pipeline.stages import artifacts
+    from pipeline.tune import session
 
-    request = tuning.TuneRequest.model_validate(task.receive("request"))
+    request = session.TuneRequest.model_validate(task.receive("request"))
     task.page = links.tuning(request.id)
-    task.send(artifacts.keep(task.suite, tuning.tune(request)))
+    task.send(artifacts.keep(task.suite, session.tune(request)))
 
 
 def record(task: Stage) -> None:
-    from pipeline.night import variants
+    from pipeline.incidents import variants
     from pipeline.tune import Tuning
 
     executor = task.receive("request")["case"].executor
@@ -117,7 +119,7 @@ def record(task: Stage) -> None:
     variants.record(tuning)
     task.page = links.tuning(tuning.id)
     if not tuning.predictions and not any(trial.throughput for trial in tuning.trials):
-        raise Red(tuning.reason)
+        raise FinalFailure(tuning.reason)
     log.info("%s", tuning.reason)
 
 
@@ -129,7 +131,7 @@ def request_comparison(task: Stage) -> None:
 
 def compare(task: Stage) -> None:
     from pipeline import measure
-    from pipeline.measure.spelling import markdown
+    from pipeline.measure.comparison_text import markdown
 
     case, budget = task.receive("request")
     task.page = links.case(case.name)
@@ -139,11 +141,11 @@ def compare(task: Stage) -> None:
     log.info("%s", report)
     task.ti.xcom_push("report", report)
     if found.verdict in ("slower", "undecided"):
-        raise Red(report.partition("\n")[0].replace("**", ""))
+        raise FinalFailure(report.partition("\n")[0].replace("**", ""))
 
 
 def _sides(task: Stage, case: Case) -> "list[tuple[Side, list[str]]]":
-    from pipeline.measure.spelling import read_side
+    from pipeline.measure.comparison_text import read_side
 
     typed = [[line.strip() for line in task.form()[side] or [] if line.strip()] for side in "ab"]
     return [(read_side(task.suite, case, words), words) for words in typed]

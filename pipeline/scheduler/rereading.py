@@ -17,7 +17,7 @@ class Rereader:
     tell_at: float | None = None
 
     def read(self, time: float) -> Suite:
-        from pipeline.night import notifying
+        from pipeline.stages import notifying
 
         try:
             self.suite, self.tell_at = load_suite(self.suite.path) if self.suite.path else self.suite, None

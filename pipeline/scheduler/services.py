@@ -19,14 +19,14 @@ from croniter import croniter
 from filelock import FileLock
 
 from pipeline.errors import InputError, SetupError, nearest
-from pipeline.measure import gpu_count
-from pipeline.measure.limits import Limit
-from pipeline.measure.process import Process
+from pipeline.gpus.discovery import gpu_count
+from pipeline.processes.process import Process
 from pipeline.results import now
 from pipeline.scheduler import placement, settings, wanted_pools
 from pipeline.scheduler.api import Api
 from pipeline.scheduler.rereading import Rereader
 from pipeline.suite import Suite
+from pipeline.time_limit import TimeLimit
 
 CONTROL_SLOTS = 4  # the timekeeper holds one all night
 PATIENCE = 600  # seconds for Airflow to start
@@ -117,7 +117,7 @@ def serve(suite: Suite, host: str, port: int, control: bool) -> None:
                 log.warning("%s", error)
 
 
-def detach(arguments: list[str]) -> settings.Running:
+def detach(arguments: list[str]) -> settings.ActiveLaunch:
     """Run `nightbench ARGUMENTS` in the background until it is ready. -P keeps a user's own `pipeline` out."""
     settings.log_file().touch(mode=0o600)
     with settings.log_file().open("ab") as output:
@@ -188,7 +188,7 @@ def _start_worker(
 
 def _announce(state: IO[str], url: str) -> None:
     state.truncate(0)
-    print(settings.Running(pid=os.getpid(), url=url).model_dump_json(), file=state, flush=True)
+    print(settings.ActiveLaunch(pid=os.getpid(), url=url).model_dump_json(), file=state, flush=True)
 
 
 def _metadata_database() -> str:
@@ -204,7 +204,7 @@ def _metadata_database() -> str:
 
 def _airflow(variables: dict[str, str], *arguments: str) -> None:
     process = Process.spawn([sys.executable, "-Pm", "airflow", *arguments], variables=variables, cwd=settings.folder())
-    if process.wait(Limit()):
+    if process.wait(TimeLimit()):
         raise SetupError(f"`airflow {' '.join(arguments)}` {process.death()}")
 
 

@@ -39,7 +39,7 @@ TUNING: Config = {
 }
 
 
-class Running(Document):
+class ActiveLaunch(Document):
     pid: int
     url: str = ""  # once it is ready
 
@@ -62,7 +62,7 @@ def state_file() -> Path:
     return folder() / "up.json"
 
 
-def supervisor() -> Running | None:
+def supervisor() -> ActiveLaunch | None:
     """It holds a lock on its file for as long as it lives, so a process id that was reused is never believed."""
     if not (paths.home() / "airflow" / state_file().name).exists():
         return None
@@ -70,11 +70,11 @@ def supervisor() -> Running | None:
         try:
             fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
         except BlockingIOError:
-            return Running.model_validate_json(file.read() or '{"pid": 0}')
+            return ActiveLaunch.model_validate_json(file.read() or '{"pid": 0}')
     return None
 
 
-def running() -> Running | None:
+def running() -> ActiveLaunch | None:
     found = supervisor()
     return found if found and found.url else None
 

@@ -18,7 +18,7 @@ from pipeline.suite import Case, Executor, Suite
 RETRIES = 2
 
 
-class Red(AirflowFailException):
+class FinalFailure(AirflowFailException):
     """The task fails, and trying again would change nothing."""
 
 
@@ -46,11 +46,11 @@ class Stage(BaseOperator):
                 store.find()
             return self.work(self)
         except (SetupError, OSError, AirflowException, AirflowRuntimeError):
-            raise  # Airflow tries again, unless it is Red or a skip
+            raise  # Airflow tries again, unless it is FinalFailure or a skip
         except InputError as error:
-            raise Red(str(error)) from None
+            raise FinalFailure(str(error)) from None
         except Exception as error:
-            raise Red(f"{type(error).__name__}: {error}") from error
+            raise FinalFailure(f"{type(error).__name__}: {error}") from error
 
     def on_kill(self) -> None:
         raise SystemExit("stopped")  # unwinding ends the launches and frees the lease

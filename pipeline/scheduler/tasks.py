@@ -13,7 +13,7 @@ from pipeline.errors import InputError, SetupError
 from pipeline.results import Result
 from pipeline.scheduler import placement
 from pipeline.scheduler.placement import case_key, key, key_on
-from pipeline.scheduler.stage import Red, Stage
+from pipeline.scheduler.stage import FinalFailure, Stage
 from pipeline.suite import Case, Executor
 from pipeline.web import links
 
@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 
 
 def plan(task: Stage) -> None:
-    from pipeline.night import planning
+    from pipeline.stages import planning
 
     run = f"{task.started_at:%Y%m%d-%H%M%S}-{hashlib.sha256(task.dag_run.run_id.encode()).hexdigest()[:4]}"
     try:
@@ -57,7 +57,7 @@ def _night(task: Stage, case: Case | None = None) -> dict[str, Any]:
 
 def measure(case: Case, task: Stage) -> None:
     from pipeline.measure import Job, measure_all
-    from pipeline.night import artifacts
+    from pipeline.stages import artifacts
 
     night, results = _night(task, case), []
     jobs = [Job(case, tuned) for tuned in night["variants"][case_key(case)]]
@@ -73,18 +73,18 @@ def measure(case: Case, task: Stage) -> None:
     if not task.last_try and all(r.state == "failed" and not r.gpu_seconds for r in results):
         raise SetupError(said)
     if faults and not case.muted(task.started_at.date()):
-        raise Red(said)
+        raise FinalFailure(said)
 
 
 def load(case: Case, task: Stage) -> None:
-    from pipeline.night import validation
+    from pipeline.stages import validation
 
     _night(task, case)
     validation.load(map(Result.model_validate, task.receive(f"measure.{case_key(case)}") or []))
 
 
 def validate(task: Stage) -> None:
-    from pipeline.night import artifacts, validation
+    from pipeline.stages import artifacts, validation
 
     run = _night(task)["run"]
     suspects = validation.validate(task.suite, run)
@@ -96,8 +96,8 @@ def validate(task: Stage) -> None:
 
 
 def confirm(executor: Executor, task: Stage) -> None:
-    from pipeline.night import artifacts, confirming
-    from pipeline.night.suspects import Suspect
+    from pipeline.incidents.suspects import Suspect
+    from pipeline.stages import artifacts, confirming
 
     _night(task)
     suspects, findings = map(Suspect.model_validate, task.receive("validate") or []), []
@@ -108,24 +108,24 @@ def confirm(executor: Executor, task: Stage) -> None:
 
 
 def explain(executor: Executor, task: Stage) -> None:
-    from pipeline.night import artifacts, confirming
-    from pipeline.night.suspects import Finding
+    from pipeline.incidents.suspects import Investigation
+    from pipeline.stages import artifacts, confirming
 
     _night(task)
-    findings = [Finding.model_validate(each) for each in task.receive(f"confirm.{key(executor.name)}") or []]
+    findings = [Investigation.model_validate(each) for each in task.receive(f"confirm.{key(executor.name)}") or []]
     task.send([artifacts.keep(task.suite, each) for each in confirming.explain(findings, task.deadline(executor))])
 
 
 def validate_final(task: Stage) -> None:
-    from pipeline.night import artifacts, validation
-    from pipeline.night.suspects import Finding
-    from pipeline.night.verdicts import verdicts
+    from pipeline.incidents.suspects import Investigation
+    from pipeline.incidents.verdicts import verdicts
+    from pipeline.stages import artifacts, validation
 
     run = _night(task)["run"]
     findings: list[dict] = []
     for name in map(key, task.suite.executors):
         findings += task.receive(f"explain.{name}") or task.receive(f"confirm.{name}") or []
-    validation.validate(task.suite, run, [Finding.model_validate(finding) for finding in findings])
+    validation.validate(task.suite, run, [Investigation.model_validate(finding) for finding in findings])
     artifacts.close(task.suite, run)
 
     final, by_case = verdicts(run), defaultdict(list)
@@ -144,18 +144,18 @@ def verdict(case: Case, task: Stage) -> None:
     statuses, lines, incidents = zip(*variants, strict=True)
     task.page = links.incident(incidents[0][0]) if incidents[0] else links.case(case.name)
     if any(statuses):
-        raise Red("\n".join(lines))
+        raise FinalFailure("\n".join(lines))
     log.info("%s", "\n".join(lines))
 
 
 def notify(task: Stage) -> None:
-    from pipeline.night import notifying
+    from pipeline.stages import notifying
 
     notifying.notify(task.suite, _night(task)["run"])
 
 
 def order_tuning(task: Stage) -> list[dict[str, Any]]:
-    from pipeline.night import variants
+    from pipeline.incidents import variants
 
     night, orders = _night(task), []
     for order in variants.order(task.suite, night["run"]) if night["form"]["tune"] else []:
@@ -170,4 +170,4 @@ def watcher(task: Stage) -> None:
     if night := task.receive("plan"):
         task.page = links.run(night["run"])
     failed = sorted(name for name, state in task.states().items() if state == "failed")
-    raise Red(f"failed so far: {', '.join(failed)}")
+    raise FinalFailure(f"failed so far: {', '.join(failed)}")

@@ -6,7 +6,7 @@ from airflow.sdk import conf
 
 from pipeline.results import now
 from pipeline.scheduler import placement
-from pipeline.scheduler.stage import Red, Stage
+from pipeline.scheduler.stage import FinalFailure, Stage
 from pipeline.scheduler.vigil import Vigil
 from pipeline.web import links
 
@@ -16,7 +16,7 @@ WAITING = {None, "scheduled", "up_for_retry"}
 
 
 def watch(task: Stage) -> None:
-    from pipeline.night import planning
+    from pipeline.stages import planning
 
     run = task.receive("plan")["run"]
     task.page = links.run(run)
@@ -41,4 +41,4 @@ def watch(task: Stage) -> None:
                 given_up.setdefault(name, why)
             task.skip(each for each, state in its.items() if state in WAITING)
     if given_up:
-        raise Red("; ".join(f"{name}: {why}" for name, why in given_up.items()))
+        raise FinalFailure("; ".join(f"{name}: {why}" for name, why in given_up.items()))

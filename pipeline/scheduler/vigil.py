@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from datetime import datetime
 
+from pipeline.formatting import quantity
 from pipeline.scheduler import placement
 from pipeline.suite import Executor
-from pipeline.wording import quantity
 
 
 @dataclass

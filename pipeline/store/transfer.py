@@ -1,18 +1,15 @@
-"""History in and out: other tools' points, the CSV export, and the JSON Lines export with its way back in."""
+"""The CSV export, and the JSON Lines export with its way back in."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import IO, TYPE_CHECKING
+from typing import IO
 
 import psycopg2
 
 from pipeline.errors import InputError
 from pipeline.results import OUTPUTS
 from pipeline.store import schema
-from pipeline.store.database import Database, Row
-
-if TYPE_CHECKING:
-    import pandas as pd
+from pipeline.store.database import Database
 
 # Each table of an export with the order of its rows. A table refers only to those before it.
 _TABLES = {
@@ -32,47 +29,6 @@ _REPLAYED = ("latest_at", "regressed", "memory", "memory_version")
 # Series and incidents are numbered by each store, so these columns say which is which.
 _IDENTITY = {"series": "case_name, executor, hardware, metric, unit, params, tuned", "incident": "cause, opened_at"}
 _WHOLE_LINES = r"(FORMAT csv, QUOTE e'\x01', DELIMITER e'\x02')"  # JSON holds neither, so nothing is escaped
-
-
-def default_series(db: Database, cases: list[str]) -> list[Row]:
-    """Those that nights measure come last, and of those the latest."""
-    return db.rows(
-        """
-        SELECT * FROM (
-            SELECT id, case_name, executor, hardware, metric, unit, better, params, latest_at,
-                   EXISTS (SELECT FROM result WHERE (result.case_name, result.executor, result.params, result.hardware)
-                           = (series.case_name, series.executor, series.params, series.hardware)) AS live
-            FROM series WHERE variant = 'default' AND case_name = ANY(%(cases)s)) found
-        ORDER BY live, latest_at NULLS FIRST, id
-        """,
-        cases=cases,
-    )
-
-
-def stored_points(db: Database, series: list[int]) -> "pd.DataFrame":
-    """`time` is in microseconds."""
-    return db.frame(
-        "SELECT series, (extract(epoch FROM time) * 1e6)::bigint AS time, value, result IS NULL AS imported"
-        " FROM point WHERE series = ANY(%(series)s)",
-        series=series,
-    )
-
-
-def drop_points(db: Database, points: "pd.DataFrame") -> None:
-    db.execute(
-        "DELETE FROM point WHERE (series, time) IN (SELECT * FROM unnest(%(series)s::int[], %(times)s::timestamptz[]))",
-        series=points["series"].tolist(),
-        times=points["time"].tolist(),
-    )
-
-
-def set_direction(db: Database, series: int, better: str) -> None:
-    db.execute("UPDATE series SET better = %(to)s, memory_version = NULL WHERE id = %(id)s", to=better, id=series)
-
-
-def add_points(db: Database, points: "pd.DataFrame") -> None:
-    db.copy("point", points)
-    db.execute("ANALYZE run, series, point")  # or the replay is planned for tables that it believes to be empty
 
 
 def write_csv(db: Database, file: IO[bytes]) -> None:

@@ -4,13 +4,13 @@ import math
 
 import numpy as np
 
+from pipeline.formatting import count, percent, quantity
 from pipeline.suite import Case
 from pipeline.tune.documents import Prediction, Trial, Tuning
 from pipeline.tune.knobs import changes, space_of
 from pipeline.tune.model import Model
 from pipeline.tune.outcome import spelled
 from pipeline.tune.space import Point, Space
-from pipeline.wording import count, percent, quantity
 from pipeline.workloads.catalog import BUILTINS
 
 FOLDS = 5  # also the fewest timed settings that it predicts from

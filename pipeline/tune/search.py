@@ -8,11 +8,11 @@ from queue import SimpleQueue
 
 import numpy as np
 
+from pipeline.formatting import count
 from pipeline.results import Params
 from pipeline.tune.documents import Trial
 from pipeline.tune.model import Model
 from pipeline.tune.space import Point, Space
-from pipeline.wording import count
 
 GAIN = 0.03  # a smaller one is not searched for
 HOPE = 0.01  # the chance of one, over all settings, below which a quarter of the patience is enough

@@ -12,9 +12,9 @@ from great_expectations.exceptions import ExpectationNotFoundError
 from great_expectations.expectations.registry import get_expectation_impl, list_registered_expectation_implementations
 
 from pipeline.errors import nearest
+from pipeline.formatting import quantity
 from pipeline.suite.model import Expectation
 from pipeline.validate.gate import Gate, Raised, Validation
-from pipeline.wording import quantity
 
 # What is expected, the rows that go against it, and what is said of such a row.
 _QUALITY = {

@@ -11,8 +11,8 @@ from typing import Any
 
 import jinja2
 
-from pipeline import wording
-from pipeline.night.sentences import next_steps
+from pipeline import formatting
+from pipeline.incidents.sentences import next_steps
 from pipeline.results import STALE_AFTER, now
 from pipeline.store import Database, Row
 from pipeline.store import pages as stored
@@ -120,8 +120,8 @@ def _headline(tally: list[Row], unresolved: list[Row]) -> Row:
     stale_at = stale_at or newest["time"] + timedelta(seconds=STALE_AFTER)
     unanswered = sum(row["unanswered"] for row in tally)
     faults = [
-        unresolved and wording.count(len(unresolved), "unresolved incident"),
-        unanswered and f"{wording.count(unanswered, 'case')} with no answer",
+        unresolved and formatting.count(len(unresolved), "unresolved incident"),
+        unanswered and f"{formatting.count(unanswered, 'case')} with no answer",
         all(row["state"] == "unsupported" for row in tally) and "nothing was measured",
         not unanswered and stale_at < now() and "the results are stale",
     ]
@@ -161,9 +161,9 @@ def _templates() -> jinja2.Environment:
         loader=jinja2.PackageLoader("pipeline.web"), autoescape=True, trim_blocks=True, lstrip_blocks=True
     )
     environment.filters |= {
-        "quantity": wording.quantity,
-        "percent": wording.percent,
-        "count": wording.count,
+        "quantity": formatting.quantity,
+        "percent": formatting.percent,
+        "count": formatting.count,
         "sparkline": _sparkline,
         "when": _when,
     }

@@ -36,7 +36,7 @@ def main(descriptor: int) -> NoReturn:
         faulthandler.enable()
         faulthandler.register(signal.SIGTERM, chain=True)  # the log of a time-out shows where it hung
         os.set_inheritable(descriptor, False)
-        channel, launch, pid = socket.socket(fileno=descriptor), Launch(), os.getpid()
+        channel, launch, pid = socket.socket(fileno=descriptor), LaunchHandler(), os.getpid()
         for line in channel.makefile("rb"):
             request = json.loads(line)
             try:
@@ -59,7 +59,7 @@ def _describe(error: BaseException) -> str:
     return f"{type(error).__name__}: {error}".removesuffix(": ")
 
 
-class Launch:
+class LaunchHandler:
     """Each public method is a request. They come in the order below."""
 
     def __init__(self) -> None:

@@ -5,14 +5,14 @@ from dataclasses import fields
 import numpy as np
 import pytest
 
-from pipeline.detect import CONFIRM_LAUNCHES, Evidence, Memory, judge, summarize
+from pipeline.detect import CONFIRM_LAUNCHES, Evidence, SeriesState, judge, summarize
 
 
 class Nights:
     """Step times of some cases, with `spread` between launches and `shared` between nights."""
 
     def __init__(self, cases=1, spread=0.005, shared=0.003, seed=0):
-        self.memory, self.spread, self.shared = Memory.blank(cases), spread, shared
+        self.memory, self.spread, self.shared = SeriesState.blank(cases), spread, shared
         self.random = np.random.default_rng(seed)
         self.reruns = 0
 

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pipeline.detect import Evidence, Judgement, Memory, judge, replay, summarize
+from pipeline.detect import Evidence, Judgement, SeriesState, judge, replay, summarize
 
 EVENTS = ("opened", "worsened", "recovered", "improved")
 examples = settings(max_examples=8)
@@ -17,7 +17,7 @@ seeds = st.integers(0, 2**32)
 def judged(values, higher_is_better=False, **more):
     """`values` has a row for each night and a column for each series."""
     nights = ((np.arange(len(row)), Evidence(row, higher_is_better, 0.02, **more)) for row in values)
-    return [judgement for _, judgement in replay(Memory.blank(values.shape[1]), nights)]
+    return [judgement for _, judgement in replay(SeriesState.blank(values.shape[1]), nights)]
 
 
 def events(judgements):
@@ -104,7 +104,7 @@ def test_the_order_of_series_does_not_matter(seed, order, launches):
 def test_a_stored_memory_carries_on_as_the_replay_does_and_is_not_changed_by_judging(seed):
     stored, values = [None] * 8, eventful(seed)
     for row, expected in zip(values, judged(values), strict=True):
-        memory = Memory.from_bytes(stored)
+        memory = SeriesState.from_bytes(stored)
         before = memory.to_bytes()
         judgement, after = judge(memory, Evidence(row, False, 0.02))
         assert memory.to_bytes() == before
@@ -117,7 +117,7 @@ def test_a_stored_memory_carries_on_as_the_replay_does_and_is_not_changed_by_jud
 @settings(examples, max_examples=25)
 @given(seeds, st.sampled_from([0, 1e-4, 0.05, 3]), st.booleans())
 def test_any_evidence_gives_finite_numbers_and_a_statistic_that_matches_the_state(seed, size, higher):
-    random, memory, regressed = np.random.default_rng(seed), Memory.blank(12), np.zeros(12, bool)
+    random, memory, regressed = np.random.default_rng(seed), SeriesState.blank(12), np.zeros(12, bool)
 
     def sometimes(values):
         return np.where(random.random(12) < 0.7, values, np.nan)
@@ -145,7 +145,7 @@ def test_any_evidence_gives_finite_numbers_and_a_statistic_that_matches_the_stat
 
 
 def test_no_series_is_no_error():
-    judgement, memory = judge(Memory.from_bytes([]), Evidence([], False, 0.02))
+    judgement, memory = judge(SeriesState.from_bytes([]), Evidence([], False, 0.02))
     assert judgement.opened.size == 0 and memory.to_bytes() == []
 
 

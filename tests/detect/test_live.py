@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from pipeline.detect import Evidence, Memory, accept, judge
+from pipeline.detect import Evidence, SeriesState, accept, judge
 
 seeds = pytest.mark.parametrize("seed", range(3))
 
@@ -191,6 +191,6 @@ def test_drops_of_the_stated_size_are_confirmed_on_their_first_night(nights):
 def test_a_larger_suite_holds_each_series_to_a_higher_bar():
     def limit(size):
         evidence = Evidence(np.ones(size), False, 0.02, spread=0.01, launches=3)
-        return judge(judge(Memory.blank(size), evidence)[1], evidence)[0].limit[0]
+        return judge(judge(SeriesState.blank(size), evidence)[1], evidence)[0].limit[0]
 
     assert limit(1) == limit(100) < limit(10_000)

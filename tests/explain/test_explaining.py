@@ -7,8 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from pipeline.explain import cause_key, software_differs
-from pipeline.night import explaining
+from pipeline.explain import cause_key, explaining, software_differs
 from pipeline.results import METRICS, OUTPUTS, Comparison, Hardware, Launch, Profile, ProfileRow, Result, Software, now
 from pipeline.suite import Case
 

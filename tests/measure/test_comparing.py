@@ -3,7 +3,9 @@ import subprocess
 
 import pytest
 
-from pipeline.measure import Side, compare, measure, open_bench, servers
+from pipeline.launchers import servers
+from pipeline.launchers.side import Side
+from pipeline.measure import compare, measure, open_bench
 
 
 def test_a_large_gap_is_found_in_either_direction(case):

@@ -5,7 +5,8 @@ from pathlib import Path
 import psutil
 import pytest
 
-from pipeline.measure import Fault, measure, open_bench
+from pipeline.faults import Fault
+from pipeline.measure import measure, open_bench
 from pipeline.suite import load_suite
 
 pytestmark = pytest.mark.timeout(1800)  # the first one may install a framework

@@ -3,8 +3,10 @@ from pathlib import Path
 
 import pytest
 
-from pipeline.measure import Fault, Job, measure, measure_all, open_bench, servers
-from pipeline.measure.preload import Imports
+from pipeline.faults import Fault
+from pipeline.launchers import servers
+from pipeline.launchers.preload import Imports
+from pipeline.measure import Job, measure, measure_all, open_bench
 from pipeline.results import Result, now
 from pipeline.suite import Environment
 

@@ -3,8 +3,9 @@ import random
 
 import pytest
 
+from pipeline.launchers.warmup import MOST_STEPS, next_block, warmup_steps
 from pipeline.measure import stopping
-from pipeline.measure.sequential import Evidence
+from pipeline.measure.sequential import PairedSamples
 
 
 @pytest.fixture(autouse=True)
@@ -18,31 +19,31 @@ def steps(count, level=1.0, noise=0.03):
 
 def launch(true_steps, seconds):
     taken = 3
-    while more := stopping.next_block(true_steps[:taken], seconds):
+    while more := next_block(true_steps[:taken], seconds):
         taken += more
     return true_steps[:taken]
 
 
 def test_warm_up_ends_where_the_steps_level_off():
-    assert stopping.warmup([50.0] + [1.0] * 20) == 1
-    assert 12 <= stopping.warmup(steps(12, 3) + steps(60)) <= 14
+    assert warmup_steps([50.0] + [1.0] * 20) == 1
+    assert 12 <= warmup_steps(steps(12, 3) + steps(60)) <= 14
 
 
 def test_a_launch_goes_on_while_its_steps_get_faster():
     samples = launch([0.01 * (1 + 2 * 0.95**n) for n in range(2000)], 0.5)
-    assert samples[stopping.warmup(samples)] < 0.0108
+    assert samples[warmup_steps(samples)] < 0.0108
 
 
 def test_stalls_that_recur_are_not_warm_up():
-    assert stopping.warmup([5.0 if n % 10 == 4 else 1.0 for n in range(100)]) == 1
+    assert warmup_steps([5.0 if n % 10 == 4 else 1.0 for n in range(100)]) == 1
 
 
 def test_an_instant_step_gives_a_bounded_number_of_samples():
-    assert len(launch([1e-7] * 5000, 1)) == stopping.MOST_STEPS
+    assert len(launch([1e-7] * 5000, 1)) == MOST_STEPS
 
 
 def measured(between, left=math.inf, noise=0.03):
-    rule = stopping.Rule(0.01, 1.0)
+    rule = stopping.StoppingRule(0.01, 1.0)
     while not (reason := rule.stop(left - sum(rule.costs))):
         samples = steps(int(rule.seconds() * 40), 0.025 * random.lognormvariate(0, between), noise)
         rule.add(sum(samples) / len(samples), samples, 2 + sum(samples))
@@ -51,7 +52,7 @@ def measured(between, left=math.inf, noise=0.03):
 
 @pytest.mark.parametrize(("apart", "cost", "launches"), [(0.5, 0.5, 16), (0.5, 0.1, 20), (0.5, 3, 5), (0.025, 0.5, 5)])
 def test_quick_launches_that_scatter_widely_go_on_through_several_moods(apart, cost, launches):
-    rule = stopping.Rule(0.01, 0.05)
+    rule = stopping.StoppingRule(0.01, 0.05)
     while not rule.stop(600):
         rule.note(apart * (len(rule.logs) % 2), 0.001, 0.05, cost)
     assert len(rule.logs) == launches
@@ -70,7 +71,7 @@ def test_the_interval_covers_though_the_rule_stops_when_it_is_narrow(between):
 
 
 def verdict(ratio, between, threshold=0.02):
-    evidence = Evidence(threshold)
+    evidence = PairedSamples(threshold)
     while not evidence.enough and len(evidence.logs) < 40:
         evidence.add(steps(8, noise=0.01), steps(8, ratio * random.lognormvariate(0, between), 0.01))
     return evidence.verdict

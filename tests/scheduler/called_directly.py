@@ -40,7 +40,7 @@ def plan(call, age):
 
 
 def test_a_document_crosses_whole_but_its_case_comes_from_the_other_host(call, tmp_path):
-    from pipeline.night.suspects import Suspect
+    from pipeline.incidents.suspects import Suspect
 
     launches = [Launch(metrics={"throughput": math.inf})]
     result = Result(case="mine", reason="a\0b {{ x }}", metrics=METRICS, launches=launches)
@@ -55,7 +55,7 @@ def test_todays_software_is_not_filed_under_an_old_night(call):
     from pipeline.scheduler import stage, tasks
 
     plan(call, age=timedelta(hours=25))
-    with pytest.raises(stage.Red, match="trigger a new run"):
+    with pytest.raises(stage.FinalFailure, match="trigger a new run"):
         call("measure", tasks.measure)
     assert "measure" not in call.xcom
 

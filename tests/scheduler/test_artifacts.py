@@ -4,8 +4,8 @@ import time
 import fsspec
 import pytest
 
-from pipeline.night import artifacts
 from pipeline.results import Comparison, Result
+from pipeline.stages import artifacts
 from pipeline.suite import load_suite
 from tests import story
 

@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 import psutil
 import pytest
 
-from pipeline.night.artifacts import OURS
+from pipeline.stages.artifacts import OURS
 from pipeline.store import connect, embedded
 from pipeline.store.binaries import postgres_bin
 from tests.scheduler.stack import Airflow, alive, clean_environment, family, free_port, wait_for

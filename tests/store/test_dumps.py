@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 from fastapi.testclient import TestClient
 
-from pipeline.night import revising
-from pipeline.night.verdicts import verdicts
+from pipeline.history import revising
+from pipeline.incidents.verdicts import verdicts
 from pipeline.paths import shipped
 from pipeline.results import Hardware
 from pipeline.store import backup, connect, pages, results
@@ -34,6 +34,6 @@ def test_an_old_store_opens_whole_and_goes_on(dump, nights, monkeypatch):
 
     revising.exclude("demo-02", "test", None)  # which replays all of it
     assert sum(case.state == "regressed" for case in verdicts("demo-90").cases) == 3
-    monkeypatch.setattr("pipeline.night.planning.now", lambda: tomorrow)
+    monkeypatch.setattr("pipeline.stages.planning.now", lambda: tomorrow)
     nights.write('"minicpm.moe[loop]"')
     assert nights.run(0.01, hardware=Hardware(model="Synthetic GPU")).cases[0].state == "regressed"

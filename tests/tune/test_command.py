@@ -5,9 +5,9 @@ import json
 import pytest
 import yaml
 
-from pipeline.measure.side import Plan
-from pipeline.night.tuning import TuneRequest, tune
+from pipeline.launchers.side import PreparedSide
 from pipeline.suite import load_suite
+from pipeline.tune.session import TuneRequest, tune
 from tests.workloads.launcher import fork_on_a_cpu
 
 SUITE = """
@@ -59,7 +59,7 @@ def test_wrong_usage_is_named(nightbench, arguments, said):
 @pytest.mark.long
 @pytest.mark.timeout(1800)  # it may install Paddle
 def test_paddle_pretraining_is_tuned_over_recompute_gradient_merge_and_sharding_on_two_ranks(tmp_path, monkeypatch):
-    monkeypatch.setattr(Plan, "how_to_start", fork_on_a_cpu)
+    monkeypatch.setattr(PreparedSide, "how_to_start", fork_on_a_cpu)
     case = load_suite(tmp_path / "nightbench.toml").case("paddle")
     tuning = tune(TuneRequest(id="seeded", case=case, max_trials=3, budget=1200)).model_dump()
     assert tuning["default"] == {"recompute": True, "micro_batch": 1, "sharding": 1}

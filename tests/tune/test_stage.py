@@ -9,12 +9,11 @@ import pynvml
 import pytest
 
 from pipeline.measure import Bench, measure
-from pipeline.night import trials
-from pipeline.night.tuning import TuneRequest, tunable, tune
 from pipeline.results import now
 from pipeline.suite import Case
-from pipeline.tune import knobs
+from pipeline.tune import knobs, trials
 from pipeline.tune.journal import Journal, interrupted
+from pipeline.tune.session import TuneRequest, tunable, tune
 from pipeline.workloads.catalog import Knob
 
 WORKLOAD = """
@@ -234,7 +233,7 @@ def test_free_gpus_run_trials_side_by_side_and_never_two_on_one(case, two_cards)
 def test_compiles_are_paid_side_by_side_and_their_outputs_still_checked(case, two_cards, monkeypatch, caplog):
     caplog.set_level("INFO", "pipeline")
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0")
-    monkeypatch.setattr(trials.Lab, "room_to_compile", lambda self, bench: 2)
+    monkeypatch.setattr(trials.TrialRunner, "room_to_compile", lambda self, bench: 2)
     compiled = Knob("way", ("slow", "cheat", "fast"), compiles=("cheat", "fast"))
     monkeypatch.setattr(knobs, "knobs_of", lambda case, gpus: [compiled])
     tuning = tuned(case("fast", body='if way == "cheat": return 9'))

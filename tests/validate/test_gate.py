@@ -3,7 +3,7 @@
 import pytest
 from great_expectations import expectations as gxe
 
-from pipeline.night import planning, validation
+from pipeline.stages import planning, validation
 from pipeline.store import connect
 from pipeline.validate import Gate, Raised, check_quality, check_regressions
 from tests.nights import Nights, states

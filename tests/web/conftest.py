@@ -1,6 +1,6 @@
 import pytest
 
-from pipeline.night import demo
+from pipeline import demo
 from pipeline.store import connect
 
 

@@ -5,8 +5,8 @@ import pytest
 from fastapi import Depends, HTTPException
 from fastapi.testclient import TestClient
 
-from pipeline.night import planning
 from pipeline.results import now
+from pipeline.stages import planning
 from pipeline.web import create_app, links
 from pipeline.web.report import write_report
 from tests.browser import browser, page  # noqa: F401

@@ -9,9 +9,9 @@ import time
 import psutil
 import pytest
 
-from pipeline.measure.faults import Fault
-from pipeline.measure.limits import Limit
-from pipeline.measure.process import Process
+from pipeline.faults import Fault
+from pipeline.processes.process import Process
+from pipeline.time_limit import TimeLimit
 
 ESCAPING = """
 import os, pathlib, signal, time
@@ -69,7 +69,7 @@ def run(script, tmp_path):
 
 def test_a_program_that_ends_takes_its_daemons_along(tmp_path):
     process = run("setsid sleep 120 & echo $!; exit 3", tmp_path)
-    assert process.wait(Limit()) == 3
+    assert process.wait(TimeLimit()) == 3
     assert not psutil.pid_exists(int(process.log))
 
 
@@ -77,7 +77,7 @@ def test_at_the_time_limit_sigterm_comes_first(tmp_path):
     process = run("trap 'echo tidied; exit' TERM; echo ready; while :; do sleep 1; done", tmp_path)
     until(lambda: process.log)
     with pytest.raises(Fault, match="timed out"):
-        process.wait(Limit().within(0.01))
+        process.wait(TimeLimit().within(0.01))
     assert "tidied" in process.log
 
 

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from pipeline.measure import gpu_count
-from pipeline.measure.servers import Servers
+from pipeline.gpus.discovery import gpu_count
+from pipeline.launchers.servers import Servers
 from tests.workloads.launcher import Launcher
 
 

@@ -7,19 +7,18 @@ import os
 from dataclasses import replace
 from unittest import mock
 
-from pipeline.measure import Side
+from pipeline.launchers.side import PreparedSide, Side
 from pipeline.measure.bench import leased
-from pipeline.measure.limits import Limit
-from pipeline.measure.side import Plan
 from pipeline.suite import Case, Environment, load_suite
+from pipeline.time_limit import TimeLimit
 from pipeline.workloads.catalog import BUILTINS
 
 VLLM = ("vllm.entrypoints.llm", "vllm.v1.worker.cpu_worker", "vllm.model_executor.models.minicpm")
-HOW_TO_START = Plan.how_to_start
+HOW_TO_START = PreparedSide.how_to_start
 
 
 def fork_on_a_cpu(plan, cores, placement):
-    """In place of `Plan.how_to_start`, where vLLM and each of several ranks import their framework anew."""
+    """In place of `PreparedSide.how_to_start`, where vLLM and each of several ranks import their framework anew."""
     recipe, target = HOW_TO_START(plan, cores, placement)
     if placement["CUDA_VISIBLE_DEVICES"]:
         return recipe, target
@@ -44,15 +43,15 @@ class Launcher:
             root=self._folder,
             environment=environment or load_suite().environments[name],
         )
-        return Plan.make(Side(case), None, Limit())
+        return PreparedSide.make(Side(case), None, TimeLimit())
 
     @contextlib.contextmanager
     def start(self, workload, *, checking=False, **settings):
         # Variables that change from test to test would each get a server of their own.
         with (
             mock.patch.dict(os.environ, PYTEST_CURRENT_TEST="", NIGHTBENCH_HOME=str(self._folder)),
-            mock.patch.object(Plan, "how_to_start", fork_on_a_cpu),
-            leased(self.plan(workload, **settings), self._servers, Limit.at(None)) as bench,
+            mock.patch.object(PreparedSide, "how_to_start", fork_on_a_cpu),
+            leased(self.plan(workload, **settings), self._servers, TimeLimit.at(None)) as bench,
             bench.start({}, checking=checking) as running,
         ):
             yield running

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from pipeline.measure import Fault
+from pipeline.faults import Fault
 from pipeline.results import same_outputs
 
 pytestmark = [pytest.mark.long, pytest.mark.timeout(1800)]  # the first one may install a framework

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from pipeline.measure import Fault
+from pipeline.faults import Fault
 from pipeline.workloads import params as shared
 from pipeline.workloads.catalog import BUILTINS
 

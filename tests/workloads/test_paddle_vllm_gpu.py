@@ -1,6 +1,6 @@
 import pytest
 
-from pipeline.measure import Fault
+from pipeline.faults import Fault
 from pipeline.results import same_outputs
 
 pytestmark = [pytest.mark.gpu, pytest.mark.timeout(3600)]  # the first one installs a framework

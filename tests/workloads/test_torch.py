@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from pipeline.measure import Fault
+from pipeline.faults import Fault
 from pipeline.results import same_outputs
 
 pytestmark = [pytest.mark.long, pytest.mark.timeout(1800)]  # the first one may install a framework

@@ -5,7 +5,7 @@ import tomllib
 from pathlib import Path
 
 from pipeline import paths
-from pipeline.measure.building import call_uv, digest, made_once
+from pipeline.environments.building import call_uv, digest, made_once
 from pipeline.suite import Environment
 
 TORCH = "torch==2.13.0+cpu"

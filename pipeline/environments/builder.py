@@ -1,0 +1,201 @@
+"""Environments, built with uv: tonight's, an earlier night's, or one at another revision of its source.
+
+An environment that differs little from one that exists starts as hard links to that one, so a night's upgrade or a
+step of a bisection installs and compiles only what changed.
+"""
+
+import logging
+import shutil
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from packaging.utils import canonicalize_name, parse_wheel_filename
+
+from pipeline import paths
+from pipeline.environments.building import call_uv, digest, forget, is_made, made_once
+from pipeline.environments.installation import Installation
+from pipeline.environments.requirements import Requirements
+from pipeline.environments.source import Repository
+from pipeline.errors import SetupError
+from pipeline.results import Software, new_id
+from pipeline.suite import Environment
+
+log = logging.getLogger(__name__)
+
+_THIS_PROCESS = new_id()  # stands for the run where there is none, so that one command sees one resolution
+_DAYS_PINNED, _DAYS_MOVING = 60, 4  # how long an unused environment is kept
+
+
+@dataclass(frozen=True)
+class Built:
+    python: Path
+    key: str  # changes whenever the installed software does
+    revision: str = ""
+
+
+def prepare(environment: Environment, *, gpu: bool, root: Path, run: str | None = None) -> Built:
+    """Tonight's environment. What moves (`upgrade`, `source`) is looked up once for each `run`."""
+    return _Builder(for_machine(environment, gpu=gpu), root).tonight(run or _THIS_PROCESS)
+
+
+def at_revision(environment: Environment, ref: str, *, gpu: bool, root: Path) -> Built:
+    """The environment with its source at a branch, tag or commit."""
+    environment = for_machine(environment, gpu=gpu)
+    return _Builder(environment, root).resolved(repository(environment, root).commit(ref), _THIS_PROCESS)
+
+
+def restore(environment: Environment, software: Software, *, gpu: bool, root: Path) -> Built:
+    """Exactly the recorded packages, Python version and revision."""
+    return _Builder(for_machine(environment, gpu=gpu), root).restored(software)
+
+
+def for_machine(environment: Environment, *, gpu: bool) -> Environment:
+    # Not by `model_fields_set`: a case that has travelled as JSON has every key set.
+    keys = environment.gpu.model_dump(exclude_defaults=True) if gpu and environment.gpu else {}
+    return environment.but(**{key: getattr(environment.gpu, key) for key in keys} | {"gpu": None})
+
+
+def repository(environment: Environment, root: Path) -> Repository:
+    if not environment.source:
+        raise SetupError(f"the {environment.name} environment has no `source`, so it has no revisions")
+    return Repository(environment.source, root)
+
+
+class _Builder:
+    def __init__(self, environment: Environment, root: Path) -> None:
+        self.environment, self.root = environment, root
+        self.needs = Requirements(environment, root)
+        self.shelf = paths.cache() / "environments"
+        source = environment.source
+        self.ours = not environment.python and bool(environment.requirements or source or environment.python_version)
+        self.latest = self.shelf / f"{digest(self.needs.key, source, source and root, environment.upgrade)}.latest"
+
+    def tonight(self, run: str) -> Built:
+        environment, source = self.environment, self.environment.source
+        if not self.ours:
+            python = self._own_interpreter()
+            return Built(python, Installation(python).key())
+        if not source:
+            return self.resolved("", run)
+        key = digest(source, self.root, run)
+        tip = _remembered(key, lambda _: repository(environment, self.root).commit(source.branch), _DAYS_MOVING)
+        return self.resolved(tip, run)
+
+    def resolved(self, revision: str, run: str) -> Built:
+        needs, upgrade = self.needs, self.environment.upgrade
+        days = _DAYS_MOVING if upgrade or revision else _DAYS_PINNED
+        wheels, last = self._wheels(revision, run), self._latest()
+
+        def resolve(folder: Path) -> str:
+            log.info("resolving the %s environment", self.environment.name)
+            options: list[object] = ["--python", needs.python, "--no-header", "--no-annotate"]
+            if upgrade:
+                options.append("--refresh")
+            elif last:  # only `upgrade` may move a package, so a new commit keeps the versions that the last one had
+                options += ["--output-file", shutil.copy(last.python.parents[1] / "pins.txt", folder)]
+            lines = needs.lines + [wheel.as_uri() for wheel in wheels]
+            return needs.uv_pip("resolve", "compile", *options, lines=lines)
+
+        pins = _remembered(digest(needs.key, wheels, upgrade and run), resolve, days)
+
+        def install(python: Path) -> None:
+            # Nightly builds would pile up in uv's cache, out of the reach of our pruning.
+            options = ["--allow-empty-requirements", "--compile-bytecode", *(["--no-cache"] if upgrade else [])]
+            sources = [line for line in needs.lines if line.startswith(("-i", "-f", "--index", "--extra", "--find"))]
+            needs.uv_pip("install", "sync", "--python", python, *options, lines=[*sources, pins])
+            (python.parents[1] / "pins.txt").write_text(pins, "utf-8")
+            installed = Installation(python)
+            (python.parents[1] / self._label(installed.packages(), installed.version, revision)).touch()
+
+        built = self._build(digest(needs.key, pins), revision, needs.python, last, install, days)
+        if built != last:
+            draft = self.latest.with_suffix(f".{new_id()}")
+            draft.write_text(f"{built.key} {revision}")
+            draft.replace(self.latest)
+        return built
+
+    def restored(self, software: Software) -> Built:
+        base = (self._latest() if self.ours else None) or self.tonight(_THIS_PROCESS)
+        installed = Installation(base.python)
+        present, revision = installed.packages(), software.revision
+        wanted = {str(canonicalize_name(name)): version for name, version in software.packages.items()}
+        version = software.python or installed.version
+        if (wanted, version, revision) == (present, installed.version, base.revision):
+            return base
+        # The night's own environment may still be here, when its index has long dropped those builds.
+        for folder in (label.parent for label in self.shelf.glob(f"*/{self._label(wanted, version, revision)}")):
+            if _works(folder):
+                return Built(folder / "bin/python", folder.name, revision)
+        start = base if version == installed.version else None
+        present = present if start else {}
+
+        def install(python: Path) -> None:
+            # The revision, and not a version number, says which of the source's own packages to take.
+            wheels = self._wheels(revision, _THIS_PROCESS)
+            own = {parse_wheel_filename(wheel.name)[0] for wheel in wheels}
+            pins = {name: pin for name, pin in wanted.items() if present.get(name) != pin and name not in own}
+            if unlisted := [name for name in pins if not installed.from_an_index(name)]:
+                # Whatever has that name on an index is someone else's code.
+                raise SetupError(f"cannot restore {unlisted[0]} {pins[unlisted[0]]}: it does not come from an index")
+            if extra := sorted(present.keys() - wanted.keys() - own):
+                self.needs.uv_pip("restore", "uninstall", "--python", python, "--", *extra)
+            if lines := [f"{name}==={pin}" for name, pin in pins.items()] + [wheel.as_uri() for wheel in wheels]:
+                options = ["--python", python, "--no-deps", "--compile-bytecode"]
+                self.needs.uv_pip("restore", "install", *options, "-r", lines=lines)
+
+        key = digest(base.key, wanted, version, revision)
+        return self._build(key, revision, str(base.python) if start else version, start, install, _DAYS_MOVING)
+
+    def _build(
+        self, key: str, revision: str, python: str, start: Built | None, install: Callable[[Path], None], days: int
+    ) -> Built:
+        def make(folder: Path) -> None:
+            log.info("installing the %s environment%s", self.environment.name, revision and f" at {revision[:10]}")
+            call_uv(f"find Python {python}", "venv", "--no-project", "--python", python, folder, cwd=self.root)
+            if start and (old := Installation(start.python)).version == Installation(folder / "bin/python").version:
+                old.link_into(folder)
+                install(folder / "bin/python")
+                old.drop_stale_bytecode(folder)
+            else:
+                install(folder / "bin/python")
+
+        if is_made(self.shelf / key) and not (self.shelf / key / "bin/python").exists():
+            forget(self.shelf / key)  # the interpreter that it links to was removed
+        return Built(made_once(self.shelf.name, key, make, days=days) / "bin/python", key, revision)
+
+    def _label(self, packages: dict[str, str], version: str, revision: str) -> str:
+        """The name of an empty file by which an environment is found from what a result recorded."""
+        return f"holds-{digest(self.latest.stem, packages, version, revision)}"
+
+    def _wheels(self, revision: str, run: str) -> list[Path]:
+        if not revision:
+            return []
+        tools = _Builder(self.environment.but(source=None), self.root)
+        source = repository(self.environment, self.root)
+        return source.wheels(revision, self.needs.python, lambda: tools.resolved("", run).python)
+
+    def _own_interpreter(self) -> Path:
+        python = self.environment.python or Path(sys.executable)
+        if not (found := shutil.which(self.root / python.expanduser() if len(python.parts) > 1 else python)):
+            raise SetupError(f"environments.{self.environment.name}.python: there is no program {python}")
+        return Path(found).absolute()
+
+    def _latest(self) -> Built | None:
+        """What these keys last gave, if it is still there."""
+        if not self.latest.exists():
+            return None
+        key, _, revision = self.latest.read_text().partition(" ")
+        folder = self.shelf / key
+        whole = _works(folder) and (folder / "pins.txt").exists()
+        return Built(folder / "bin/python", key, revision) if whole else None
+
+
+def _works(folder: Path) -> bool:
+    return is_made(folder) and (folder / "bin/python").exists()
+
+
+def _remembered(key: str, find: Callable[[Path], str], days: int) -> str:
+    folder = made_once("resolutions", key, lambda new: (new / "answer").write_text(find(new), "utf-8"), days=days)
+    return (folder / "answer").read_text("utf-8")

@@ -1,0 +1,1 @@
+"""The past: importing it, excluding a part of it, and replaying it."""

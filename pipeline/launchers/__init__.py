@@ -1,0 +1,1 @@
+"""How a launch's process starts, takes its steps and ends."""

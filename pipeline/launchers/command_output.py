@@ -1,0 +1,79 @@
+"""From what a command wrote to the metrics of one launch."""
+
+import statistics
+from pathlib import Path
+
+from pipeline import formats
+from pipeline.errors import InputError
+from pipeline.faults import Fault
+from pipeline.formats.model import SUITES
+from pipeline.results import METRICS, Metric, now
+from pipeline.suite import Case
+
+Measured = dict[str, tuple[float, Metric]]
+
+
+class Output:
+    """Made before the command runs, so that what an earlier run left in the file is never taken for tonight's."""
+
+    def __init__(self, path: Path, name: str) -> None:
+        self.path, self.name = path, name
+        self._stamp = self._stamp_now()
+        self._before = self._bytes() if self._stamp else b""
+
+    def read(self, case: Case) -> formats.Readings:
+        if self._stamp_now() in (None, self._stamp):
+            raise Fault(f"the command did not write {self.name}", "invalid")
+        data = self._bytes()
+        if self._before and len(data) > len(self._before) and data.startswith(self._before):  # it appends
+            is_table = case.format == "csv" or self.path.suffix.lower() == ".csv"
+            data = (data[: data.find(b"\n") + 1] if is_table else b"") + data[len(self._before) :]
+        hints = formats.Hints(format=case.format, case=case.name, pattern=case.pattern, units=case.units)
+        try:
+            return formats.parse(formats.Source(self.name, data, now()), hints)
+        except InputError as error:
+            why, option, _ = str(error).partition("; add --")
+            raise Fault(why + "; see the case's `format`, `pattern` and `units`" * bool(option), "invalid") from None
+
+    def _stamp_now(self) -> tuple[int, int] | None:
+        return (self.path.stat().st_mtime_ns, self.path.stat().st_size) if self.path.is_file() else None
+
+    def _bytes(self) -> bytes:
+        try:
+            return formats.Source.open(self.path).data
+        except InputError as error:
+            raise Fault(str(error), "invalid") from None
+
+
+def reported(readings: formats.Readings) -> Measured:
+    """The median of each metric. One broken number spoils the launch: the others came from the same run."""
+    for row in readings.rejected.itertuples():
+        if row.better in ("higher", "lower") or str(row.reason).endswith(("nan", "inf")):
+            raise Fault(f"{row.metric}: {row.reason}", "invalid")
+    measured = {}
+    for name, rows in readings.table.groupby("metric", sort=False):
+        unit, better = rows[["unit", "better"]].iloc[0]
+        floor = ours.floor if (ours := METRICS.get(str(name))) and ours.unit == unit else 0
+        measured[str(name)] = rows["value"].median(), Metric(unit=unit, better=better, floor=floor)
+    if not any(metric.better for _, metric in measured.values()):
+        raise Fault(f"it reported no time or rate to judge, only: {', '.join(measured) or 'nothing'}", "invalid")
+    return measured
+
+
+def with_speed(measured: Measured, format: str | None, items: float, wall: float) -> Measured:
+    """Add the `throughput` and `step_time` that A/Bs and tuning go by: from a rate, else a time, else the clock."""
+    rates = {
+        name: v for name, (v, metric) in measured.items() if metric.better == "higher" and metric.unit[-2:] == "/s"
+    }
+    times = {name: v for name, (v, metric) in measured.items() if metric.better == "lower" and metric.unit == "s"}
+    speeds = [*rates.values(), *(items / time for time in times.values())]
+    if "throughput" in rates or "step_time" in times:
+        speed = rates.get("throughput") or items / times["step_time"]
+    elif speeds:
+        speed = statistics.geometric_mean(speeds) if format in SUITES else speeds[0]
+    else:
+        speed = items / wall
+    added = {"throughput": (speed, METRICS["throughput"]), "step_time": (items / speed, METRICS["step_time"])}
+    if measured:  # they only restate what is judged already, and one slow-down would be several alarms
+        added = {name: (value, metric.but(better=None)) for name, (value, metric) in added.items()}
+    return added | measured

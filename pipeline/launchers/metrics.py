@@ -1,0 +1,59 @@
+"""From seconds a step to the metrics that people read."""
+
+import math
+import statistics
+from collections.abc import Sequence
+
+from pipeline.errors import nearest
+from pipeline.faults import Fault
+from pipeline.launchers.side import Side
+from pipeline.results import METRICS, Params, Profile, Result
+from pipeline.suite import Case
+from pipeline.workloads.catalog import BUILTINS
+
+_DEVICE_BOUND = 0.8  # of the step, the device is busy
+
+
+def builtin_defaults(side: Side) -> Params:
+    return BUILTINS[side.case.workload or ""].defaults(side.params)
+
+
+def declared_items(case: Case, params: Params) -> float | None:
+    if not isinstance(case.items, str):
+        return case.items
+    if case.items not in params:
+        raise Fault(f"items: {case.items!r} is no parameter; {nearest(case.items, list(params))}")
+    items = params[case.items]
+    if type(items) not in (int, float) or not 0 < items < math.inf:
+        raise Fault(f"items: {case.items} must be a number above 0, not {items!r}")
+    return float(items)
+
+
+def of_steps(samples: Sequence[float], items: float, flops: float | None, peak_flops: float) -> dict[str, float]:
+    mean, ordered = statistics.fmean(samples), sorted(samples)
+    values = {
+        "throughput": items / mean,
+        "step_time": statistics.median(ordered),
+        "step_time_p90": ordered[math.ceil(0.9 * len(ordered)) - 1],
+        "step_time_p99": ordered[math.ceil(0.99 * len(ordered)) - 1],
+    }
+    if flops:
+        values["tflops"] = flops / mean / 1e12
+        if peak_flops:
+            values["share_of_peak"] = flops / mean / peak_flops
+    return values
+
+
+def with_profile(result: Result, profile: Profile, on_gpu: bool) -> Result:
+    """The result of one launch, with what its trace adds."""
+    result = result.but(profile=profile.but(hardware=result.hardware.model))
+    kernels = sum(row.calls for row in profile.rows if row.kind in ("kernel", "communication"))
+    if not on_gpu or not kernels:
+        return result
+    [launch] = result.launches
+    added = {"device_time": profile.busy_ms / 1000, "kernels": kernels}
+    return result.but(
+        launches=[launch.but(metrics=launch.metrics | added)],
+        metrics=result.metrics | {name: METRICS[name] for name in added},
+        bound="device" if added["device_time"] >= _DEVICE_BOUND * launch.metrics["step_time"] else "host",
+    )

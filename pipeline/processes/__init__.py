@@ -1,0 +1,1 @@
+"""Child processes that cannot outlive us, and the variables that they are given."""

@@ -1,0 +1,148 @@
+"""Any program, run under a keeper: its log is bounded and masked, and none of its descendants outlives it."""
+
+import contextlib
+import os
+import select
+import signal
+import socket
+import subprocess
+import sys
+import threading
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import IO, Self
+
+from pipeline.faults import Fault
+from pipeline.masking import Mask
+from pipeline.time_limit import TimeLimit
+from pipeline.worker import keeper
+
+LOG_BYTES = 256 * 2**10  # the end is kept
+
+
+class Process:
+    """Made first, then handed to a keeper by `spawn` or by a fork server."""
+
+    def __init__(self, variables: Mapping[str, str]) -> None:
+        self.mask = Mask(variables)
+        self.pid: int | None = None
+        self.status: int | None = None  # negative for a signal
+        self._lifeline, far = socket.socketpair()
+        reading, writing = os.pipe()
+        self.keepers_ends = [far.detach(), writing]
+        self._keeper: subprocess.Popen[bytes] | None = None
+        self._log = bytearray()
+        self._reader = threading.Thread(target=self._read_log, args=[reading], daemon=True)
+        self._reader.start()
+        self._stopping = threading.Lock()
+
+    @classmethod
+    def spawn(
+        cls,
+        argv: Sequence[str | Path],
+        *,
+        variables: Mapping[str, str],
+        cwd: Path,
+        cores: Sequence[int] = (),
+        leases: Sequence[int] = (),
+        inherits: Sequence[int] = (),
+        stdout: IO[bytes] | None = None,
+    ) -> Self:
+        """The keeper holds the descriptors in `leases` to the very end; the program gets those in `inherits`."""
+        process = cls(variables)
+        lifeline, log = process.keepers_ends
+        lists = [",".join(map(str, numbers)) for numbers in ([lifeline], cores, leases, inherits)]
+        try:
+            process._keeper = subprocess.Popen(
+                [sys.executable, "-IS", keeper.__file__, *lists, *argv],
+                env=variables,
+                cwd=cwd,
+                stdin=subprocess.DEVNULL,
+                stdout=stdout or log,
+                stderr=log,
+                pass_fds=[lifeline, *leases, *inherits],
+                start_new_session=True,  # a signal to our whole group must leave the keeper to clean up
+            )
+        finally:
+            process.handed_over()
+        return process
+
+    def handed_over(self) -> None:
+        for descriptor in self.keepers_ends:
+            os.close(descriptor)
+        self.pid = self._read_number()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.stop()
+
+    @property
+    def log(self) -> str:
+        kept = bytes(self._log)
+        text = self.mask(kept[-LOG_BYTES:].decode(errors="replace"))
+        # The cut may have halved a secret.
+        return text if len(kept) <= LOG_BYTES else f"[the start of this log was dropped]\n{text[8192:]}"
+
+    def ends_within(self, seconds: float) -> bool:
+        return self._lifeline.fileno() < 0 or bool(readable([self._lifeline], seconds))
+
+    def wait(self, limit: TimeLimit) -> int | None:
+        """Its exit status. At the limit it is stopped, and that is a Fault."""
+        try:
+            while not self.ends_within(limit.left):
+                limit.check()
+        finally:
+            self.stop()
+        return self.status
+
+    def death(self) -> Fault:
+        self.ends_within(1)  # or our own SIGTERM could pass for the cause
+        self.stop()
+        return Fault.death(self.status, self.log)
+
+    def pause(self, paused: bool) -> None:
+        if self.pid and self._lifeline.fileno() >= 0:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(self.pid, signal.SIGSTOP if paused else signal.SIGCONT)
+
+    def ask_to_stop(self) -> None:
+        with contextlib.suppress(OSError):
+            self._lifeline.shutdown(socket.SHUT_WR)
+
+    def stop(self) -> None:
+        """SIGTERM, then SIGKILL. It returns when the last descendant is gone."""
+        with self._stopping:
+            if self._lifeline.fileno() < 0:
+                return
+            self.ask_to_stop()
+            # A process stuck in the driver cannot be killed. Its keeper stays, and so does the lease on that card.
+            if self.ends_within(keeper.GRACE + 60):
+                self.status = self._read_number()
+                self.ends_within(1)
+                if self._keeper:
+                    self._keeper.wait()
+            self._lifeline.close()
+            self._reader.join(1)
+
+    def _read_number(self) -> int | None:
+        line = b""
+        with contextlib.suppress(ConnectionError):
+            while (byte := self._lifeline.recv(1)) not in (b"", b"\n"):
+                line += byte
+        return int(line) if line else None
+
+    def _read_log(self, descriptor: int) -> None:
+        with os.fdopen(descriptor, "rb", buffering=0) as pipe:
+            while chunk := pipe.read(2**16):
+                self._log += chunk
+                del self._log[: -2 * LOG_BYTES]
+
+
+def readable(sockets: Sequence[socket.socket], seconds: float) -> list[socket.socket]:
+    poll = select.poll()
+    for each in sockets:
+        poll.register(each, select.POLLIN)
+    ready = dict(poll.poll(1000 * min(max(seconds, 0), 3600)))
+    return [each for each in sockets if each.fileno() in ready]

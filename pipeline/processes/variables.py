@@ -1,0 +1,34 @@
+"""Environment variables: which a launch gets, and which a result records."""
+
+import os
+import re
+from collections.abc import Mapping
+
+from pipeline.masking import SECRET_NAME, Mask
+
+_OURS = re.compile(r"AIRFLOW_|NIGHTBENCH_DATABASE_URL")
+_AFFECTS_SPEED = re.compile(
+    r"(CUDA|CUBLAS|CUDNN|NCCL|NVIDIA_TF32|OMP|KMP|MKL|OPENBLAS|PYTORCH|TORCH\w*|TRITON|FLAGS|VLLM|XLA|MALLOC)_|LD_PRELOAD"
+)
+# These name a place on one machine, so they neither explain a change nor can be restored on another.
+_LOCAL = re.compile(r"VISIBLE_DEVICES|_(DIR|HOME|PATH|ROOT|VERSION)$")
+
+
+def for_launch(declared: Mapping[str, str], recorded: Mapping[str, str] | None = None) -> dict[str, str]:
+    """With `recorded`, the variables of an earlier result take the place of today's."""
+    variables = {name: value for name, value in os.environ.items() if not _OURS.match(name)} | dict(declared)
+    if recorded is not None:
+        today = to_record(variables, declared)
+        variables = {name: value for name, value in variables.items() if name not in today} | dict(recorded)
+    # One hash seed, so that the order of sets is no difference between two nights or two sides.
+    return {"PYTHONHASHSEED": "0", "PYTHONUNBUFFERED": "1"} | variables
+
+
+def to_record(variables: Mapping[str, str], declared: Mapping[str, str]) -> dict[str, str]:
+    mask = Mask(variables)
+    return {
+        name: value
+        for name, value in sorted(variables.items())
+        if name in declared or (_AFFECTS_SPEED.match(name) and not _LOCAL.search(name))
+        if not SECRET_NAME.search(name) and mask(value) == value
+    }

@@ -1,0 +1,101 @@
+"""Logs, traces and Data Docs: copied to the suite's `artifacts` location, and deleted after `keep_artifacts`.
+
+Each is first written under NIGHTBENCH_HOME on the machine that made it. A location that is out of order costs a
+warning and never a result, which then goes on naming the local file.
+"""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from datetime import timedelta
+from pathlib import Path
+from typing import Any, TypeVar
+
+import fsspec
+
+from pipeline.masking import Mask
+from pipeline.paths import home
+from pipeline.results import Document, now
+from pipeline.suite import Suite
+
+OURS = "nightbench-artifacts"  # our folder at the location, as nothing else there may ever be deleted
+
+D = TypeVar("D", bound=Document)
+
+log = logging.getLogger(__name__)
+
+
+def keep(suite: Suite, document: D) -> D:
+    """Upload the files that the document names, and return it naming the copies."""
+    if suite.artifacts:
+        with _optional("uploaded"):
+            return _moved(document, f"{_local()}/", *_location(suite))
+    return document
+
+
+def close(suite: Suite, run: str) -> None:
+    """At the end of a night: upload its Data Docs, and delete what is too old, here and there."""
+    expire_here(suite)
+    if suite.artifacts:
+        with _optional("uploaded"):
+            for file in filter(Path.is_file, (_local() / run / "data-docs").rglob("*")):
+                _upload(file, *_location(suite))
+        with _optional("expired"):
+            _expire(*_location(suite), suite.keep_artifacts)
+
+
+def expire_here(suite: Suite) -> None:
+    """Once a day at most, as every GPU task asks."""
+    stamp, today = home() / "artifacts.expired", f"{now().date()} {suite.keep_artifacts}"
+    with _optional("expired"):
+        if not stamp.exists() or stamp.read_text() != today:
+            stamp.write_text(today)
+            _expire(fsspec.filesystem("file"), str(_local()), suite.keep_artifacts)
+
+
+def _local() -> Path:
+    return home() / "artifacts"
+
+
+def _location(suite: Suite) -> tuple[fsspec.AbstractFileSystem, str]:
+    url = suite.artifacts or ""
+    if "://" not in url:
+        url = str((suite.path.parent if suite.path else Path.cwd()) / Path(url).expanduser())
+    return fsspec.core.url_to_fs(f"{url.rstrip('/')}/{OURS}")
+
+
+def _moved(value: Any, local: str, store: fsspec.AbstractFileSystem, root: str) -> Any:
+    if isinstance(value, Document):
+        return value.but(**_moved(dict(value), local, store, root))
+    if isinstance(value, dict):
+        return {key: _moved(each, local, store, root) for key, each in value.items()}
+    if isinstance(value, list):
+        return [_moved(each, local, store, root) for each in value]
+    if isinstance(value, str) and value.startswith(local) and Path(value).is_file():
+        return _upload(Path(value), store, root)
+    return value
+
+
+def _upload(file: Path, store: fsspec.AbstractFileSystem, root: str) -> str:
+    copy = f"{root}/{file.relative_to(_local())}"
+    store.makedirs(copy.rpartition("/")[0], exist_ok=True)
+    store.put_file(str(file), copy)
+    return store.unstrip_protocol(copy).removeprefix("file://")
+
+
+def _expire(store: fsspec.AbstractFileSystem, root: str, seconds: float) -> None:
+    """A run's folder goes as a whole, once its newest file is too old."""
+    oldest = now() - timedelta(seconds=seconds)
+    for folder in store.ls(root, detail=False) if store.exists(root) else []:
+        with suppress(FileNotFoundError):  # another task was quicker
+            files = store.find(folder)
+            if files and all(store.modified(file).astimezone() < oldest for file in files):
+                store.rm(folder, recursive=True)
+
+
+@contextmanager
+def _optional(what: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # each object store has exceptions of its own
+        log.warning("Artifacts could not be %s: %s", what, Mask({})(str(error)))

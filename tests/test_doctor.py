@@ -1,0 +1,30 @@
+from pipeline.doctor import examine
+
+
+def test_the_starter_suite_is_healthy_and_is_never_written_over(db, nightbench, tmp_path):
+    assert nightbench("init").status == 0
+    assert nightbench("doctor").status == 0
+    (tmp_path / "bench.py").write_text("mine")
+    assert nightbench("init").status == 2
+    assert (tmp_path / "bench.py").read_text() == "mine"
+
+
+def test_each_fault_is_named_with_its_mend(tmp_path, monkeypatch):
+    monkeypatch.setenv("NIGHTBENCH_DATABASE_URL", f"postgresql:///none?host={tmp_path}")
+    (tmp_path / "bench.py").write_text("def train(batch_size): ...")
+    (tmp_path / "suite.toml").write_text(
+        """
+        notify = "json://127.0.0.1/${UNSET_TOKEN}"
+        environments.mine.python = "venv/bin/python"
+        cases.file.workload = "nowhere.py:train"
+        cases.function.workload = "bench.py:trian"
+        cases.parameter = { workload = "bench.py:train", params = { batchsize = 1 }, environment = "mine" }
+        cases.program.command = ["no-such-program"]
+        """
+    )
+    faults = {check.subject: check for check in examine(tmp_path / "suite.toml") if check.state == "fault"}
+    cases = {f"case {name}" for name in ("file", "function", "parameter", "program")}
+    assert faults.keys() == cases | {"environment mine", "database", "notification target 1"}
+    assert faults["case function"].mend == "did you mean 'train'?"
+    assert faults["case parameter"].mend == "did you mean 'batch_size'?"
+    assert faults["notification target 1"].found == "UNSET_TOKEN is not set"
