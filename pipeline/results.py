@@ -4,6 +4,7 @@ import math
 import statistics
 import uuid
 from datetime import UTC, datetime
+from enum import StrEnum, auto
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -21,6 +22,32 @@ MIN_CHANGE = 0.02  # the smallest change worth reporting, unless a case sets its
 STALE_AFTER = 36 * 3600  # seconds for which a night's verdicts are current, unless the suite says otherwise
 
 
+class State(StrEnum):
+    """How an attempt at measuring ended."""
+
+    OK = auto()
+    FAILED = auto()  # it did not run to its end
+    INVALID = auto()  # it ran, and its numbers cannot be trusted
+    CONTAMINATED = auto()  # another process used the GPU
+    MISSING = auto()  # there was no time for it
+    UNSUPPORTED = auto()  # this machine or build cannot run it
+
+
+class Failure(StrEnum):
+    """How a failed attempt failed, where that is known."""
+
+    OUT_OF_MEMORY = auto()
+    TIMED_OUT = auto()
+    CRASHED = auto()
+
+
+class Purpose(StrEnum):
+    """Why a case was measured."""
+
+    MEASURE = auto()  # for the night's point
+    CONFIRM = auto()  # again, or as a side of an A/B
+
+
 def now() -> datetime:
     return datetime.now(UTC)
 
@@ -34,6 +61,7 @@ class Document(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", ser_json_inf_nan="strings", defer_build=True)
 
     def but(self, **changes: Any) -> Self:
+        """A copy with these fields changed."""
         return self.model_copy(update=changes)
 
 
@@ -131,18 +159,19 @@ class Result(Document):
     format: Literal[1] = 1
     id: str = Field(default_factory=new_id)
     run: str = Field(default_factory=new_id)
-    purpose: Literal["measure", "confirm"] = "measure"
+    purpose: Purpose = Purpose.MEASURE
     started_at: AwareDatetime = Field(default_factory=now)
     gpu_seconds: float = 0  # how long it held its lease, times the GPUs held (or one, on a CPU)
 
     case: str
     workload: str = ""
-    params: Params = {}  # as declared, less those that only spell out a default
+    params: Params = {}  # what its series are known by: see `Target.series_params`
+    defaults: Params = {}  # of a user's function; they show when other `params` mean the same work
     tuned: Params = {}  # what tuning changed; empty for the default variant
     executor: str = LOCAL
 
-    state: Literal["ok", "failed", "invalid", "contaminated", "missing", "unsupported"] = "ok"
-    failure: Literal["out_of_memory", "timed_out", "crashed"] | None = None
+    state: State = State.OK
+    failure: Failure | None = None
     reason: str = ""  # why it is not ok, or else why measuring stopped
 
     hardware: Hardware = Hardware(model="unknown")
@@ -161,6 +190,13 @@ class Result(Document):
             raise ValueError(f"no unit is given for {', '.join(sorted(unknown))}")
         return self
 
+    def but(self, **changes: Any) -> Self:
+        """A copy is not validated, so a state that is given by its name becomes the enum here."""
+        for field, enum in (("state", State), ("failure", Failure), ("purpose", Purpose)):
+            if changes.get(field) is not None:
+                changes[field] = enum(changes[field])
+        return super().but(**changes)
+
     @property
     def variant(self) -> Variant:
         return "tuned" if self.tuned else "default"
@@ -178,8 +214,11 @@ class Result(Document):
     @property
     def fingerprint(self) -> list[float]:
         """The outputs, where the launches agree on them: a workload that is random by nature has none."""
-        first, *others = [launch.outputs for launch in self.launches] or [[]]
-        return first if others and all(same_outputs(first, other, self.tolerance) for other in others) else []
+        if len(self.launches) < 2:
+            return []
+        first, *others = [launch.outputs for launch in self.launches]
+        repeatable = all(same_outputs(first, other, self.tolerance) for other in others)
+        return first if repeatable else []
 
 
 def same_outputs(a: list[float], b: list[float], tolerance: float) -> bool:

@@ -5,7 +5,7 @@ import time
 from dataclasses import dataclass
 from datetime import datetime
 
-from pipeline.faults import Fault
+from pipeline.faults import Fault, FaultKind
 from pipeline.formatting import quantity
 from pipeline.results import now
 
@@ -31,5 +31,5 @@ class TimeLimit:
         if self.left > 0:
             return
         if self.timeout is None:
-            raise Fault("out of time", "missing")
-        raise Fault(f"timed out: the time limit is {quantity(self.timeout, 's')}", failure="timed_out")
+            raise Fault("out of time", FaultKind.OUT_OF_TIME)
+        raise Fault(f"timed out: the time limit is {quantity(self.timeout, 's')}", FaultKind.TIMED_OUT)

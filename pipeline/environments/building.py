@@ -16,7 +16,7 @@ from filelock import FileLock, Timeout
 
 from pipeline import paths
 from pipeline.errors import SetupError
-from pipeline.faults import Fault
+from pipeline.faults import Fault, FaultKind
 from pipeline.processes.process import Process
 from pipeline.processes.variables import for_launch
 from pipeline.time_limit import TimeLimit
@@ -117,7 +117,7 @@ def forget(folder: Path) -> None:
 
 def _check_time(what: str) -> None:
     if _limit.get().left <= 0:
-        raise Fault(masked(f"out of time to {what}"), "missing") from None
+        raise Fault(masked(f"out of time to {what}"), FaultKind.OUT_OF_TIME) from None
 
 
 def _prune(shelf: Path) -> None:

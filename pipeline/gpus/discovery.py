@@ -12,7 +12,7 @@ from typing import Any
 
 import pynvml
 
-from pipeline.faults import Fault
+from pipeline.faults import Fault, FaultKind
 from pipeline.results import Hardware
 
 # Dense TFLOP/s from NVIDIA's data sheets: fp32, tf32, and either half precision. The first match counts.
@@ -68,7 +68,7 @@ def visible() -> list[Gpu]:
     if wanted is None:
         return cards
     if "MIG-" in wanted:
-        raise Fault("a MIG slice cannot be leased; give nightbench a whole GPU", "unsupported")
+        raise Fault("a MIG slice cannot be leased; give nightbench a whole GPU", FaultKind.UNSUPPORTED)
     chosen: list[Gpu] = []
     for name in map(str.strip, wanted.split(",")):
         found = [card for card in cards if name == str(card.index) or (name[:4] == "GPU-" and name in card.uuid)]

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pipeline import paths
-from pipeline.faults import Fault
+from pipeline.faults import Fault, FaultKind
 from pipeline.formatting import count
 from pipeline.gpus import discovery
 from pipeline.gpus.discovery import Gpu
@@ -48,7 +48,7 @@ def usable(case: Case) -> list[Gpu]:
     if declared and not cards:
         raise Fault(f"executor {case.executor.name} declares {count(declared, 'GPU')}, but this host shows none")
     if case.gpus > max(len(cards), 1):
-        raise Fault(f"it needs {case.gpus} GPUs, and this executor has {len(cards) or 'none'}", "unsupported")
+        raise Fault(f"it needs {case.gpus} GPUs, and this executor has {len(cards) or 'none'}", FaultKind.UNSUPPORTED)
     return cards if case.gpus else []
 
 
@@ -88,7 +88,7 @@ def _locked(files: list[Path], wanted: int, limit: TimeLimit, cancelled: threadi
                 log.info("waiting for another job to finish with this machine")
                 tell_at += 600
             if cancelled.wait(0.02):
-                raise Fault("cancelled", "missing")
+                raise Fault("cancelled", FaultKind.CANCELLED)
         _release(head, [queue])
         yield held
     finally:

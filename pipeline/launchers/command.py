@@ -11,7 +11,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from pipeline.errors import nearest
-from pipeline.faults import Fault
+from pipeline.faults import Fault, FaultKind
 from pipeline.gpus import telemetry
 from pipeline.launchers import metrics, service
 from pipeline.launchers.command_output import Measured, Output, reported, with_speed
@@ -64,10 +64,10 @@ class Invocation(ActiveLaunch):
     def finish(self) -> Result:
         self.result = self.result.but(telemetry=self._watch.summary())
         if self._watch.intruders:
-            raise Fault(telemetry.describe(self._watch.intruders), "contaminated")
+            raise Fault(telemetry.describe(self._watch.intruders), FaultKind.CONTAMINATED)
         if self.result.telemetry and 2 * sum(self._slowed) > len(self._slowed):
             reasons = ", ".join(self.result.telemetry.throttled)
-            raise Fault(f"the GPU was throttled for most of the run ({reasons})", "invalid")
+            raise Fault(f"the GPU was throttled for most of the run ({reasons})", FaultKind.THROTTLED)
         seen: Measured = {}
         if self.setup_time:
             seen["setup_time"] = self.setup_time, METRICS["setup_time"]
@@ -109,7 +109,7 @@ class Invocation(ActiveLaunch):
             readings = output.read(case)
             return with_speed(reported(readings), readings.format, self._items, wall)
         except Fault as fault:
-            raise Fault(self._mask(fault.reason), fault.state) from None
+            raise Fault(self._mask(fault.reason), fault.kind) from None
 
     def _serve(self, stack: contextlib.ExitStack) -> Process:
         """Every launch has a server of its own, so that none inherits a warm cache."""
@@ -120,7 +120,7 @@ class Invocation(ActiveLaunch):
             self._wait(lambda: service.is_ready(server, self._port, wanted.ready), self.limit.within(wanted.timeout))
         except Fault as fault:
             why = f"the service was not ready on port {self._port}; " * (fault.failure == "timed_out")
-            raise Fault(why + fault.reason, fault.state, fault.failure) from None
+            raise Fault(why + fault.reason, fault.kind) from None
         self.setup_time = time.perf_counter() - started
         return server
 
@@ -145,7 +145,7 @@ class Invocation(ActiveLaunch):
         while not done():
             limit.check()
             if self._cancelled.is_set():
-                raise Fault("cancelled", "missing")
+                raise Fault("cancelled", FaultKind.CANCELLED)
             if self._lease.cards:
                 self._watch.look()
                 self._slowed.append(self.throttled)

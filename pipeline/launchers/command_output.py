@@ -5,7 +5,7 @@ from pathlib import Path
 
 from pipeline import formats
 from pipeline.errors import InputError
-from pipeline.faults import Fault
+from pipeline.faults import Fault, FaultKind
 from pipeline.formats.model import SUITES
 from pipeline.results import METRICS, Metric, now
 from pipeline.suite import Case
@@ -23,7 +23,7 @@ class Output:
 
     def read(self, case: Case) -> formats.Readings:
         if self._stamp_now() in (None, self._stamp):
-            raise Fault(f"the command did not write {self.name}", "invalid")
+            raise Fault(f"the command did not write {self.name}", FaultKind.BAD_OUTPUT)
         data = self._bytes()
         if self._before and len(data) > len(self._before) and data.startswith(self._before):  # it appends
             is_table = case.format == "csv" or self.path.suffix.lower() == ".csv"
@@ -33,7 +33,9 @@ class Output:
             return formats.parse(formats.Source(self.name, data, now()), hints)
         except InputError as error:
             why, option, _ = str(error).partition("; add --")
-            raise Fault(why + "; see the case's `format`, `pattern` and `units`" * bool(option), "invalid") from None
+            raise Fault(
+                why + "; see the case's `format`, `pattern` and `units`" * bool(option), FaultKind.BAD_OUTPUT
+            ) from None
 
     def _stamp_now(self) -> tuple[int, int] | None:
         return (self.path.stat().st_mtime_ns, self.path.stat().st_size) if self.path.is_file() else None
@@ -42,21 +44,25 @@ class Output:
         try:
             return formats.Source.open(self.path).data
         except InputError as error:
-            raise Fault(str(error), "invalid") from None
+            raise Fault(str(error), FaultKind.BAD_OUTPUT) from None
 
 
 def reported(readings: formats.Readings) -> Measured:
     """The median of each metric. One broken number spoils the launch: the others came from the same run."""
     for row in readings.rejected.itertuples():
-        if row.better in ("higher", "lower") or str(row.reason).endswith(("nan", "inf")):
-            raise Fault(f"{row.metric}: {row.reason}", "invalid")
+        if str(row.reason).endswith(("nan", "inf")):
+            raise Fault(f"{row.metric}: {row.reason}", FaultKind.NOT_FINITE)
+        if row.better in ("higher", "lower"):
+            raise Fault(f"{row.metric}: {row.reason}", FaultKind.BAD_OUTPUT)
     measured = {}
     for name, rows in readings.table.groupby("metric", sort=False):
         unit, better = rows[["unit", "better"]].iloc[0]
         floor = ours.floor if (ours := METRICS.get(str(name))) and ours.unit == unit else 0
         measured[str(name)] = rows["value"].median(), Metric(unit=unit, better=better, floor=floor)
     if not any(metric.better for _, metric in measured.values()):
-        raise Fault(f"it reported no time or rate to judge, only: {', '.join(measured) or 'nothing'}", "invalid")
+        raise Fault(
+            f"it reported no time or rate to judge, only: {', '.join(measured) or 'nothing'}", FaultKind.BAD_OUTPUT
+        )
     return measured
 
 

@@ -10,7 +10,7 @@ from typing import Any, Self
 
 import psutil
 
-from pipeline.faults import Fault
+from pipeline.faults import Fault, FaultKind
 from pipeline.gpus import discovery, telemetry
 from pipeline.gpus.leases import Lease
 from pipeline.launchers import metrics
@@ -18,7 +18,7 @@ from pipeline.launchers.compile_cache import CompileCache
 from pipeline.launchers.servers import Server, Servers, Worker, ask
 from pipeline.launchers.side import PreparedSide, ranks
 from pipeline.launchers.warmup import MOST_STEPS, next_block, warmup_steps
-from pipeline.masking import Mask
+from pipeline.masking import Mask, mask_params
 from pipeline.results import METRICS, Launch, Metric, Params, Result
 from pipeline.time_limit import TimeLimit
 
@@ -79,13 +79,13 @@ class ActiveLaunch:
         else:
             defaults = loaded["defaults"]
             self.params = defaults | side.params
-            declared = {k: v for k, v in side.case.params.items() if k not in defaults or defaults[k] != v}
-            self.result = self.result.but(params=declared)
+            self.result = self.result.but(defaults=mask_params(defaults))
             self._note_sources(loaded["sources"])
         items = metrics.declared_items(side.case, self.params)
         built = self._ask("build")
         self.setup_time = max(each["seconds"] for each in built)
         self._items, self._flops = items or built[0]["items"], built[0]["flops"]
+        self._devices = built[0]["devices"] or count
 
     def steps(self, count: int = 1) -> list[float]:
         """The seconds of that many more steps. The first few go one by one, for their outputs."""
@@ -102,7 +102,7 @@ class ActiveLaunch:
         if outputs:
             self.outputs += answers[0]["outputs"]
             if not all(math.isfinite(value) for answer in answers for value in answer["outputs"]):
-                raise Fault(f"step {len(self.samples) + 1} returned NaN or infinity", "invalid")
+                raise Fault(f"step {len(self.samples) + 1} returned NaN or infinity", FaultKind.NOT_FINITE)
         if not self.samples:
             state = self._state()
             self._compile_metric = self._cache.note_compile(state["sources"]) if state["compiles"] else None
@@ -153,16 +153,16 @@ class ActiveLaunch:
         """The result of this launch alone, from the steps taken so far."""
         warmup, steady = warmup_steps(self.samples), self.steady
         if self._watch.intruders:
-            raise Fault(telemetry.describe(self._watch.intruders), "contaminated")
+            raise Fault(telemetry.describe(self._watch.intruders), FaultKind.CONTAMINATED)
         self.result = self.result.but(telemetry=self._watch.summary())
         if not steady:
             reasons = ", ".join(self.result.telemetry.throttled) if self.result.telemetry else ""
-            raise Fault(f"every sample was discarded, as the GPU was throttled ({reasons})", "invalid")
+            raise Fault(f"every sample was discarded, as the GPU was throttled ({reasons})", FaultKind.THROTTLED)
         state = self._state()
         reports = self._ask("report", warmup=warmup)
         if not all(report["finite"] for report in reports):
-            raise Fault(f"step {len(self.samples)} returned NaN or infinity", "invalid")
-        peaks = [card.peak_flops(state["precision"]) for card in self._lease.cards[: len(self._workers)]]
+            raise Fault(f"step {len(self.samples)} returned NaN or infinity", FaultKind.NOT_FINITE)
+        peaks = [card.peak_flops(state["precision"]) for card in self._lease.cards[: self._devices]]
         values = metrics.of_steps(steady, self._items, self._flops, sum(filter(None, peaks))) | {
             "host_loop": state["host_loop"],
             "peak_memory": self._peak_memory(state),

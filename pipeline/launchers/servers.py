@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from pipeline import worker
-from pipeline.faults import Fault
+from pipeline.faults import Fault, FaultKind
 from pipeline.processes.process import Process, readable
 from pipeline.time_limit import TimeLimit
 
@@ -63,7 +63,7 @@ def ask(workers: Sequence[Worker], requests: Sequence[Mapping[str, Any]], limit:
                 answer = answers[channel] = json.loads(received[channel])
                 if "error" in answer:
                     reason = process.mask(answer["error"])
-                    raise Fault(reason, "unsupported") if answer["unsupported"] else Fault.crash(reason)
+                    raise Fault(reason, FaultKind.UNSUPPORTED) if answer["unsupported"] else Fault.crash(reason)
     return [answers[each.channel] for each in workers]
 
 
@@ -159,7 +159,7 @@ class Servers:
             recipe = replace(recipe, preload=())
         with self._lock:
             if self.closed.is_set():
-                raise Fault("cancelled", "missing")
+                raise Fault("cancelled", FaultKind.CANCELLED)
             server = self._servers.pop(recipe, None)
             if server is None or server.worker.process.ends_within(0):
                 server = Server(recipe)

@@ -25,4 +25,4 @@ def is_ready(server: Process, port: int, path: str | None) -> bool:
 def require_alive(server: Process, when: str) -> None:
     if server.ends_within(0):
         death = server.death()
-        raise Fault(f"the service ended {when}: {death.reason}", failure=death.failure)
+        raise Fault(f"the service ended {when}: {death.reason}", death.kind)

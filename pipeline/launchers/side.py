@@ -7,7 +7,7 @@ from typing import Any
 from pipeline.environments import builder, building
 from pipeline.environments.builder import Built
 from pipeline.errors import SetupError
-from pipeline.faults import Fault
+from pipeline.faults import Fault, FaultKind
 from pipeline.gpus.leases import usable
 from pipeline.launchers.preload import Imports
 from pipeline.launchers.revision import sources_at
@@ -40,7 +40,7 @@ class Side:
         return Result(
             case=case.name,
             workload=case.workload or "",
-            params=BUILTINS[case.workload or ""].declared(case.params) if case.builtin else case.params,
+            params=case.target.series_params(),
             tuned=self.tuned,
             executor=case.executor.name,
             software=Software(environment=case.environment.name),
@@ -120,9 +120,9 @@ def ranks(side: Side) -> int:
     try:
         count, needs_gpu = builtin.ranks(side.params), builtin.needs_gpu(side.params)
     except ValueError as error:
-        raise Fault(str(error), "unsupported") from None
+        raise Fault(str(error), FaultKind.UNSUPPORTED) from None
     if needs_gpu and not on_gpu:
-        raise Fault(needs_gpu, "unsupported")
+        raise Fault(needs_gpu, FaultKind.UNSUPPORTED)
     if on_gpu and count > case.gpus:
         raise Fault(f"its {count} ranks need a GPU each: set gpus = {count}")
     return count

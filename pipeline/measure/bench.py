@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from datetime import datetime
 
-from pipeline.faults import Fault
+from pipeline.faults import Fault, FaultKind
 from pipeline.gpus import telemetry
 from pipeline.gpus.leases import Lease, lease
 from pipeline.launchers.command import Invocation
@@ -71,7 +71,7 @@ class Bench:
             if not (busy := telemetry.neighbour(self.lease.cards)):
                 return
             if retry == RETRIES or limit.left < 2 * RETRY_AFTER:
-                raise Fault(busy, "contaminated")
+                raise Fault(busy, FaultKind.CONTAMINATED)
             time.sleep(RETRY_AFTER)
 
 

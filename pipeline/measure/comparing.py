@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from datetime import datetime
 
 from pipeline.errors import SetupError
-from pipeline.faults import Fault
+from pipeline.faults import Fault, FaultKind
 from pipeline.formatting import count, percent, quantity
 from pipeline.gpus import telemetry
 from pipeline.launchers.launch import CHECKED_STEPS, ActiveLaunch
@@ -202,7 +202,7 @@ class _Duel:
         for server in self.servers:
             server.release()
         if busy := telemetry.neighbour(bench.lease.cards):
-            raise Fault(busy, "contaminated")
+            raise Fault(busy, FaultKind.CONTAMINATED)
         for party, result in launched.items():
             party.record.add(result)
         a, b = (times[party] for party in self.parties)
@@ -231,7 +231,7 @@ class _Duel:
         taken = len(turns[first])
         kept = [turn for turn in range(taken) if turn >= min(cold, taken / 2) and turn not in spoiled]
         if not kept:
-            raise Fault("every sample was discarded, as the GPU was throttled", "invalid")
+            raise Fault("every sample was discarded, as the GPU was throttled", FaultKind.THROTTLED)
         return {party: [times[turn] for turn in kept] for party, times in turns.items()}
 
     def outcome(self, fault: Fault | None = None) -> Comparison:
@@ -251,7 +251,7 @@ class _Duel:
         for party in self.parties:
             ending = {"reason": how}
             if party.fault or not pairs:
-                ending = (party.fault or Fault(reason, "missing")).fields
+                ending = (party.fault or Fault(reason, FaultKind.OUT_OF_TIME)).fields
             results.append(party.record.close(gpu_seconds=self.gpu_seconds / 2, **ending))
         evidence = next((each for each in reversed(rounds) if each.interval), self.evidence)
         low, high = evidence.interval or (None, None)

@@ -8,10 +8,10 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any, Literal
+from typing import Any
 
 from pipeline.errors import SetupError
-from pipeline.faults import Fault
+from pipeline.faults import Fault, FaultKind
 from pipeline.formatting import quantity
 from pipeline.gpus import discovery, telemetry
 from pipeline.launchers.servers import Servers
@@ -19,7 +19,7 @@ from pipeline.launchers.side import PreparedSide, Side
 from pipeline.measure.bench import RETRIES, Bench, leased
 from pipeline.measure.record import ResultBuilder
 from pipeline.measure.stopping import FEWEST_LAUNCHES, StoppingRule
-from pipeline.results import Params, Result, new_id, now
+from pipeline.results import Params, Purpose, Result, new_id, now
 from pipeline.suite import Case
 from pipeline.time_limit import TimeLimit
 
@@ -45,7 +45,7 @@ def measure_all(
     jobs: Sequence[Job],
     *,
     run: str,
-    purpose: Literal["measure", "confirm"] = "measure",
+    purpose: Purpose | str = Purpose.MEASURE,
     launches: int | None = None,
     deadline: datetime | None = None,
     trace: bool = False,
@@ -121,7 +121,7 @@ def _take_launches(bench: Bench, record: ResultBuilder, exactly: int | None, tra
         try:
             launched, steady = _launch(bench, record, limit, rule.seconds(), trace)
             if busy := telemetry.neighbour(bench.lease.cards):
-                raise Fault(busy, "contaminated")
+                raise Fault(busy, FaultKind.CONTAMINATED)
         except Fault as fault:
             if fault.state == "contaminated" and retries:
                 retries -= 1

@@ -33,7 +33,7 @@ class ResultBuilder:
         throttled = sorted({reason for each in seen for reason in each.throttled})
         software = launched.software if launched.software.python else result.software
         self.result = result.but(
-            params=launched.params if launched.launches or not result.launches else result.params,
+            defaults=launched.defaults or result.defaults,
             hardware=launched.hardware,
             software=software.but(sources=result.software.sources | software.sources),
             metrics=result.metrics | launched.metrics,

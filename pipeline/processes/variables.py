@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Mapping
 
-from pipeline.masking import SECRET_NAME, Mask
+from pipeline.masking import Mask
 
 _OURS = re.compile(r"AIRFLOW_|NIGHTBENCH_DATABASE_URL")
 _AFFECTS_SPEED = re.compile(
@@ -30,5 +30,5 @@ def to_record(variables: Mapping[str, str], declared: Mapping[str, str]) -> dict
         name: value
         for name, value in sorted(variables.items())
         if name in declared or (_AFFECTS_SPEED.match(name) and not _LOCAL.search(name))
-        if not SECRET_NAME.search(name) and mask(value) == value
+        if mask.may_record(name, value)
     }

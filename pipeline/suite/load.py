@@ -4,6 +4,7 @@ import itertools
 import json
 import os
 import tomllib
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -12,9 +13,11 @@ from pydantic import BaseModel, ValidationError
 
 from pipeline import paths
 from pipeline.errors import InputError, nearest
+from pipeline.masking import mask_params
 from pipeline.results import LOCAL, Params
 from pipeline.suite import model
 from pipeline.suite.model import Case, CaseTable, Environment, Executor, Suite, SuiteFile
+from pipeline.suite.references import referenced
 from pipeline.workloads import catalog
 
 MOST_BYTES = 4 * 2**20
@@ -55,6 +58,7 @@ def load_suite(path: Path | None = None) -> Suite:
 
 
 def _describe(fault: Any) -> str:
+    """One of pydantic's errors, as the key that is wrong and what is wrong with it."""
     # Pydantic also lists the branches of a union as if they were keys.
     keys = [str(key) for key in fault["loc"] if "[" not in str(key)]
     if fault["type"] == "extra_forbidden":
@@ -64,17 +68,21 @@ def _describe(fault: Any) -> str:
 
 
 def _expand(file: SuiteFile, path: Path | None) -> Suite:
+    """Turn each table under `cases` into self-contained cases."""
     root = path.parent if path else Path.cwd()
     pinned = tomllib.loads(paths.shipped("pyproject.toml").read_text("utf-8"))["tool"]["nightbench"]["environments"]
     declared = {name: Environment.model_validate(table) for name, table in pinned.items()} | file.environments
     environments = {name: _anchored(environment.but(name=name), root) for name, environment in declared.items()}
     executors = {name: executor.but(name=name) for name, executor in (file.executors or {LOCAL: Executor()}).items()}
 
+    secret_variables = sorted(referenced([file.notify, file.artifacts]))
+
     cases: list[Case] = []
     for name, table in file.cases.items():
         try:
             for case in _cases(name, table, root, environments, executors):
-                cases.append(case.but(suite=path))
+                cases.append(case.but(suite=path, secret_variables=secret_variables))
+                cases[-1].remember_secrets()
                 if len(cases) > MOST_CASES:
                     raise InputError(f"matrix: a suite may hold {MOST_CASES:,} cases at most")
         except InputError as error:
@@ -84,6 +92,7 @@ def _expand(file: SuiteFile, path: Path | None) -> Suite:
 
 
 def _anchored(environment: Environment, root: Path) -> Environment:
+    """The environment, with a relative path to its interpreter taken from the suite's folder."""
     # Not resolved: a virtual environment's interpreter is a link that must be run by its own path.
     python = environment.python
     return environment.but(python=root / python.expanduser()) if python and len(python.parts) > 1 else environment
@@ -92,6 +101,7 @@ def _anchored(environment: Environment, root: Path) -> Environment:
 def _cases(
     name: str, table: CaseTable, root: Path, environments: dict[str, Environment], executors: dict[str, Executor]
 ) -> Iterator[Case]:
+    """One case for each cell of the table's matrix on each of its executors."""
     builtin = None
     if table.workload and ":" not in table.workload:
         builtin = _look_up("workload", table.workload, catalog.BUILTINS, ', or write "file.py:function"')
@@ -102,9 +112,9 @@ def _cases(
     placed = table.executor or [LOCAL if LOCAL in executors else next(iter(executors))]
     settings = {key: getattr(table, key) for key in model.Settings.model_fields}
 
-    for values in itertools.product(*table.matrix.values()):
-        cell: Params = dict(zip(table.matrix, values, strict=True))
-        suffix = f"[{','.join(f'{key}={_spell(value)}' for key, value in cell.items())}]" if cell else ""
+    _check_knobs(table)
+
+    for cell, suffix in _matrix_cells(table.matrix):
         params = table.params | cell
         if builtin:
             _check_params(builtin, params, table)
@@ -116,6 +126,34 @@ def _cases(
                 environment=environment,
                 executor=_look_up("executor", executor, executors),
             )
+
+
+def _matrix_cells(matrix: dict[str, list[Any]]) -> Iterator[tuple[Params, str]]:
+    """Each combination of the matrix's values, with the ending that it gives to the case's name."""
+    axes = [list(zip(values, _labels(key, values), strict=True)) for key, values in matrix.items()]
+    for combination in itertools.product(*axes):
+        cell = {key: value for key, (value, _) in zip(matrix, combination, strict=True)}
+        labels = ",".join(label for _, label in combination)
+        yield cell, f"[{labels}]" if cell else ""
+
+
+def _labels(key: str, values: list[Any]) -> Iterator[str]:
+    """`key=value` for each value, with no secret in it. Values that differ only in a secret are numbered."""
+    seen: Counter[str] = Counter()
+    for value in values:
+        masked = mask_params({key: value})[key]
+        text = masked if isinstance(masked, str) else json.dumps(masked)
+        seen[text] += 1
+        if masked != value and seen[text] > 1:
+            text += str(seen[text])
+        yield f"{key}={text}"
+
+
+def _check_knobs(table: CaseTable) -> None:
+    """A tuning's winner is stored masked, so one with a secret in it could not be run again."""
+    for knob, values in (table.tune or {}).items():
+        if any(mask_params({knob: value})[knob] != value for value in values):
+            raise InputError(f"tune.{knob}: a value that holds a secret cannot be tuned; put the secret in `params`")
 
 
 def _check_params(builtin: catalog.Builtin, params: Params, table: CaseTable) -> None:
@@ -144,7 +182,3 @@ def _look_up(key: str, name: str, known: dict[str, Any], otherwise: str = "") ->
     if name not in known:
         raise InputError(f"{key}: {name!r} is unknown; {nearest(name, list(known))}{otherwise}")
     return known[name]
-
-
-def _spell(value: object) -> str:
-    return value if isinstance(value, str) else json.dumps(value)

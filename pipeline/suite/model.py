@@ -1,6 +1,7 @@
 """The keys of `nightbench.toml`."""
 
 import fnmatch
+import itertools
 import math
 import re
 from datetime import date
@@ -10,8 +11,11 @@ from zoneinfo import ZoneInfo
 
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, JsonValue, model_validator
 
+from pipeline import masking
 from pipeline.errors import InputError, nearest
-from pipeline.results import LOCAL, MIN_CHANGE, STALE_AFTER, Document, Params
+from pipeline.results import LOCAL, MIN_CHANGE, STALE_AFTER, Document, Params, now
+from pipeline.suite.references import referenced
+from pipeline.suite.targets import Target, target_of
 
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
 _PART = r"(\d+(?:\.\d+)?)\s*(ms|s|m|h|d)\s*"
@@ -168,10 +172,29 @@ class Case(Settings):
     suite: Path | None = None  # the file itself, for commands that name the case
     environment: Environment = Environment()
     executor: Executor = Executor()
+    secret_variables: list[str] = []  # those that the suite's own settings, such as `notify`, refer to
+
+    @property
+    def target(self) -> Target:
+        """What it runs. Ask this, and do not test `workload` or `command`."""
+        return target_of(self)
 
     @property
     def builtin(self) -> bool:
-        return bool(self.workload) and ":" not in str(self.workload)
+        return not self.target.runs_user_code
+
+    def remember_secrets(self, changes: Params | None = None) -> None:
+        """Have this process mask the case's secrets, and those in `changes`, in all that it stores or shows."""
+        commands = [self.command, self.service.command if self.service else []]
+        for settings in (self.params, changes or {}, self.env):
+            masking.remember_variables(referenced(settings))
+            masking.remember_secrets(settings)
+        masking.remember_variables(self.secret_variables)
+        for arguments in commands:
+            masking.remember_secrets({"arguments": arguments})
+            for option, value in itertools.pairwise(arguments):
+                if option.startswith("--") and "=" not in option and not value.startswith("-"):
+                    masking.remember_secrets({option: value})
 
     def with_params(self, changes: Params) -> "Case":
         return self.but(params=self.params | changes)
@@ -198,6 +221,10 @@ class SuiteFile(SuiteSettings):
 class Suite(SuiteSettings):
     path: Path | None = None  # None: the built-in suite
     cases: list[Case]
+
+    def today(self) -> date:
+        """The date in the suite's time zone, which is the one that a mute's `until` means."""
+        return now().astimezone(ZoneInfo(self.timezone)).date()
 
     def placed(self) -> dict[tuple[str, str], Case]:
         """The cases, by name and executor."""

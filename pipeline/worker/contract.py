@@ -41,3 +41,6 @@ class Workload:
     between: Callable[[], None] | None = None  # runs after each step, off the clock: checkpoints
     # Called once after the timed steps, with their seconds, for further metrics and for exports.
     report: Callable[[list[float]], dict[str, Reading]] | None = None
+    # These two are for a workload that computes in processes of its own.
+    devices: int | None = None  # how many of the leased cards it computes on; by default, one for each rank
+    peak_memory: Callable[[], float | None] | None = None  # bytes on the fullest card

@@ -111,7 +111,12 @@ class LaunchHandler:
         self._workload = self._build()
         frameworks.device_wait()()
         self._clock = Clock(self._workload)
-        return {"seconds": perf_counter() - started, "items": self._workload.items, "flops": self._workload.flops}
+        return {
+            "seconds": perf_counter() - started,
+            "items": self._workload.items,
+            "flops": self._workload.flops,
+            "devices": self._workload.devices,
+        }
 
     def steps(self, count: int, outputs: bool = False, same_core: bool = False) -> Answer:
         if same_core and self._busy < 1.3 * self._elapsed:  # work on several cores would collide with its own threads
@@ -135,7 +140,9 @@ class LaunchHandler:
     def state(self) -> Answer:
         declared = self._workload.precision
         return {
-            "peak_memory": frameworks.peak_memory(self._context.gpus),
+            "peak_memory": self._workload.peak_memory()
+            if self._workload.peak_memory
+            else frameworks.peak_memory(self._context.gpus),
             "host_loop": statistics.median(self._loops or [host_loop()]),
             "compiles": self._workload.compiles or frameworks.has_compiled(),
             "precision": precision(self._output) if declared == "fp32" and self._modules.folders else declared,

@@ -17,7 +17,8 @@ def once(case, **options):
 
 def test_a_result_holds_its_evidence(case):
     result = measure(case(params={"ms": 2, "batch": 4}, items="batch"), run="night", tuned={"batch": 8})
-    assert (result.state, result.params, result.variant) == ("ok", {"ms": 2}, "tuned")
+    assert (result.state, result.params, result.variant) == ("ok", {"ms": 2, "batch": 4}, "tuned")
+    assert result.defaults == {"ms": 1, "batch": 4}
     assert 3 <= len(result.launches) <= 20
     assert result.value("step_time") >= 0.002
     launch = result.launches[0]

@@ -1,0 +1,105 @@
+import json
+
+import pytest
+
+from pipeline import masking
+from pipeline.masking import Mask, mask_document, mask_params, mask_text
+from pipeline.results import Launch, Metric, Result, Software
+from pipeline.suite import load_suite
+
+
+@pytest.fixture(autouse=True)
+def nothing_remembered(monkeypatch):
+    monkeypatch.setattr(masking, "_suite_variables", set())
+    monkeypatch.setattr(masking, "_suite_secrets", set())
+
+
+@pytest.mark.parametrize(
+    ("text", "masked"),
+    [
+        ("GET https://h/x?token=sesame&n=1 failed", "GET https://h/x?token=***&n=1 failed"),
+        ("https://h/x?sv=1&sig=ses%2Bame", "https://h/x?sv=1&sig=***"),
+        ("https://h/x?X-Amz-Signature=sesame", "https://h/x?X-Amz-Signature=***"),
+        ("redis://:sesame@a,amqp://me:ses@me@b", "redis://:***@a,amqp://me:***@b"),
+        ("https://sesame@git.example/x", "https://***@git.example/x"),
+        ("Server=db;Uid=me;PWD=open sesame;Port=1", "Server=db;Uid=me;PWD=***;Port=1"),
+        ("host=db password=sesame user=me", "host=db password=*** user=me"),
+        ("AccountName=a;AccountKey=ses/ame==;", "AccountName=a;AccountKey=***;"),
+        ("{'api_key': 'open sesame', 'n': 1}", "{'api_key': '***', 'n': 1}"),
+        ("Authorization: Bearer sesame.123", "Authorization: Bearer ***"),
+        ("serve[api_key=sesame,n=1] is slow", "serve[api_key=***,n=1] is slow"),
+        ("serve[n=1,api_key=sesame]: failed", "serve[n=1,api_key=***]: failed"),
+    ],
+)
+def test_a_secret_is_known_by_its_place(text, masked):
+    assert mask_text(text) == masked == mask_text(masked)
+
+
+@pytest.mark.parametrize(
+    "text", ["max_tokens=128 sort_key=length ms/token=1.5", "ssh://git@host/x", "token = next(it)", "a[key=***2]"]
+)
+def test_harmless_text_stays(text):
+    assert mask_text(text) == text
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("MYSQL_PWD", "sesame"),
+        ("BROKERS", "redis://:first-one@a,redis://:sesame@b"),
+        ("DATA", "https://h/x?sig=sesame"),
+        ("DATABASE", "Server=db;Password=sesame;"),
+    ],
+)
+def test_a_variables_secret_is_masked_wherever_it_shows(monkeypatch, name, value):
+    monkeypatch.setenv(name, value)
+    assert mask_text("denied for sesame") == "denied for ***"
+
+
+@pytest.mark.parametrize("name", ["api_key", "apiKey", "hf_token", "token", "password", "db_pass", "openai_key"])
+def test_a_secret_its_successor_and_a_reference_are_one_identity(name):
+    assert {mask_params({name: value})[name] for value in ("old", "sk-new-0123", "${NAME}")} == {"***"}
+
+
+def test_an_identity_keeps_its_settings_whatever_the_environment_holds(monkeypatch):
+    monkeypatch.setenv("DB_PASSWORD", "length")
+    names = ["max_tokens", "tokenizer", "key_dim", "sort_key", "eos_token", "forward_pass", "token_file"]
+    params = dict.fromkeys(names, "length") | {"token": 5, "use_auth_token": True, "data": "${DATA}"}
+    assert mask_params(params) == params
+    nested = {"client": {"urls": ["https://h?token=${T}", "https://h?token=sesame"]}}
+    assert mask_params(nested) == {"client": {"urls": ["https://h?token=***"] * 2}}
+
+
+def test_a_document_keeps_its_ids_numbers_and_code(monkeypatch):
+    monkeypatch.setenv("DB_PASSWORD", "123456")
+    kept = {"packages": {"secretstorage": "3"}, "sources": {"a.py": "sorted(x, key=len)"}}
+    result = Result(
+        id="ab123456",
+        case="n123456",
+        params={"api_key": "sesame"},
+        reason="123456 was refused",
+        software=Software(variables={"MYSQL_PWD": "sesame", "N": "1"}, **kept),
+        metrics={"t": Metric(unit="s")},
+        launches=[Launch(metrics={"t": 0.123456}, samples=[123456])],
+    )
+    masked = Result.model_validate(mask_document(result.model_dump(mode="json")))
+    software = Software(variables={"N": "1"}, **kept)
+    assert masked == result.but(params={"api_key": "***"}, reason="*** was refused", software=software)
+
+
+def test_a_trace_stays_json():
+    trace = json.dumps({"ts": 1234567, "name": 'get "https://h?token=sesame" as 123456'})
+    assert json.loads(Mask({"DB_PASSWORD": "123456"}).json(trace)) == {
+        "ts": 1234567,
+        "name": 'get "https://h?token=***" as ***',
+    }
+
+
+def test_a_suites_secrets_are_in_no_name_and_no_later_text(tmp_path, monkeypatch):
+    monkeypatch.setenv("CHANNEL", "sesame-channel")
+    (tmp_path / "suite.toml").write_text(
+        'notify = "slack://${CHANNEL}"\n[cases.a]\ncommand = ["x", "--api-key", "sesame-flag"]\n'
+        'matrix = { api_key = ["sesame-one", "sesame-two"] }'
+    )
+    assert [case.name for case in load_suite(tmp_path / "suite.toml").cases] == ["a[api_key=***]", "a[api_key=***2]"]
+    assert mask_text("sesame-channel sesame-flag sesame-two") == "${CHANNEL} *** ***"
