@@ -7,7 +7,12 @@ RUN apt-get update \
     && rm -rf /var/lib/apt/lists/*
 
 COPY . /source
-RUN pip install --no-cache-dir uv && uv pip install --system --no-cache --compile-bytecode /source
+RUN pip install --no-cache-dir --constraint /source/constraints.txt uv \
+    && uv pip install --system --no-cache --compile-bytecode \
+        --constraints /source/constraints.txt --build-constraints /source/constraints.txt /source
+
+# The mounted suite belongs to a user of the host, and git refuses to read another user's repository unless told to.
+RUN git config --system --add safe.directory /suite && git config --system --add safe.directory '/suite/*'
 
 # A new volume takes its owner from the folder that it covers.
 RUN useradd --create-home --uid 1000 nightbench \

@@ -8,7 +8,7 @@ x-nightbench: &nightbench
   stop_grace_period: 30s
 
 x-worker-environment: &worker-environment
-  NIGHTBENCH_SUITE: /suite/nightbench.toml
+  NIGHTBENCH_SUITE: /suite/${SUITE_FILE:-nightbench.toml}
   NIGHTBENCH_API_URL: http://airflow:8080
   NIGHTBENCH_BROKER_URL: redis://:${REDIS_PASSWORD:?set it in .env}@redis:6379/0
 
@@ -16,6 +16,9 @@ x-store: &store
   NIGHTBENCH_DATABASE_URL: postgresql://pipeline:${PIPELINE_PASSWORD:?set it in .env}@postgres:5432/nightbench
 
 x-suite: &suite ${SUITE_FOLDER:-./examples/workload}:/suite:ro
+
+# The host's own lease folder, so that jobs in and outside of containers never share a card.
+x-leases: &leases ${NIGHTBENCH_LEASES:-/tmp/nightbench-leases}:/tmp/nightbench-leases
 
 services:
   postgres:
@@ -28,6 +31,7 @@ services:
     configs:
       - source: databases
         target: /docker-entrypoint-initdb.d/databases.sql
+    shm_size: 1gb # parallel queries outgrow Docker's 64 MB
     volumes: ["postgres:/var/lib/postgresql/data"]
     networks: [store]
     ports: ["127.0.0.1:5432:5432"]
@@ -94,6 +98,19 @@ services:
       interval: 5m # it shares the host with the benchmarks
       start_period: 2m
 
+  # Docker makes a missing lease folder as root, also after a reboot, and the worker could not write to it.
+  # This opens such a new, empty folder to every user, as nightbench does when it makes the folder itself.
+  leases:
+    <<: *nightbench
+    user: root
+    command: [sh, -c, "find /tmp/nightbench-leases -maxdepth 0 -empty -exec chmod 1777 {} + && exec sleep infinity"]
+    volumes: [*leases]
+    network_mode: none
+    healthcheck:
+      test: [CMD-SHELL, "find /tmp/nightbench-leases -maxdepth 0 -perm -o=w | grep ."]
+      interval: 5m
+      start_period: 1m
+
   # No database password, and no route to Postgres.
   gpu:
     <<: *nightbench
@@ -101,8 +118,11 @@ services:
     environment:
       <<: *worker-environment
       WORKER: ${EXECUTOR:-local}
-    volumes: [*suite, "gpu:/data", "logs:/data/airflow/logs", "artifacts:/artifacts", "cache:/cache"]
+    volumes: [*suite, "gpu:/data", "logs:/data/airflow/logs", "artifacts:/artifacts", "cache:/cache", *leases]
     networks: [tasks]
+    pid: host # NVML gives the host's process ids, which tell a neighbour on the card from our own launches
+    init: false # the host's init reaps the orphans
+    hostname: gpu # results record it, and Docker's own choice would look like a new machine after each rebuild
     shm_size: 16gb # for NCCL and data loaders
     deploy:
       resources:
@@ -111,6 +131,7 @@ services:
             - { driver: nvidia, count: all, capabilities: [gpu] }
     depends_on:
       airflow: { condition: service_healthy }
+      leases: { condition: service_healthy }
     healthcheck: *worker-health
 
   grafana:
