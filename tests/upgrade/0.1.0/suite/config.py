@@ -1,0 +1,2 @@
+SERVICE_KEY = "made-up-key-in-source"
+COMPUTE_SECONDS = 0.03

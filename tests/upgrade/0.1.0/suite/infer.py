@@ -1,0 +1,3 @@
+LATENCY_MS = 20
+
+print(f"Latency: {LATENCY_MS} ms")
