@@ -1,0 +1,22 @@
+"""Robust estimates of location. `nights` has shape (N, S), and the mask `used` picks each series' own rows."""
+
+import numpy as np
+
+
+def median(nights: np.ndarray, used: np.ndarray) -> np.ndarray:
+    """Return the median of each column's used rows."""
+    ordered = np.sort(np.where(used, nights, np.inf), axis=0)
+    count = used.sum(axis=0)
+    middle_rows = np.stack([(count - 1) // 2, count // 2])
+    return np.take_along_axis(ordered, middle_rows, axis=0).mean(axis=0)
+
+
+def winsorized_mean(nights: np.ndarray, used: np.ndarray, sd: np.ndarray) -> np.ndarray:
+    """Return the mean of each column's used rows, after clipping them to within `sd` of their median.
+
+    This is one step of Huber's M-estimator. It ignores spikes as the median does, and is steadier when the noise has
+    two modes.
+    """
+    middle = median(nights, used)
+    clipped_offsets = np.clip(nights - middle, -sd, sd)
+    return middle + (clipped_offsets * used).sum(axis=0) / used.sum(axis=0)
