@@ -1,0 +1,72 @@
+"""Snapshots of commits that are not checked out: a revision of the user's repository, or the tip of a remote branch."""
+
+from pathlib import Path
+
+from pipeline.errors import SetupError
+from pipeline.snapshots import remotes
+from pipeline.snapshots.commits import Commits, missing_revision, store_committed, subject_and_author
+from pipeline.snapshots.documents import Snapshot
+from pipeline.snapshots.git import Git
+from pipeline.snapshots.recording import record_tree
+from pipeline.snapshots.store import Store
+from pipeline.snapshots.worktree import WorkTree
+
+
+def at_revision(folder: Path, ref: str) -> Snapshot:
+    """Store a branch, tag or commit of the repository that holds the folder. It needs no network."""
+    work_tree = WorkTree.holding(folder)
+    git = _repository(work_tree, ref)
+    # A CI job's clone often has `origin/main` and no `main`.
+    commit = git.find_commit(ref) or git.find_commit(f"origin/{ref}")
+    if not commit:
+        commit = remotes.fetched_commits(git).find_commit(ref)
+    if not commit:
+        raise SetupError(missing_revision(work_tree.root, git, ref))
+    return _at_commit(work_tree, commit)
+
+
+def at_branch_tip(folder: Path, branch: str) -> Snapshot:
+    """Store the branch as the remote has it now, or as the repository has it where there is no remote."""
+    work_tree = WorkTree.holding(folder)
+    git = _repository(work_tree, branch)
+    ref = f"refs/heads/{branch}"
+    if not git.ask("check-ref-format", "--normalize", ref):
+        raise SetupError(f"{branch!r} is not the name of a branch")
+    address = remotes.remote_address(git, branch)
+    commit = remotes.fetch_ref(git, address, ref) if address else git.find_commit(ref)
+    if not commit:
+        raise SetupError(f"{work_tree.root} has no branch {branch}, and no remote to fetch it from")
+    return _at_commit(work_tree, commit, address)
+
+
+def _repository(work_tree: WorkTree, ref: str) -> Git:
+    if not work_tree.git:
+        raise SetupError(f"cannot find revision {ref}: {work_tree.root} is not part of a git repository")
+    return work_tree.git
+
+
+def _at_commit(work_tree: WorkTree, commit: str, address: str = "") -> Snapshot:
+    """Start from today's files, so that only those that differ are read, and the others keep their very bytes."""
+    store, today = Store(), record_tree(work_tree)
+    commits = Commits(work_tree.root, work_tree.git, address)
+    wanted = commits.changes("", commit)
+    checked_out = Commits(work_tree.root, work_tree.git, lenient=True).changes("", today.snapshot.commit)
+
+    differing = set(today.uncommitted) | (checked_out.keys() - wanted.keys())
+    for path, file in wanted.items():
+        present = checked_out.get(path)
+        if file and (not present or present.entry != file.entry):
+            differing.add(path)
+    edits = store_committed(store, {path: wanted.get(path) for path in differing})
+
+    holder = commits.holder(commit)
+    assert holder  # its files were just listed
+    subject, author = subject_and_author(holder, commit)
+    return Snapshot(
+        tree=store.edit(today.snapshot.tree, edits),
+        suite_folder=today.snapshot.suite_folder,
+        commit=commit,
+        subject=subject,
+        author=author,
+        remote=remotes.without_credentials(address) or today.snapshot.remote,
+    )
