@@ -73,6 +73,7 @@ _CONNECTION_STRING_VALUE = re.compile(r"""(\{[^}\n]{0,512}\}|[^;\n"']+)""")
 # It ends at a space, a separator, the next `,name=` of a list, or the bracket that closes a case's name.
 _BARE_VALUE = re.compile(r"""((?:(?!,[\w-]+=|,\s|[\])](?:[\s:.,;"'`*)]|$))[^\s&;"'`])+)""")
 _SECRET_IN_QUERY = re.compile(r"(.*[-_])?(sig|signature)", re.I)
+_MASKED = re.compile(r"\*\*\*\d*")  # the number tells apart the cases of a matrix of secrets
 _NUMBER_OR_SWITCH = re.compile(r"[-+]?[\d.]{1,5}|\d+\.\d+|true|false|none|null", re.I)
 
 
@@ -102,7 +103,7 @@ def _assigned_secrets(text: str) -> Iterator[tuple[int, int]]:
         if not value:
             continue
         done, group = value.end(), value.lastindex or 1
-        if not _NUMBER_OR_SWITCH.fullmatch(value[group]) and not re.fullmatch(r"\*\*\*\d*", value[group]):
+        if not _NUMBER_OR_SWITCH.fullmatch(value[group]) and not _MASKED.fullmatch(value[group]):
             yield value.span(group)
 
 
@@ -122,6 +123,29 @@ def mask_params(params: Mapping[str, Any]) -> dict[str, Any]:
     A secret, the one that replaces it and a `${NAME}` in its place all give the same answer.
     """
     return {name: _mask_param(name, value) for name, value in params.items()}
+
+
+def mask_case_name(name: str) -> str:
+    """Mask the matrix values in a name such as "serve[api_key=...,batch=8]", as `mask_params` would."""
+    stem, bracket, cell = name.partition("[")
+    if not bracket or not cell.endswith("]"):
+        return name
+    labels = []
+    for label in re.split(r",(?=[\w.-]+=)", cell[:-1]):
+        key, _, text = label.partition("=")
+        try:
+            value = json.loads(text)
+        except ValueError:
+            value = text
+        is_changed = _mask_param(key, value) != value and not _MASKED.fullmatch(text)
+        labels.append(matrix_label(key, value) if is_changed else label)
+    return f"{stem}[{','.join(labels)}]"
+
+
+def matrix_label(key: str, value: Any) -> str:
+    """How one value of a matrix stands in a case's name."""
+    masked = _mask_param(key, value)
+    return f"{key}={masked if isinstance(masked, str) else json.dumps(masked)}"
 
 
 def _mask_param(name: str, value: Any) -> Any:
@@ -249,6 +273,7 @@ def _current_mask() -> Mask:
 
 @lru_cache(maxsize=1)
 def _mask_for(*everything_it_depends_on: object) -> Mask:
+    """A mask is slow to make, so it is made again only when a variable or the suite's secrets have changed."""
     return Mask({})
 
 

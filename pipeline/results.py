@@ -129,6 +129,10 @@ class ProfileRow(Document):
     name: str
     operator: str = ""  # the operator that launched it
     phase: str = ""  # the enclosing annotation, such as the optimizer's step
+    module: str = ""  # the path of the innermost torch module, with * for an index: "transformer.h.*.attn"
+    source: str = ""  # the line of the user's code that ran it: "model.py:42"
+    function: str = ""  # the function that holds that line: "model.py:attention"
+    shape: str = ""  # of the first tensor that the module was given
     calls: float
     ms: float
 

@@ -17,9 +17,11 @@ class TimeLimit:
 
     @classmethod
     def at(cls, deadline: datetime | None) -> "TimeLimit":
+        """The limit of a night that must end at `deadline`."""
         return cls(time.monotonic() + (deadline - now()).total_seconds()) if deadline else cls()
 
     def within(self, timeout: float) -> "TimeLimit":
+        """This limit, or one `timeout` seconds from now if that is sooner."""
         end = time.monotonic() + timeout
         return TimeLimit(end, timeout) if end < self.end else self
 
@@ -28,6 +30,7 @@ class TimeLimit:
         return self.end - time.monotonic()
 
     def check(self) -> None:
+        """Raise a Fault if the time is up."""
         if self.left > 0:
             return
         if self.timeout is None:

@@ -51,12 +51,13 @@ def library(tmp_path, monkeypatch):
 @pytest.fixture
 def cards(case, tmp_path, monkeypatch):
     """NVML on a host with two cards, whose readings a test may change."""
-    host = SimpleNamespace(throttle=0, utilization=lambda: 0, pids=lambda: [], free=80 * 2**30)
+    host = SimpleNamespace(throttle=0, utilization=lambda: 0, pids=lambda: [], free=80 * 2**30, mig=[])
     answers = {
         "Count": lambda: 2,
         "HandleByIndex": lambda index: index,
         "UUID": lambda card: f"GPU-{card}abc",
         "Name": lambda card: "NVIDIA H200",
+        "MigMode": lambda card: [int(card in host.mig)] * 2,
         "ClockInfo": lambda card, which: 1980,
         "Temperature": lambda card, sensor: 40,
         "PowerUsage": lambda card: 300_000,
@@ -74,4 +75,5 @@ def cards(case, tmp_path, monkeypatch):
     monkeypatch.setattr("pipeline.measure.bench.RETRY_AFTER", 0)
     monkeypatch.setenv("NIGHTBENCH_LEASES", str(tmp_path / "leases"))
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    monkeypatch.delenv("NVIDIA_VISIBLE_DEVICES", raising=False)
     return host

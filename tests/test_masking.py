@@ -3,7 +3,7 @@ import json
 import pytest
 
 from pipeline import masking
-from pipeline.masking import Mask, mask_document, mask_params, mask_text
+from pipeline.masking import Mask, mask_case_name, mask_document, mask_params, mask_text
 from pipeline.results import Launch, Metric, Result, Software
 from pipeline.suite import load_suite
 
@@ -103,3 +103,12 @@ def test_a_suites_secrets_are_in_no_name_and_no_later_text(tmp_path, monkeypatch
     )
     assert [case.name for case in load_suite(tmp_path / "suite.toml").cases] == ["a[api_key=***]", "a[api_key=***2]"]
     assert mask_text("sesame-channel sesame-flag sesame-two") == "${CHANNEL} *** ***"
+
+
+def test_a_name_that_was_stored_with_a_secret_becomes_the_one_that_the_suite_gives(tmp_path):
+    matrix = 'matrix = { api_key = ["open sesame"], url = ["https://h/?token=sesame"], max_tokens = [8] }'
+    (tmp_path / "suite.toml").write_text(f'[cases.a]\ncommand = ["x"]\n{matrix}')
+    [case] = load_suite(tmp_path / "suite.toml").cases
+    assert case.name == "a[api_key=***,url=https://h/?token=***,max_tokens=8]" == mask_case_name(case.name)
+    assert mask_case_name("a[api_key=open sesame,url=https://h/?token=sesame,max_tokens=8]") == case.name
+    assert mask_case_name("a[api_key=***2]") == "a[api_key=***2]"

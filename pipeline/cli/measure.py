@@ -1,6 +1,7 @@
 """Commands that measure and need no database: `measure`, `compare` and `profile`."""
 
 import shutil
+from collections import defaultdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -12,11 +13,12 @@ from pipeline.errors import FINE, NO_ANSWER, REGRESSED, InputError
 from pipeline.formatting import percent, quantity
 
 if TYPE_CHECKING:
-    from pipeline.results import Result
+    from pipeline.results import ProfileRow, Result
 
 app = typer.Typer()
 
 CaseArgument = Annotated[str, typer.Argument(metavar="CASE", show_default=False)]
+_LONGEST_NAME = 100  # the name of a C++ kernel can fill a screen
 _SIDE = "environment=NAME, revision=REF or PARAM=VALUE. Repeatable; without it, the case as it is."
 
 
@@ -32,8 +34,7 @@ def measure(
     from datetime import timedelta
 
     from pipeline.measure import Job, measure_all
-    from pipeline.measure.comparison_text import SHOWN, spell
-    from pipeline.results import new_id, now
+    from pipeline.results import State, new_id, now
     from pipeline.suite import load_suite
 
     loaded = load_suite(suite)
@@ -45,14 +46,13 @@ def measure(
         result.save(out)
         results.append(result)
     if as_json:
-        common.print_json({"run": run, "cases": [_summary(r) | {"file": out / f"{r.id}.json"} for r in results]})
+        summaries = [_summary(result) | {"file": out / f"{result.id}.json"} for result in results]
+        common.print_json({"run": run, "cases": summaries})
     else:
-        shown = [name for name in SHOWN if any(name in result.metrics for result in results)]
-        rows = ([r.case, r.state, *(spell(r, name) for name in shown), r.bound, r.reason] for r in results)
-        common.print_table(["case", "state", *(f">{name.replace('_', ' ')}" for name in shown), "bound", "note"], rows)
-    muted = {case.name for case in chosen if case.muted(now().date())}
-    states = {result.state for result in results if result.case not in muted} - {"ok", "unsupported"}
-    if states or all(result.state != "ok" for result in results):
+        _print_results(results)
+    muted = {case.name for case in chosen if case.muted(loaded.today())}
+    bad_states = {result.state for result in results if result.case not in muted} - {State.OK, State.UNSUPPORTED}
+    if bad_states or all(result.state is not State.OK for result in results):
         raise typer.Exit(NO_ANSWER)
 
 
@@ -102,8 +102,8 @@ def profile(
     """Show where a step's time goes, by operator and by kernel, and write a Chrome trace."""
     from pipeline import measure as measuring
     from pipeline.errors import SetupError
-    from pipeline.measure.comparison_text import spell
-    from pipeline.results import new_id
+    from pipeline.measure.comparison_text import format_metric
+    from pipeline.results import State, new_id
     from pipeline.suite import load_suite
 
     chosen = load_suite(suite).case(case, executor)
@@ -111,28 +111,49 @@ def profile(
         common.writable(out)
     result = measuring.measure(chosen, run=new_id(), launches=1, trace=True)
     if not result.profile:
-        raise SetupError(f"{chosen.name} gave no profile" + (f": {result.reason}" if result.state != "ok" else ""))
+        cause = "" if result.state is State.OK else f": {result.reason}"
+        raise SetupError(f"{chosen.name} gave no profile{cause}")
     trace = shutil.copy(result.artifacts["trace"], out) if out else result.artifacts["trace"]
     if as_json:
         common.print_json(_summary(result) | {"trace": trace, "profile": result.profile})
         return
     working = [row for row in result.profile.rows if row.kind != "idle"]
-    total = sum(row.ms for row in working) or 1
-    operators = [(row.operator or row.name, row) for row in working]
-    kernels = [(row.name, row) for row in working if row.kind != "operator"]
-    for title, named in (("operator", operators), ("kernel", kernels)):
-        sums: dict[str, tuple[float, float]] = {}
-        for name, row in named:
-            ms, calls = sums.get(name, (0, 0))
-            sums[name] = ms + row.ms, calls + row.calls
-        largest = sorted(sums.items(), key=lambda item: item[1], reverse=True)[:top]
-        rows = [[n[:100], f"{c:g}", quantity(ms / 1000, "s"), percent(ms / total, False)] for n, (ms, c) in largest]
-        if rows:
-            common.print_table([title, ">calls", ">a step", ">share"], rows)
-    busy = f", the device busy for {spell(result, 'device_time')}: {result.bound}-bound" if result.bound else ""
-    common.console().print(f"{spell(result, 'step_time')} a step{busy}\nTrace: {trace}")
+    total_ms = sum(row.ms for row in working) or 1
+    _print_profile("operator", [(row.operator or row.name, row) for row in working], total_ms, top)
+    _print_profile("kernel", [(row.name, row) for row in working if row.kind != "operator"], total_ms, top)
+    busy = f", the device busy for {format_metric(result, 'device_time')}: {result.bound}-bound" if result.bound else ""
+    common.console().print(f"{format_metric(result, 'step_time')} a step{busy}\nTrace: {trace}")
+
+
+def _print_results(results: "list[Result]") -> None:
+    from pipeline.measure.comparison_text import SHOWN, format_metric
+
+    metrics = [metric for metric in SHOWN if any(metric in result.metrics for result in results)]
+    headings = [f">{metric.replace('_', ' ')}" for metric in metrics]
+    rows = []
+    for result in results:
+        values = [format_metric(result, metric) for metric in metrics]
+        rows.append([result.case, result.state, *values, result.bound, result.reason])
+    common.print_table(["case", "state", *headings, "bound", "note"], rows)
+
+
+def _print_profile(heading: str, named_rows: "list[tuple[str, ProfileRow]]", total_ms: float, top: int) -> None:
+    """Sum the rows by name, and print the `top` that take the most time."""
+    ms: dict[str, float] = defaultdict(float)
+    calls: dict[str, float] = defaultdict(float)
+    for name, row in named_rows:
+        ms[name] += row.ms
+        calls[name] += row.calls
+    slowest = sorted(ms, key=lambda name: (ms[name], calls[name]), reverse=True)[:top]
+    rows = []
+    for name in slowest:
+        time, share = quantity(ms[name] / 1000, "s"), percent(ms[name] / total_ms, signed=False)
+        rows.append([name[:_LONGEST_NAME], f"{calls[name]:g}", time, share])
+    if rows:
+        common.print_table([heading, ">calls", ">a step", ">share"], rows)
 
 
 def _summary(result: "Result") -> dict[str, object]:
-    said = {key: getattr(result, key) for key in ("case", "variant", "state", "reason", "bound")}
-    return said | {"metrics": {name: result.value(name) for name in result.metrics}}
+    """What `--json` says of a result."""
+    fields = {key: getattr(result, key) for key in ("case", "variant", "state", "reason", "bound")}
+    return fields | {"metrics": {name: result.value(name) for name in result.metrics}}

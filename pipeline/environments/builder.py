@@ -14,11 +14,12 @@ from pathlib import Path
 from packaging.utils import canonicalize_name, parse_wheel_filename
 
 from pipeline import paths
-from pipeline.environments.building import call_uv, digest, forget, is_made, made_once
+from pipeline.environments.building import call_uv, digest, forget, is_made, made_once, read_state
 from pipeline.environments.installation import Installation
 from pipeline.environments.requirements import Requirements
 from pipeline.environments.source import Repository
 from pipeline.errors import SetupError
+from pipeline.files import write_durably
 from pipeline.results import Software, new_id
 from pipeline.suite import Environment
 
@@ -26,6 +27,7 @@ log = logging.getLogger(__name__)
 
 _THIS_PROCESS = new_id()  # stands for the run where there is none, so that one command sees one resolution
 _DAYS_PINNED, _DAYS_MOVING = 60, 4  # how long an unused environment is kept
+_NO_PINS = "# no packages\n"  # an empty file would be taken for one that a power cut emptied
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,7 @@ def restore(environment: Environment, software: Software, *, gpu: bool, root: Pa
 
 
 def for_machine(environment: Environment, *, gpu: bool) -> Environment:
+    """The environment with its `gpu` table applied, or dropped."""
     # Not by `model_fields_set`: a case that has travelled as JSON has every key set.
     keys = environment.gpu.model_dump(exclude_defaults=True) if gpu and environment.gpu else {}
     return environment.but(**{key: getattr(environment.gpu, key) for key in keys} | {"gpu": None})
@@ -66,15 +69,20 @@ def repository(environment: Environment, root: Path) -> Repository:
 class _Builder:
     def __init__(self, environment: Environment, root: Path) -> None:
         self.environment, self.root = environment, root
-        self.needs = Requirements(environment, root)
-        self.shelf = paths.cache() / "environments"
+        self.requirements = Requirements(environment, root)
+        self.folder = paths.cache() / "environments"
         source = environment.source
-        self.ours = not environment.python and bool(environment.requirements or source or environment.python_version)
-        self.latest = self.shelf / f"{digest(self.needs.key, source, source and root, environment.upgrade)}.latest"
+        # A managed environment is one that we build. Any other is an interpreter that is used as it is.
+        self.is_managed = not environment.python and bool(
+            environment.requirements or source or environment.python_version
+        )
+        self.latest_file = (
+            self.folder / f"{digest(self.requirements.key, source, source and root, environment.upgrade)}.latest"
+        )
 
     def tonight(self, run: str) -> Built:
         environment, source = self.environment, self.environment.source
-        if not self.ours:
+        if not self.is_managed:
             python = self._own_interpreter()
             return Built(python, Installation(python).key())
         if not source:
@@ -84,40 +92,42 @@ class _Builder:
         return self.resolved(tip, run)
 
     def resolved(self, revision: str, run: str) -> Built:
-        needs, upgrade = self.needs, self.environment.upgrade
+        """Resolve the requirements, with the source's wheels at `revision`, and install them."""
+        requirements, upgrade = self.requirements, self.environment.upgrade
         days = _DAYS_MOVING if upgrade or revision else _DAYS_PINNED
         wheels, last = self._wheels(revision, run), self._latest()
 
         def resolve(folder: Path) -> str:
             log.info("resolving the %s environment", self.environment.name)
-            options: list[object] = ["--python", needs.python, "--no-header", "--no-annotate"]
+            options: list[object] = ["--python", requirements.python, "--no-header", "--no-annotate"]
             if upgrade:
                 options.append("--refresh")
             elif last:  # only `upgrade` may move a package, so a new commit keeps the versions that the last one had
                 options += ["--output-file", shutil.copy(last.python.parents[1] / "pins.txt", folder)]
-            lines = needs.lines + [wheel.as_uri() for wheel in wheels]
-            return needs.uv_pip("resolve", "compile", *options, lines=lines)
+            lines = requirements.lines + [wheel.as_uri() for wheel in wheels]
+            return requirements.uv_pip("resolve", "compile", *options, lines=lines) or _NO_PINS
 
-        pins = _remembered(digest(needs.key, wheels, upgrade and run), resolve, days)
+        pins = _remembered(digest(requirements.key, wheels, upgrade and run), resolve, days)
 
         def install(python: Path) -> None:
             # Nightly builds would pile up in uv's cache, out of the reach of our pruning.
             options = ["--allow-empty-requirements", "--compile-bytecode", *(["--no-cache"] if upgrade else [])]
-            sources = [line for line in needs.lines if line.startswith(("-i", "-f", "--index", "--extra", "--find"))]
-            needs.uv_pip("install", "sync", "--python", python, *options, lines=[*sources, pins])
+            sources = [
+                line for line in requirements.lines if line.startswith(("-i", "-f", "--index", "--extra", "--find"))
+            ]
+            requirements.uv_pip("install", "sync", "--python", python, *options, lines=[*sources, pins])
             (python.parents[1] / "pins.txt").write_text(pins, "utf-8")
             installed = Installation(python)
             (python.parents[1] / self._label(installed.packages(), installed.version, revision)).touch()
 
-        built = self._build(digest(needs.key, pins), revision, needs.python, last, install, days)
+        built = self._build(digest(requirements.key, pins), revision, requirements.python, last, install, days)
         if built != last:
-            draft = self.latest.with_suffix(f".{new_id()}")
-            draft.write_text(f"{built.key} {revision}")
-            draft.replace(self.latest)
+            write_durably(self.latest_file, f"{built.key} {revision}")
         return built
 
     def restored(self, software: Software) -> Built:
-        base = (self._latest() if self.ours else None) or self.tonight(_THIS_PROCESS)
+        """Find an environment with the recorded software, or make one by changing a copy of the latest."""
+        base = (self._latest() if self.is_managed else None) or self.tonight(_THIS_PROCESS)
         installed = Installation(base.python)
         present, revision = installed.packages(), software.revision
         wanted = {str(canonicalize_name(name)): version for name, version in software.packages.items()}
@@ -125,7 +135,7 @@ class _Builder:
         if (wanted, version, revision) == (present, installed.version, base.revision):
             return base
         # The night's own environment may still be here, when its index has long dropped those builds.
-        for folder in (label.parent for label in self.shelf.glob(f"*/{self._label(wanted, version, revision)}")):
+        for folder in (label.parent for label in self.folder.glob(f"*/{self._label(wanted, version, revision)}")):
             if _works(folder):
                 return Built(folder / "bin/python", folder.name, revision)
         start = base if version == installed.version else None
@@ -140,10 +150,10 @@ class _Builder:
                 # Whatever has that name on an index is someone else's code.
                 raise SetupError(f"cannot restore {unlisted[0]} {pins[unlisted[0]]}: it does not come from an index")
             if extra := sorted(present.keys() - wanted.keys() - own):
-                self.needs.uv_pip("restore", "uninstall", "--python", python, "--", *extra)
+                self.requirements.uv_pip("restore", "uninstall", "--python", python, "--", *extra)
             if lines := [f"{name}==={pin}" for name, pin in pins.items()] + [wheel.as_uri() for wheel in wheels]:
                 options = ["--python", python, "--no-deps", "--compile-bytecode"]
-                self.needs.uv_pip("restore", "install", *options, "-r", lines=lines)
+                self.requirements.uv_pip("restore", "install", *options, "-r", lines=lines)
 
         key = digest(base.key, wanted, version, revision)
         return self._build(key, revision, str(base.python) if start else version, start, install, _DAYS_MOVING)
@@ -151,8 +161,11 @@ class _Builder:
     def _build(
         self, key: str, revision: str, python: str, start: Built | None, install: Callable[[Path], None], days: int
     ) -> Built:
+        """Make the environment once: from links to `start` where that has the same Python, and then by `install`."""
+
         def make(folder: Path) -> None:
-            log.info("installing the %s environment%s", self.environment.name, revision and f" at {revision[:10]}")
+            at_commit = f" at {revision[:10]}" if revision else ""
+            log.info("installing the %s environment%s", self.environment.name, at_commit)
             call_uv(f"find Python {python}", "venv", "--no-project", "--python", python, folder, cwd=self.root)
             if start and (old := Installation(start.python)).version == Installation(folder / "bin/python").version:
                 old.link_into(folder)
@@ -161,20 +174,20 @@ class _Builder:
             else:
                 install(folder / "bin/python")
 
-        if is_made(self.shelf / key) and not (self.shelf / key / "bin/python").exists():
-            forget(self.shelf / key)  # the interpreter that it links to was removed
-        return Built(made_once(self.shelf.name, key, make, days=days) / "bin/python", key, revision)
+        if is_made(self.folder / key) and not (self.folder / key / "bin/python").exists():
+            forget(self.folder / key)  # the interpreter that it links to was removed
+        return Built(made_once(self.folder.name, key, make, days=days) / "bin/python", key, revision)
 
     def _label(self, packages: dict[str, str], version: str, revision: str) -> str:
         """The name of an empty file by which an environment is found from what a result recorded."""
-        return f"holds-{digest(self.latest.stem, packages, version, revision)}"
+        return f"holds-{digest(self.latest_file.stem, packages, version, revision)}"
 
     def _wheels(self, revision: str, run: str) -> list[Path]:
         if not revision:
             return []
         tools = _Builder(self.environment.but(source=None), self.root)
         source = repository(self.environment, self.root)
-        return source.wheels(revision, self.needs.python, lambda: tools.resolved("", run).python)
+        return source.wheels(revision, self.requirements.python, lambda: tools.resolved("", run).python)
 
     def _own_interpreter(self) -> Path:
         python = self.environment.python or Path(sys.executable)
@@ -184,11 +197,12 @@ class _Builder:
 
     def _latest(self) -> Built | None:
         """What these keys last gave, if it is still there."""
-        if not self.latest.exists():
+        latest = read_state(self.latest_file)
+        if latest is None:
             return None
-        key, _, revision = self.latest.read_text().partition(" ")
-        folder = self.shelf / key
-        whole = _works(folder) and (folder / "pins.txt").exists()
+        key, _, revision = latest.partition(" ")
+        folder = self.folder / key
+        whole = _works(folder) and read_state(folder / "pins.txt") is not None
         return Built(folder / "bin/python", key, revision) if whole else None
 
 
@@ -197,5 +211,13 @@ def _works(folder: Path) -> bool:
 
 
 def _remembered(key: str, find: Callable[[Path], str], days: int) -> str:
-    folder = made_once("resolutions", key, lambda new: (new / "answer").write_text(find(new), "utf-8"), days=days)
+    """What `find` answered for this key. It is asked again if its answer was damaged."""
+
+    def save(folder: Path) -> None:
+        write_durably(folder / "answer", find(folder))
+
+    folder = made_once("resolutions", key, save, days=days)
+    if read_state(folder / "answer") is None:
+        forget(folder)
+        made_once("resolutions", key, save, days=days)
     return (folder / "answer").read_text("utf-8")

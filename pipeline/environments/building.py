@@ -1,9 +1,11 @@
 """What building anything into the cache needs: commands that fail with their cause, and folders that are made once."""
 
 import contextlib
+import ctypes
 import hashlib
 import json
 import logging
+import os
 import re
 import shutil
 import tempfile
@@ -17,7 +19,10 @@ from filelock import FileLock, Timeout
 from pipeline import paths
 from pipeline.errors import SetupError
 from pipeline.faults import Fault, FaultKind
+from pipeline.files import write_durably
+from pipeline.masking import mask_text
 from pipeline.processes.process import Process
+from pipeline.processes.spool import Spool
 from pipeline.processes.variables import for_launch
 from pipeline.time_limit import TimeLimit
 
@@ -25,6 +30,7 @@ log = logging.getLogger(__name__)
 
 _USED = ".used"  # written last, so it marks a whole folder; it holds the days to keep the folder after its last use
 _LONGEST_COMMAND = 6 * 3600  # a framework's build from source takes hours
+_LINES_QUOTED = 12  # of a failed command's output
 _SECRETS = re.compile(r"(?<=://)[^/\s]+(?=@)|(?<=[?&])[\w-]+=[^&\s`'\")]+")
 _limit: ContextVar[TimeLimit] = ContextVar("limit", default=TimeLimit())  # noqa: B039 (a TimeLimit is frozen)
 
@@ -44,26 +50,35 @@ def digest(*parts: object) -> str:
 
 
 def masked(text: str) -> str:
-    """Without the user names, passwords and query tokens of its URLs."""
+    """The text without its URLs' user names, passwords and queries: an index may call its token anything."""
     return _SECRETS.sub("***", text)
 
 
-def call(what: str, *argv: object, cwd: Path = Path("/"), env: dict[str, str] | None = None) -> str:
-    """The output of a command that cannot outlive us. `what` completes "cannot ..." when it fails."""
+def call(
+    what: str, *argv: object, cwd: Path = Path("/"), env: dict[str, str] | None = None, capture: bool = True
+) -> str:
+    """Run a command that cannot outlive us, and return its output. `what` completes "cannot ..." when it fails.
+
+    Without `capture`, it may print any amount, and only the end is kept, for the error.
+    """
     variables = for_launch({"NO_COLOR": "1", "GIT_TERMINAL_PROMPT": "0"} | (env or {}))
     try:
-        with tempfile.TemporaryFile() as output:
-            process = Process.spawn(list(map(str, argv)), variables=variables, cwd=cwd, stdout=output)
-            status = process.wait(_limit.get().within(_LONGEST_COMMAND))
-            output.seek(0)
-            said = output.read().decode(errors="replace")
+        with tempfile.NamedTemporaryFile() as file:
+            with Spool(Path(file.name)) as spool:
+                stdout = spool.pipe if capture else None
+                process = Process.spawn(list(map(str, argv)), variables=variables, cwd=cwd, stdout=stdout)
+                status = process.wait(_limit.get().within(_LONGEST_COMMAND))
+            if spool.problem:
+                raise Fault(spool.problem)
+            output = file.read().decode(errors="replace")
     except (OSError, Fault) as error:
         _check_time(what)
-        raise SetupError(masked(f"cannot {what}: {error}")) from None
+        raise SetupError(mask_text(masked(f"cannot {what}: {error}"))) from None
     if status != 0:
-        last = (process.log.strip() or process.mask(said).strip()).splitlines()[-12:] or [f"exit status {status}"]
-        raise SetupError(masked(f"cannot {what}: " + "\n".join(last)))
-    return said
+        printed = process.log.strip() or process.mask(output).strip() or f"exit status {status}"
+        last_lines = "\n".join(printed.splitlines()[-_LINES_QUOTED:])
+        raise SetupError(mask_text(masked(f"cannot {what}: {last_lines}")))
+    return output
 
 
 def call_uv(what: str, *argv: object, cwd: Path, env: dict[str, str] | None = None) -> str:
@@ -72,9 +87,9 @@ def call_uv(what: str, *argv: object, cwd: Path, env: dict[str, str] | None = No
     return call(what, uv.find_uv_bin(), *argv, cwd=cwd, env=env)
 
 
-def made_once(shelf: str, key: str, make: Callable[[Path], object], *, days: int) -> Path:
-    """A folder in the cache that `make` has filled. Rivals wait for the first; what a killed one left is redone."""
-    folder = paths.cache() / shelf / key
+def made_once(kind: str, key: str, make: Callable[[Path], object], *, days: int) -> Path:
+    """A folder in the cache that `make` has filled. Others wait for the first; what a killed one left is redone."""
+    folder = paths.cache() / kind / key
     folder.parent.mkdir(exist_ok=True)
     if folder.exists() and not is_made(folder):
         log.info("waiting for any other night that is building %s", folder)
@@ -86,7 +101,8 @@ def made_once(shelf: str, key: str, make: Callable[[Path], object], *, days: int
         try:
             folder.mkdir()
             make(folder)
-            (folder / _USED).write_text(str(days))
+            _flush(folder)
+            write_durably(folder / _USED, str(days))
         except OSError as error:
             raise SetupError(f"cannot write to {folder}: {error}") from None
         finally:
@@ -108,10 +124,36 @@ def waiting_for(lock: FileLock) -> Iterator[None]:
 
 
 def is_made(folder: Path) -> bool:
-    return (folder / _USED).exists()
+    return _days_kept(folder) is not None
+
+
+def read_state(file: Path) -> str | None:
+    """The text of a small file in the cache. It is None where the file is missing, or a power cut has damaged it."""
+    try:
+        text = file.read_text("utf-8")
+    except (FileNotFoundError, NotADirectoryError, UnicodeDecodeError):
+        return None
+    return text if text and "\0" not in text else None
+
+
+def _days_kept(folder: Path) -> int | None:
+    text = read_state(folder / _USED) or ""
+    return int(text) if text.isdecimal() else None
+
+
+def _flush(folder: Path) -> None:
+    """Put the folder's files on disk before it is marked as whole. An environment has too many to sync one by one."""
+    if not any(folder.iterdir()):
+        return
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        ctypes.CDLL(None).syncfs(descriptor)
+    finally:
+        os.close(descriptor)
 
 
 def forget(folder: Path) -> None:
+    """Have `made_once` make the folder again."""
     (folder / _USED).unlink(missing_ok=True)
 
 
@@ -120,12 +162,13 @@ def _check_time(what: str) -> None:
         raise Fault(masked(f"out of time to {what}"), FaultKind.OUT_OF_TIME) from None
 
 
-def _prune(shelf: Path) -> None:
-    for folder in filter(Path.is_dir, shelf.iterdir()):
+def _prune(parent: Path) -> None:
+    """Remove the folders that are half made, or have not been used for as long as they are kept."""
+    for folder in filter(Path.is_dir, parent.iterdir()):
         try:
             with _lock(folder).acquire(blocking=False):
-                used = folder / _USED
-                if not used.exists() or time.time() - used.stat().st_mtime > int(used.read_text() or 0) * 86400:
+                days = _days_kept(folder)
+                if days is None or time.time() - (folder / _USED).stat().st_mtime > days * 86400:
                     forget(folder)
                     shutil.rmtree(folder, ignore_errors=True)
         except Timeout:

@@ -12,6 +12,7 @@ from pipeline.errors import SetupError
 from pipeline.suite import Environment
 
 _DEEPEST = 10  # requirement files within requirement files
+_LOCAL_PATH = re.compile(r"(?:-e +)?([./~].*?|[^@]+\.whl)(\[[\w, -]*\])?")  # a folder or a wheel, and its extras
 # Each holds a few stale copies of common packages, so PyPI must be asked for the versions that it lacks.
 # With any other index a package is never taken from PyPI instead: a private name there is a stranger's.
 _FRAMEWORK_INDEXES = {"download.pytorch.org", "www.paddlepaddle.org.cn", "wheels.vllm.ai"}
@@ -33,14 +34,14 @@ class Requirements:
         self.key = digest(self.python, self.lines, written, self._folders, environment.prerelease)
 
     def uv_pip(self, verb: str, *argv: object, lines: list[str] | None = None) -> str:
-        """`lines` become a file, whose name is the last argument."""
+        """Run `uv pip` with the environment's indexes. `lines` become a file, whose name is the last argument."""
         public = self._urls and {urlsplit(url).hostname for url in self._urls} <= _FRAMEWORK_INDEXES
         # Addresses may hold credentials, so they stay off the command line.
         settings = {
             "UV_INDEX": " ".join(self._urls),
             "UV_INDEX_STRATEGY": "unsafe-first-match" if public else "",
             "UV_FIND_LINKS": ",".join(self._folders),
-            "UV_PRERELEASE": "allow" * self._environment.prerelease,
+            "UV_PRERELEASE": "allow" if self._environment.prerelease else "",
         }
         env = {name: value for name, value in settings.items() if value}
         what = f"{verb} the {self._environment.name} environment"
@@ -50,7 +51,7 @@ class Requirements:
 
 
 def _expand(requirement: str, folder: Path, depth: int) -> list[str]:
-    """With its files read and its paths anchored, so that an edit to either is never missed."""
+    """A requirement as lines, with its files read and its paths anchored, so that no edit to either is missed."""
     requirement = re.sub(r"(^|\s)#.*", "", requirement).strip()
     if included := re.fullmatch(r"(-r|--requirement|-c|--constraint)[ =]*(.+)", requirement):
         file = folder / Path(included[2]).expanduser()
@@ -60,10 +61,8 @@ def _expand(requirement: str, folder: Path, depth: int) -> list[str]:
             raise ValueError(f"{file} includes itself")
         lines = file.read_text("utf-8-sig").splitlines()
         return [each for line in lines for each in _expand(line, file.parent, depth - 1)]
-    if (
-        not (local := re.fullmatch(r"(?:-e +)?([./~].*?|[^@]+\.whl)(\[[\w, -]*\])?", requirement))
-        or "://" in requirement
-    ):
+    local = _LOCAL_PATH.fullmatch(requirement)
+    if not local or "://" in requirement:
         return [requirement] if requirement else []
     path = (folder / Path(local[1]).expanduser()).resolve(strict=True)
     address = path.as_uri() + (local[2] or "")

@@ -60,7 +60,7 @@ class Repository(History):
         raise SetupError(f"{masked(self._address)} has no revision {ref!r}")
 
     def wheels(self, commit: str, python: str, tools: Callable[[], Path]) -> list[Path]:
-        """Built once for each commit. `tools` gives the interpreter that a `build` command finds first on its PATH."""
+        """The commit's wheels, built once. `tools` gives the interpreter that is first on a `build` command's PATH."""
 
         def build(folder: Path) -> None:
             self.commit(commit)  # this host may not have fetched it yet
@@ -78,9 +78,13 @@ class Repository(History):
                     return
                 programs = tools().parent
                 path = f"{programs}{os.pathsep}{os.environ.get('PATH', os.defpath)}"
-                call(what, *self.source.build, cwd=checkout, env={"PATH": path, "VIRTUAL_ENV": str(programs.parent)})
-                if not [shutil.move(wheel, folder) for wheel in list(checkout.glob(self.source.wheels))]:
+                env = {"PATH": path, "VIRTUAL_ENV": str(programs.parent)}
+                call(what, *self.source.build, cwd=checkout, env=env, capture=False)
+                wheels = list(checkout.glob(self.source.wheels))
+                if not wheels:
                     raise SetupError(f"cannot {what}: the `build` command left nothing at {self.source.wheels}")
+                for wheel in wheels:
+                    shutil.move(wheel, folder)
 
         key = digest(self._key, commit, self.source.build, self.source.wheels, python)
         return sorted(made_once("wheels", key, build, days=14).glob("*.whl"))

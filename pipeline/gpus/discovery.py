@@ -1,77 +1,52 @@
-"""The host's cards, through NVML."""
+"""Find the host's cards, and say which of them nightbench may use."""
 
 import os
 import platform
 import re
 import socket
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
-from typing import Any
-
-import pynvml
 
 from pipeline.faults import Fault, FaultKind
+from pipeline.gpus import nvml
+from pipeline.gpus.nvml import Gpu
 from pipeline.results import Hardware
 
-# Dense TFLOP/s from NVIDIA's data sheets: fp32, tf32, and either half precision. The first match counts.
-_PEAKS = {
-    r"H100 PCIe": (51, 378, 756),
-    r"H[12]00 NVL": (60, 417, 835),
-    r"H[12]00": (67, 494, 989),
-    r"A100": (19.5, 156, 312),
-}
-
-
-@dataclass(frozen=True)
-class Gpu:
-    index: int
-    uuid: str
-    name: str
-
-    def read(self, what: str, *args: Any) -> Any:
-        """`nvmlDeviceGet<what>`, or None where this card or container does not tell."""
-        call = getattr(pynvml, f"nvmlDeviceGet{what}")
-        return _or_none(lambda: call(pynvml.nvmlDeviceGetHandleByIndex(self.index), *args))
-
-    def peak_flops(self, precision: str) -> float | None:
-        peaks = next((peaks for pattern, peaks in _PEAKS.items() if re.search(pattern, self.name)), None)
-        return peaks[{"fp32": 0, "tf32": 1}.get(precision, 2)] * 1e12 if peaks else None
-
-
-def _or_none(call: Callable[[], Any]) -> Any:
-    try:
-        return call()
-    except pynvml.NVMLError:
-        return None
+_NO_MIG = "a MIG slice cannot be leased; give nightbench a whole GPU"
 
 
 def installed() -> list[Gpu]:
-    try:
-        pynvml.nvmlInit()
-        handles = map(pynvml.nvmlDeviceGetHandleByIndex, range(pynvml.nvmlDeviceGetCount()))
-        return [
-            Gpu(index, pynvml.nvmlDeviceGetUUID(handle), pynvml.nvmlDeviceGetName(handle))
-            for index, handle in enumerate(handles)
-        ]
-    except pynvml.NVMLError as error:
-        if error.value in (pynvml.NVML_ERROR_LIBRARY_NOT_FOUND, pynvml.NVML_ERROR_DRIVER_NOT_LOADED):
-            return []
-        # Such as after a driver upgrade with no reboot. A night on the CPU would look like a pass.
-        raise Fault(f"this host's GPUs are out of order: {error}") from None
+    """All the cards that this process is allowed to open."""
+    return nvml.inventory().cards
 
 
 def visible() -> list[Gpu]:
-    """As CUDA reads CUDA_VISIBLE_DEVICES: indexes or UUIDs, up to the first that names no card."""
-    cards, wanted = installed(), os.environ.get("CUDA_VISIBLE_DEVICES")
-    if wanted is None:
-        return cards
-    if "MIG-" in wanted:
-        raise Fault("a MIG slice cannot be leased; give nightbench a whole GPU", FaultKind.UNSUPPORTED)
+    """The cards that may be leased. Where they are meant to exist and cannot be had, that is a Fault."""
+    inventory, wanted = nvml.inventory(), os.environ.get("CUDA_VISIBLE_DEVICES")
+    if wanted is not None and wanted.strip() in ("", "-1"):
+        return []
+    if "MIG-" in (wanted or ""):
+        raise Fault(_NO_MIG, FaultKind.UNSUPPORTED)
+    cards = inventory.cards if wanted is None else _named(inventory.cards, wanted)
+    if not cards and inventory.forbidden:
+        raise Fault("this process has no permission to use its GPUs; check its access to /dev/nvidia*")
+    # Inside a container that was given a slice, NVML shows the whole card that it belongs to.
+    whole = [card for card in cards if not card.is_partitioned()]
+    given_a_slice = re.search(r"MIG-|\d:\d", os.environ.get("NVIDIA_VISIBLE_DEVICES", ""))
+    if cards and (not whole or (given_a_slice and whole == cards)):
+        raise Fault(_NO_MIG, FaultKind.UNSUPPORTED)
+    return whole
+
+
+def _named(cards: list[Gpu], wanted: str) -> list[Gpu]:
+    """Read CUDA_VISIBLE_DEVICES as CUDA does: numbers or the starts of UUIDs, up to the first that names no card."""
     chosen: list[Gpu] = []
     for name in map(str.strip, wanted.split(",")):
-        found = [card for card in cards if name == str(card.index) or (name[:4] == "GPU-" and name in card.uuid)]
+        if name.startswith("GPU-"):
+            found = [card for card in cards if card.uuid.startswith(name)]
+        else:
+            found = [card for card in cards if str(card.index) == name]
         if len(found) != 1 or found[0] in chosen:
             break
         chosen += found
@@ -79,6 +54,7 @@ def visible() -> list[Gpu]:
 
 
 def gpu_count() -> int:
+    """How many cards may be leased: none where they are out of order."""
     try:
         return len(visible())
     except Fault:
@@ -86,16 +62,13 @@ def gpu_count() -> int:
 
 
 def hardware(cards: Sequence[Gpu]) -> Hardware:
+    """What a result that was measured on these cards, or on the CPU without any, is filed under."""
     host = Hardware(model=_processor(), cpu=_processor(), host=socket.gethostname())
     if not cards:
         return host
-    cuda = _or_none(pynvml.nvmlSystemGetCudaDriverVersion)
-    names = sorted({card.name for card in cards})
-    return host.but(
-        model=f"{len(cards)} x {' and '.join(names)}" if len(cards) > 1 else names[0],
-        driver=_or_none(pynvml.nvmlSystemGetDriverVersion) or "",
-        cuda=f"{cuda // 1000}.{cuda % 1000 // 10}" if cuda else "",
-    )
+    names = " and ".join(sorted({card.name for card in cards}))
+    model = f"{len(cards)} x {names}" if len(cards) > 1 else names
+    return host.but(model=model, driver=nvml.driver_version(), cuda=nvml.cuda_version())
 
 
 @cache

@@ -16,11 +16,14 @@ from pipeline import paths
 from pipeline.faults import Fault, FaultKind
 from pipeline.formatting import count
 from pipeline.gpus import discovery
-from pipeline.gpus.discovery import Gpu
+from pipeline.gpus.nvml import Gpu
 from pipeline.suite import Case
 from pipeline.time_limit import TimeLimit
 
 log = logging.getLogger(__name__)
+
+_RETRY_EVERY, _LOG_AFTER, _LOG_EVERY = 0.02, 5, 600  # seconds
+_BACK_OFF_CHANCE = 0.002  # at each try, so about once in ten seconds
 
 
 @dataclass(frozen=True)
@@ -32,7 +35,7 @@ class Lease:
 
     @property
     def variables(self) -> dict[str, str]:
-        """By number, as some frameworks cannot read a UUID there, and so in NVML's order."""
+        """Variables that show a launch only its cards. They go by number, as some frameworks cannot read a UUID."""
         numbers = ",".join(str(card.index) for card in self.cards)
         return {"CUDA_VISIBLE_DEVICES": numbers, "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
 
@@ -43,38 +46,42 @@ class Lease:
 
 def usable(case: Case) -> list[Gpu]:
     """The cards that the case may be given: none where it runs on the CPU."""
+    if case.gpus == 0:
+        return []
     declared = case.executor.gpus
     cards = [] if declared == 0 else discovery.visible()[:declared]
     if declared and not cards:
         raise Fault(f"executor {case.executor.name} declares {count(declared, 'GPU')}, but this host shows none")
     if case.gpus > max(len(cards), 1):
         raise Fault(f"it needs {case.gpus} GPUs, and this executor has {len(cards) or 'none'}", FaultKind.UNSUPPORTED)
-    return cards if case.gpus else []
+    return cards
 
 
 @contextlib.contextmanager
 def lease(case: Case, limit: TimeLimit, cancelled: threading.Event) -> Iterator[Lease]:
+    """Wait until the case's cards, or else the CPU, are free, and hold them for the `with` block."""
     cards = usable(case)
-    host = [] if case.executor.gpus == 0 or not discovery.visible() else discovery.installed()
+    host = [] if case.executor.gpus == 0 or not discovery.gpu_count() else discovery.installed()
     # Work on the CPU uses every core, so on a GPU host it keeps the cards' jobs out too.
-    whole = case.exclusive or not cards
+    whole_host = case.exclusive or not cards
     if host:
-        files = [_host_folder() / card.uuid for card in (host if whole else cards)]
+        files = [_host_folder() / card.uuid for card in (host if whole_host else cards)]
     else:
         files = [paths.home() / "cpu.lease"]
-    with _locked(files, len(files) if whole else case.gpus, limit, cancelled) as locks:
-        mine = cards[: case.gpus] if whole else [card for card in cards if _host_folder() / card.uuid in locks]
-        cores = tuple(sorted(os.sched_getaffinity(0))) if whole else _cores_of(mine, len(host))
+    with _locked(files, len(files) if whole_host else case.gpus, limit, cancelled) as locks:
+        mine = cards[: case.gpus] if whole_host else [card for card in cards if _host_folder() / card.uuid in locks]
+        cores = tuple(sorted(os.sched_getaffinity(0))) if whole_host else _cores_of(mine, len(host))
         yield Lease(mine, cores, list(locks.values()), time.monotonic())
 
 
 @contextlib.contextmanager
 def _locked(files: list[Path], wanted: int, limit: TimeLimit, cancelled: threading.Event) -> Iterator[dict[Path, int]]:
+    """Lock `wanted` of the files, and yield their descriptors."""
     # Only the head of the queue gathers locks, so small jobs cannot starve one that needs several.
     queue = files[0].with_name(f"{hashlib.sha256(str(files).encode()).hexdigest()[:12]}.queue")
     head: dict[Path, int] = {}
     held: dict[Path, int] = {}
-    tell_at = time.monotonic() + 5
+    log_at = time.monotonic() + _LOG_AFTER
     try:
         while True:
             limit.check()
@@ -82,12 +89,12 @@ def _locked(files: list[Path], wanted: int, limit: TimeLimit, cancelled: threadi
             if head and _gather(files, wanted, held):
                 break
             # Jobs that see different cards stand in different queues, and two heads could hold half each for ever.
-            if random.random() < 0.002:
+            if random.random() < _BACK_OFF_CHANCE:
                 _release(held, files)
-            if time.monotonic() > tell_at:
+            if time.monotonic() > log_at:
                 log.info("waiting for another job to finish with this machine")
-                tell_at += 600
-            if cancelled.wait(0.02):
+                log_at += _LOG_EVERY
+            if cancelled.wait(_RETRY_EVERY):
                 raise Fault("cancelled", FaultKind.CANCELLED)
         _release(head, [queue])
         yield held
@@ -97,6 +104,7 @@ def _locked(files: list[Path], wanted: int, limit: TimeLimit, cancelled: threadi
 
 
 def _gather(files: Sequence[Path], wanted: int, held: dict[Path, int]) -> bool:
+    """Add the locks that are free to `held`, without waiting, and say whether it now has `wanted`."""
     for file in files:
         if len(held) < wanted and file not in held:
             descriptor = _open(file)
@@ -134,12 +142,12 @@ def _host_folder() -> Path:
 
 def _cores_of(cards: Sequence[Gpu], installed: int) -> tuple[int, ...]:
     """An equal share for each card, with the threads of a core, and the cores of a socket, kept together."""
-    cores = sorted(os.sched_getaffinity(0), key=_place)
+    cores = sorted(os.sched_getaffinity(0), key=_socket_and_core)
     share = max(len(cores) // installed, 1)
     return tuple(sorted({cores[(card.index * share + n) % len(cores)] for card in cards for n in range(share)}))
 
 
-def _place(core: int) -> list[int]:
+def _socket_and_core(core: int) -> list[int]:
     topology = Path(f"/sys/devices/system/cpu/cpu{core}/topology")
     files = [topology / "physical_package_id", topology / "core_id"]
     return [*(int(file.read_text()) for file in files if file.exists()), core]

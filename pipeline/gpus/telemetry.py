@@ -1,20 +1,16 @@
 """Watch the leased cards. They are read between blocks of steps, so the watching never slows a step."""
 
-import contextlib
 import statistics
 import time
+from collections import defaultdict
 from collections.abc import Sequence
 
 import psutil
-import pynvml
 
-from pipeline.gpus.discovery import Gpu
+from pipeline.gpus.nvml import Gpu, Memory, Throttle
 from pipeline.results import Telemetry
 
-# The power cap is how a healthy card runs heavy work: it is recorded, and spoils nothing.
-_POWER_CAP = "power cap"
-_REASONS = {0x4: _POWER_CAP, 0x8: "hardware slowdown", 0x20: "temperature", 0x40: "overheating", 0x80: "power brake"}
-BUSY_PERCENT = 5
+BUSY_PERCENT = 5  # above this, a card that we leave idle has another user
 SETTLING = 1.5  # seconds for which NVML may still count work that has ended
 
 
@@ -22,71 +18,87 @@ class Watch:
     """The cards' state over one launch."""
 
     def __init__(self, cards: Sequence[Gpu]) -> None:
+        self.intruders: set[int] = set()  # other processes that came onto the cards meanwhile
+        self.slowed_by: set[Throttle] = set()  # at the last poll
         self._cards = cards
-        self._readings: dict[str, list[float]] = {}
-        self._reasons: set[str] = set()
-        self._before = _users(cards)
-        self.intruders: set[int] = set()
-        self.slowed_by: set[str] = set()  # at the last look
+        self._readings: dict[str, list[float]] = defaultdict(list)  # by field of Telemetry
+        self._throttles: set[Throttle] = set()
+        self._known_users = _users(cards)
 
-    def look(self) -> None:
-        reasons = set()
+    def poll(self) -> None:
+        """Read the cards once."""
+        throttles: set[Throttle] = set()
         for card in self._cards:
-            milliwatts = card.read("PowerUsage")
-            for name, value in {
-                "sm_clock_mhz": card.read("ClockInfo", pynvml.NVML_CLOCK_SM),
-                "memory_clock_mhz": card.read("ClockInfo", pynvml.NVML_CLOCK_MEM),
-                "temperature_c": card.read("Temperature", pynvml.NVML_TEMPERATURE_GPU),
-                "power_w": milliwatts and milliwatts / 1000,
-            }.items():
+            readings = {
+                "sm_clock_mhz": card.sm_clock_mhz(),
+                "memory_clock_mhz": card.memory_clock_mhz(),
+                "temperature_c": card.temperature_c(),
+                "power_w": card.power_w(),
+            }
+            for name, value in readings.items():
                 if value is not None:
-                    self._readings.setdefault(name, []).append(value)
-            bits = card.read("CurrentClocksEventReasons") or 0
-            reasons |= {reason for bit, reason in _REASONS.items() if bits & bit}
-        self._reasons |= reasons
-        self.slowed_by = reasons - {_POWER_CAP}
-        if newcomers := _users(self._cards) - self._before:
-            ours = {each.pid for each in (psutil.Process(), *psutil.Process().children(recursive=True))}
-            # In a container NVML may give the host's ids, and then ours cannot be told from others.
-            self.intruders |= newcomers - ours if newcomers & ours else set()
-            self._before |= newcomers
+                    self._readings[name].append(value)
+            throttles |= card.throttles()
+        self._throttles |= throttles
+        # The power cap is how a healthy card runs heavy work: it is recorded, and spoils nothing.
+        self.slowed_by = throttles - {Throttle.POWER_CAP}
+        self._find_intruders()
+
+    def _find_intruders(self) -> None:
+        newcomers = _users(self._cards) - self._known_users
+        if not newcomers:
+            return
+        this_process = psutil.Process()
+        ours = {process.pid for process in (this_process, *this_process.children(recursive=True))}
+        # In a container NVML may give the host's ids. Then none of them is ours, and they tell nothing.
+        if newcomers & ours:
+            self.intruders |= newcomers - ours
+        self._known_users |= newcomers
 
     def joules(self) -> float | None:
-        """A counter, over all the cards."""
-        counters = [card.read("TotalEnergyConsumption") for card in self._cards]
-        return sum(counters) / 1000 if counters and None not in counters else None
+        """The sum of the cards' energy counters, if all have one."""
+        counters = [card.joules() for card in self._cards]
+        if not counters or None in counters:
+            return None
+        return sum(counter or 0 for counter in counters)
 
     def summary(self) -> Telemetry | None:
+        if not self._cards:
+            return None
         medians = {name: statistics.median(values) for name, values in self._readings.items()}
-        return Telemetry(**medians, throttled=sorted(self._reasons)) if self._cards else None
+        return Telemetry(**medians, throttled=sorted(throttle.value for throttle in self._throttles))
 
 
 def _users(cards: Sequence[Gpu]) -> set[int]:
-    return {process.pid for card in cards for process in card.read("ComputeRunningProcesses") or []}
+    return {pid for card in cards for pid in card.process_ids()}
 
 
 def neighbour(cards: Sequence[Gpu]) -> str:
-    """Who keeps the cards busy, if anyone. Ask only while none of our launches is working."""
-    patience = time.monotonic() + SETTLING
-    while busy := [card for card in cards if (rates := card.read("UtilizationRates")) and rates.gpu > BUSY_PERCENT]:
-        if time.monotonic() > patience:
+    """Say who keeps the cards busy, or nothing. Ask only while none of our launches is working."""
+    settled_at = time.monotonic() + SETTLING
+    while busy := [card for card in cards if (card.busy_percent() or 0) > BUSY_PERCENT]:
+        if time.monotonic() > settled_at:
             return describe(_users(busy))
         time.sleep(0.05)
     return ""
 
 
 def describe(pids: set[int]) -> str:
-    names = []
-    for pid in sorted(pids):
-        names.append(f"pid {pid}")
-        with contextlib.suppress(psutil.Error):
-            names[-1] += f", {psutil.Process(pid).name()}"
-    return "another process is busy on the GPU" + (f" ({'; '.join(names)})" if names else "")
+    """The reason of a result that these processes contaminated."""
+    sentence = "another process is busy on the GPU"
+    return f"{sentence} ({'; '.join(map(_describe_process, sorted(pids)))})" if pids else sentence
 
 
-def memory_used(cards: Sequence[Gpu]) -> tuple[float, float]:
-    """The bytes used and free on the fullest card, or on the host without one."""
-    if infos := [info for card in cards if (info := card.read("MemoryInfo"))]:
-        return max(info.used for info in infos), min(info.free for info in infos)
+def _describe_process(pid: int) -> str:
+    try:
+        return f"pid {pid}, {psutil.Process(pid).name()}"
+    except psutil.Error:
+        return f"pid {pid}"
+
+
+def memory_used(cards: Sequence[Gpu]) -> Memory:
+    """The memory of the fullest card, or of the host where there is none."""
+    if readings := [memory for card in cards if (memory := card.memory())]:
+        return Memory(used=max(each.used for each in readings), free=min(each.free for each in readings))
     host = psutil.virtual_memory()
-    return host.total - host.available, host.available
+    return Memory(used=host.total - host.available, free=host.available)

@@ -1,4 +1,4 @@
-"""One launch of a command case: start its service, run the command once, and read what it wrote."""
+"""A launch of a command: start its service, run the command once, and read what it wrote."""
 
 import contextlib
 import json
@@ -10,179 +10,200 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from pipeline.errors import nearest
 from pipeline.faults import Fault, FaultKind
 from pipeline.gpus import telemetry
+from pipeline.gpus.leases import Lease
 from pipeline.launchers import metrics, service
 from pipeline.launchers.command_output import Measured, Output, reported, with_speed
-from pipeline.launchers.launch import ActiveLaunch, free_port
+from pipeline.launchers.launch import TELEMETRY_EVERY, ActiveLaunch, free_port
 from pipeline.launchers.servers import Recipe, Servers
+from pipeline.launchers.side import PreparedSide
 from pipeline.processes.process import LOG_BYTES, Process
+from pipeline.processes.spool import Spool
 from pipeline.results import METRICS, Launch, Metric, Result
+from pipeline.suite.model import Service
+from pipeline.suite.targets import PLACEHOLDER
 from pipeline.time_limit import TimeLimit
 
-_PLACEHOLDER = re.compile(r"(?<!\$)\{(\w+)\}")
 _SCRIPT, _LARGEST_SCRIPT = re.compile(r".{1,250}\.(py|sh)"), 2**20
-_LOOK_EVERY = 0.2
 
 
-class Invocation(ActiveLaunch):
-    """A command cannot be driven step by step, so it runs once, and its mean step answers for all that are asked."""
+class CommandLaunch(ActiveLaunch):
+    """A command cannot be driven step by step. It runs once, and its one sample is the mean step of that run."""
 
-    _logs = ""
+    def __init__(self, plan: PreparedSide, lease: Lease, limit: TimeLimit) -> None:
+        super().__init__(plan, lease, limit)
+        self._case = plan.side.case
+        self._port = free_port()
+        self._stdout = Path(self._scratch.name, ".stdout")
+        self._log = ""
+        self._measured: Measured = {}
+        self._throttled_polls: list[bool] = []
 
     def start(self, servers: Servers, checking: bool = False) -> None:
-        case, python = self.plan.side.case, self.plan.built.python
-        scene = tuple(sorted(self.plan.variables.items()))
-        about = servers.get(Recipe(python, scene, case.root, self._lease.cores), self.limit).about
-        self.result = self.result.but(software=self.plan.software(python=about["python"], packages=about["packages"]))
-        self._cancelled, self._port = servers.closed, free_port()
-        self._items = metrics.declared_items(case, self.params) or 1
-        self._values = {name: v if isinstance(v, str) else json.dumps(v) for name, v in self.params.items()}
-        self._check_placeholders()
-        ours = {"port": str(self._port), "scratch": self._scratch.name, "python": str(python)}
-        self._values = ours | {"gpus": self._lease.variables["CUDA_VISIBLE_DEVICES"]} | self._values
+        # Nothing is forked from this server. It only tells which Python and which packages the environment has.
+        recipe = Recipe.of(self.plan.built.python, self.plan.variables, self._case.root, self._lease.cores)
+        self._record_software(servers.get(recipe, self.limit))
+        self._cancelled = servers.closed
+        self._items = metrics.declared_items(self._case, self.params) or 1
+        try:
+            self._case.target.check_params(self.params)
+        except ValueError as error:
+            raise Fault(str(error)) from None
+        self._placeholders = self._placeholder_values()
         self._variables = self.plan.variables | self._lease.variables
-        self._variables |= {name: self._fill(self._variables[name]) for name in case.env if name in self._variables}
-        self._variables["PATH"] = f"{python.parent}{os.pathsep}{self._variables.get('PATH', os.defpath)}"
-        self._memory_before = self._most_memory = telemetry.memory_used(self._lease.cards)[0]
-        self._measured: Measured = {}
-        self._slowed: list[bool] = []
+        for name in self._case.env.keys() & self._variables.keys():
+            self._variables[name] = self._fill(self._variables[name])
+        self._memory_before = self._most_memory = telemetry.memory_used(self._lease.cards).used
 
     def steps(self, count: int = 1) -> list[float]:
-        self._measured = self._measured or self._run()
-        self.samples += self.steady * count
-        return self.steady * count
+        """Run the command, unless it has run, and return its one sample."""
+        if not self._measured:
+            self._measured = self._run()
+            throughput, _ = self._measured["throughput"]
+            self.samples = [self._items / throughput]
+        return self.samples
 
     def run_for(self, seconds: float) -> None:
         self.steps()
 
     @property
     def steady(self) -> list[float]:
-        return [self._items / self._measured["throughput"][0]]
+        return self.samples
 
-    def finish(self) -> Result:
-        self.result = self.result.but(telemetry=self._watch.summary())
-        if self._watch.intruders:
-            raise Fault(telemetry.describe(self._watch.intruders), FaultKind.CONTAMINATED)
-        if self.result.telemetry and 2 * sum(self._slowed) > len(self._slowed):
-            reasons = ", ".join(self.result.telemetry.throttled)
-            raise Fault(f"the GPU was throttled for most of the run ({reasons})", FaultKind.THROTTLED)
-        seen: Measured = {}
-        if self.setup_time:
-            seen["setup_time"] = self.setup_time, METRICS["setup_time"]
-        if self._lease.cards:  # from a few looks a second, which is too rough to judge
-            seen["peak_memory"] = self._most_memory - self._memory_before, Metric(unit="B")
-        seen |= self._measured
-        return self.result.but(
-            metrics={name: metric for name, (_, metric) in seen.items()},
-            launches=[Launch(metrics={name: value for name, (value, _) in seen.items()}, samples=self.steady)],
-        )
-
-    def trace(self, steps: int, path: Path) -> None:
-        raise Fault("a command cannot be traced")
+    @property
+    def peak_memory(self) -> float:
+        return self._most_memory - self._memory_before
 
     @property
     def log(self) -> str:
-        return self._logs
+        return self._log
+
+    def pause(self, paused: bool = True) -> None:
+        """There is nothing to freeze: its processes end within `steps`."""
+
+    def finish(self) -> Result:
+        self.result = self.result.but(telemetry=self._watch.summary())
+        self._require_no_intruders()
+        if sum(self._throttled_polls) > len(self._throttled_polls) / 2:
+            raise Fault(f"the GPU was throttled for most of the run ({self._throttle_reasons()})", FaultKind.THROTTLED)
+        measured: Measured = {}
+        if self.setup_time:
+            measured["setup_time"] = self.setup_time, METRICS["setup_time"]
+        if self._lease.cards:  # from a few readings a second, which is too rough to judge
+            measured["peak_memory"] = self.peak_memory, Metric(unit="B")
+        measured |= self._measured
+        values = {name: value for name, (value, _) in measured.items()}
+        meanings = {name: metric for name, (_, metric) in measured.items()}
+        return self.result.but(metrics=meanings, launches=[Launch(metrics=values, samples=self.samples)])
 
     def _run(self) -> Measured:
-        case, printed = self.plan.side.case, Path(self._scratch.name, ".stdout")
-        output = None
+        case = self._case
+        reads_stdout = not case.output and bool(case.format or case.pattern)
+        output = Output(self._stdout, "its output") if reads_stdout else None
         if case.output:
             output = Output(case.root / Path(self._fill(case.output)).expanduser(), case.output)
-        elif case.format or case.pattern:
-            output = Output(printed, "its output")
+        wall_seconds = self._run_command(reads_stdout)
+        if output is None:
+            return with_speed({}, None, self._items, wall_seconds)
+        readings = output.read(case)
+        return with_speed(reported(readings), readings.format, self._items, wall_seconds)
+
+    def _run_command(self, keep_stdout: bool) -> float:
+        """Run the command to its end, beside its service, and return its seconds."""
         with contextlib.ExitStack() as stack:
-            server = self._serve(stack) if case.service else None
-            command = self._spawn(stack, "command", case.command, printed if output and not case.output else None)
+            server = self._start_service(stack, self._case.service) if self._case.service else None
+            stack.callback(lambda: self._add_to_log("standard output", self._end_of_stdout()))
+            spool = stack.enter_context(Spool(self._stdout)) if keep_stdout else None
+            command = self._spawn(stack, "command", self._case.command, spool)
+
+            def is_over() -> bool:
+                _require_whole(spool)
+                return command.ends_within(TELEMETRY_EVERY) or (server is not None and server.ends_within(0))
+
             started = time.perf_counter()
-            self._wait(lambda: command.ends_within(_LOOK_EVERY) or bool(server and server.ends_within(0)), self.limit)
-            wall = time.perf_counter() - started
+            self._wait(is_over, self.limit)
+            wall_seconds = time.perf_counter() - started
             if server:
                 service.require_alive(server, "while it was measured")
-            if command.wait(self.limit) != 0:
-                raise Fault.death(command.status, command.log or self._end_of(printed))
-        if output is None:
-            return with_speed({}, None, self._items, wall)
-        try:
-            readings = output.read(case)
-            return with_speed(reported(readings), readings.format, self._items, wall)
-        except Fault as fault:
-            raise Fault(self._mask(fault.reason), fault.kind) from None
+            status = command.wait(self.limit)
+        if status != 0:
+            raise Fault.death(status, command.log or self._end_of_stdout())
+        _require_whole(spool)
+        return wall_seconds
 
-    def _serve(self, stack: contextlib.ExitStack) -> Process:
+    def _start_service(self, stack: contextlib.ExitStack, wanted: Service) -> Process:
         """Every launch has a server of its own, so that none inherits a warm cache."""
-        wanted, started = self.plan.side.case.service, time.perf_counter()
-        assert wanted
+        started = time.perf_counter()
         server = self._spawn(stack, "service", wanted.command)
         try:
             self._wait(lambda: service.is_ready(server, self._port, wanted.ready), self.limit.within(wanted.timeout))
         except Fault as fault:
-            why = f"the service was not ready on port {self._port}; " * (fault.failure == "timed_out")
-            raise Fault(why + fault.reason, fault.kind) from None
+            if fault.kind is FaultKind.TIMED_OUT:
+                raise Fault(f"the service was not ready on port {self._port}; {fault.reason}", fault.kind) from None
+            raise
         self.setup_time = time.perf_counter() - started
         return server
 
-    def _spawn(self, stack: contextlib.ExitStack, role: str, argv: list[str], stdout: Path | None = None) -> Process:
+    def _spawn(self, stack: contextlib.ExitStack, role: str, argv: list[str], spool: Spool | None = None) -> Process:
+        """Start a program. When the stack closes, it is stopped and its log is kept."""
         process = Process.spawn(
             [self._script(self._fill(argument)) for argument in argv],
             variables=self._variables,
-            cwd=self.plan.side.case.root,
+            cwd=self._case.root,
             cores=self._lease.cores,
             leases=self._lease.locks,
-            stdout=stack.enter_context(stdout.open("wb")) if stdout else None,
+            stdout=spool.pipe if spool else None,
         )
-
-        def keep_log() -> None:
-            if text := process.log + (self._end_of(stdout) if stdout else ""):
-                self._logs += f"--- {role}\n{text}"
-
-        stack.callback(keep_log)
+        stack.callback(lambda: self._add_to_log(role, process.log))
         return stack.enter_context(process)
 
-    def _wait(self, done: Callable[[], bool], limit: TimeLimit) -> None:
-        while not done():
+    def _wait(self, is_done: Callable[[], bool], limit: TimeLimit) -> None:
+        """Watch the cards until `is_done`, which must itself wait a moment."""
+        while not is_done():
             limit.check()
             if self._cancelled.is_set():
                 raise Fault("cancelled", FaultKind.CANCELLED)
             if self._lease.cards:
-                self._watch.look()
-                self._slowed.append(self.throttled)
-                self._most_memory = max(self._most_memory, telemetry.memory_used(self._lease.cards)[0])
+                self._watch.poll()
+                self._throttled_polls.append(self.throttled)
+                self._most_memory = max(self._most_memory, telemetry.memory_used(self._lease.cards).used)
 
-    def _end_of(self, path: Path) -> str:
-        with contextlib.suppress(FileNotFoundError), path.open("rb") as file:
-            if file.seek(max(path.stat().st_size - LOG_BYTES, 0)):
+    def _add_to_log(self, heading: str, text: str) -> None:
+        if text:
+            self._log += f"--- {heading}\n{text}"
+
+    def _end_of_stdout(self) -> str:
+        if not self._stdout.exists():
+            return ""
+        with self._stdout.open("rb") as file:
+            if file.seek(max(self._stdout.stat().st_size - LOG_BYTES, 0)):
                 file.readline()  # the cut may have halved a secret
             return self._mask(file.read().decode(errors="replace"))
-        return ""
+
+    def _placeholder_values(self) -> dict[str, str]:
+        values = {
+            "port": str(self._port),
+            "scratch": self._scratch.name,
+            "python": str(self.plan.built.python),
+            "gpus": self._lease.variables["CUDA_VISIBLE_DEVICES"],
+        }
+        for name, value in self.plan.params.items():
+            values[name] = value if isinstance(value, str) else json.dumps(value)
+        return values
 
     def _fill(self, text: str) -> str:
-        """Other braces stay, as in JSON or a shell's ${NAME}."""
-        return _PLACEHOLDER.sub(lambda found: self._values.get(found[1], found[0]), text)
-
-    def _check_placeholders(self) -> None:
-        """A parameter that reaches no argument would label one measurement as several."""
-        case = self.plan.side.case
-        texts = [*case.command, *(case.service.command if case.service else []), *case.env.values()]
-        used = [name for text in texts for name in _PLACEHOLDER.findall(text)]
-        for name in [*self.params, *(case.tune or {})]:
-            if name not in used and name != case.items:
-                hint = f"; {nearest(name, used)}" if used else ""
-                raise Fault(f"the parameter {name} has no effect, as no argument holds {{{name}}}{hint}")
-            if name not in self.params:
-                raise Fault(f"tune: {name} needs a value in `params` to start from")
+        return PLACEHOLDER.sub(lambda found: self._placeholders.get(found[1], found[0]), text)
 
     def _script(self, argument: str) -> str:
         """A script that an argument names is recorded, and an earlier night's text can be run in its place."""
-        root = self.plan.side.case.root
+        root = self._case.root
         file = root / argument
         if not _SCRIPT.fullmatch(argument) or not file.is_file() or file.stat().st_size > _LARGEST_SCRIPT:
             return argument
-        key, today = os.path.relpath(file, root), file.read_text("utf-8", "replace")
+        key, today = self._mask(os.path.relpath(file, root)), file.read_text("utf-8", "replace")
         text = self.plan.old.get(key, today)
-        self._note_sources(self.result.software.sources | {key: text})
+        self._record_sources(self.result.software.sources | {key: text})
         if text == today:
             return argument
         # Among links to today's files, so that it finds its neighbours and the user's folder is not touched.
@@ -192,3 +213,10 @@ class Invocation(ActiveLaunch):
         (mirror / file.name).write_text(text, "utf-8")
         shutil.copymode(file, mirror / file.name)
         return str(mirror / file.name)
+
+
+def _require_whole(spool: Spool | None) -> None:
+    if spool and spool.problem:
+        raise Fault(
+            f"{spool.problem}; have it write its numbers to a file, and name that in `output`", FaultKind.BAD_OUTPUT
+        )

@@ -14,7 +14,7 @@ Measured = dict[str, tuple[float, Metric]]
 
 
 class Output:
-    """Made before the command runs, so that what an earlier run left in the file is never taken for tonight's."""
+    """The file that a command writes. Make it before the command runs, so that an earlier run's text is known."""
 
     def __init__(self, path: Path, name: str) -> None:
         self.path, self.name = path, name
@@ -24,10 +24,7 @@ class Output:
     def read(self, case: Case) -> formats.Readings:
         if self._stamp_now() in (None, self._stamp):
             raise Fault(f"the command did not write {self.name}", FaultKind.BAD_OUTPUT)
-        data = self._bytes()
-        if self._before and len(data) > len(self._before) and data.startswith(self._before):  # it appends
-            is_table = case.format == "csv" or self.path.suffix.lower() == ".csv"
-            data = (data[: data.find(b"\n") + 1] if is_table else b"") + data[len(self._before) :]
+        data = self._new_bytes(is_table=case.format == "csv" or self.path.suffix.lower() == ".csv")
         hints = formats.Hints(format=case.format, case=case.name, pattern=case.pattern, units=case.units)
         try:
             return formats.parse(formats.Source(self.name, data, now()), hints)
@@ -36,6 +33,15 @@ class Output:
             raise Fault(
                 why + "; see the case's `format`, `pattern` and `units`" * bool(option), FaultKind.BAD_OUTPUT
             ) from None
+
+    def _new_bytes(self, is_table: bool) -> bytes:
+        """The file, or only its new part where the command appended to it. A table keeps its header."""
+        data = self._bytes()
+        was_appended_to = self._before and len(data) > len(self._before) and data.startswith(self._before)
+        if not was_appended_to:
+            return data
+        header = data[: data.find(b"\n") + 1] if is_table else b""
+        return header + data[len(self._before) :]
 
     def _stamp_now(self) -> tuple[int, int] | None:
         return (self.path.stat().st_mtime_ns, self.path.stat().st_size) if self.path.is_file() else None
@@ -57,7 +63,8 @@ def reported(readings: formats.Readings) -> Measured:
     measured = {}
     for name, rows in readings.table.groupby("metric", sort=False):
         unit, better = rows[["unit", "better"]].iloc[0]
-        floor = ours.floor if (ours := METRICS.get(str(name))) and ours.unit == unit else 0
+        standard = METRICS.get(str(name))
+        floor = standard.floor if standard and standard.unit == unit else 0
         measured[str(name)] = rows["value"].median(), Metric(unit=unit, better=better, floor=floor)
     if not any(metric.better for _, metric in measured.values()):
         raise Fault(
@@ -67,19 +74,27 @@ def reported(readings: formats.Readings) -> Measured:
 
 
 def with_speed(measured: Measured, format: str | None, items: float, wall: float) -> Measured:
-    """Add the `throughput` and `step_time` that A/Bs and tuning go by: from a rate, else a time, else the clock."""
-    rates = {
-        name: v for name, (v, metric) in measured.items() if metric.better == "higher" and metric.unit[-2:] == "/s"
-    }
-    times = {name: v for name, (v, metric) in measured.items() if metric.better == "lower" and metric.unit == "s"}
-    speeds = [*rates.values(), *(items / time for time in times.values())]
-    if "throughput" in rates or "step_time" in times:
-        speed = rates.get("throughput") or items / times["step_time"]
-    elif speeds:
-        speed = statistics.geometric_mean(speeds) if format in SUITES else speeds[0]
-    else:
-        speed = items / wall
+    """Add the `throughput` and `step_time` that A/Bs and tuning go by."""
+    speed = _speed(measured, format, items) or items / wall
     added = {"throughput": (speed, METRICS["throughput"]), "step_time": (items / speed, METRICS["step_time"])}
     if measured:  # they only restate what is judged already, and one slow-down would be several alarms
         added = {name: (value, metric.but(better=None)) for name, (value, metric) in added.items()}
     return added | measured
+
+
+def _speed(measured: Measured, format: str | None, items: float) -> float | None:
+    """One figure of items a second from all that a command reported, if it reported a rate or a time."""
+    rates, times = {}, {}
+    for name, (value, metric) in measured.items():
+        if metric.better == "higher" and metric.unit.endswith("/s"):
+            rates[name] = value
+        elif metric.better == "lower" and metric.unit == "s":
+            times[name] = value
+    if "throughput" in rates:
+        return rates["throughput"]
+    if "step_time" in times:
+        return items / times["step_time"]
+    speeds = [*rates.values(), *(items / time for time in times.values())]
+    if not speeds:
+        return None
+    return statistics.geometric_mean(speeds) if format in SUITES else speeds[0]

@@ -1,6 +1,7 @@
 """Compile caches. Each case has its own for each environment, so a cold compile is as cold on any night."""
 
 from collections.abc import Mapping
+from pathlib import Path
 
 from pipeline.environments.building import digest, made_once
 from pipeline.launchers.side import PreparedSide
@@ -14,24 +15,28 @@ class CompileCache:
     """A case's tuned settings share it, as they share most of their kernels."""
 
     def __init__(self, plan: PreparedSide, result: Result) -> None:
-        case, software, given = plan.side.case, result.software, plan.variables
-        self.variables: dict[str, str] = {}
+        self.variables: dict[str, str] = {}  # they point the compilers at the cache
         self._tuned = plan.side.tuned
-        self._folder = None
+        self._folder: Path | None = None
         self._cold = True  # as every compile is where nothing keeps it
-        if "torch" in software.packages:
-            work = case.workload, case.params, None if case.builtin else case.root
-            key = digest(plan.built.key, result.hardware.model, software.variables, work, plan.side.cache)
-            self._folder = folder = made_once("compiled", key, lambda _: None, days=_DAYS_KEPT)
-            self.variables = {name: str(folder / part) for name, part in _FOLDERS.items() if name not in given}
-            kept = any(path.is_file() for part in _FOLDERS.values() for path in (folder / part).rglob("*"))
-            self._cold = not kept and not given.keys() & _FOLDERS.keys()
+        if "torch" not in result.software.packages:
+            return
+        case = plan.side.case
+        work = case.workload, case.params, case.root if case.target.runs_user_code else None
+        key = digest(plan.built.key, result.hardware.model, result.software.variables, work, plan.side.cache)
+        self._folder = folder = made_once("compiled", key, lambda _: None, days=_DAYS_KEPT)
+        users_own = plan.variables.keys() & _FOLDERS.keys()
+        self.variables = {name: str(folder / part) for name, part in _FOLDERS.items() if name not in users_own}
+        has_files = any(path.is_file() for part in _FOLDERS.values() for path in (folder / part).rglob("*"))
+        self._cold = not has_files and not users_own
 
     def note_compile(self, sources: Mapping[str, str]) -> str | None:
-        """The metric that this launch's compile counts as: none where other code had done part of the work."""
-        repeated = False
+        """Note a compile, and return the metric that it counts as: none where other code had done part of the work."""
+        is_repeat = False
         if self._folder:
             mark = self._folder / f"{digest(self._tuned, sources)}.compiled"
-            repeated = mark.exists()
+            is_repeat = mark.exists()
             mark.touch()
-        return "compile_time_cold" if self._cold else "compile_time_cached" if repeated else None
+        if self._cold:
+            return "compile_time_cold"
+        return "compile_time_cached" if is_repeat else None

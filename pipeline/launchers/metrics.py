@@ -6,19 +6,14 @@ from collections.abc import Sequence
 
 from pipeline.errors import nearest
 from pipeline.faults import Fault
-from pipeline.launchers.side import Side
 from pipeline.results import METRICS, Params, Profile, Result
 from pipeline.suite import Case
-from pipeline.workloads.catalog import BUILTINS
 
-_DEVICE_BOUND = 0.8  # of the step, the device is busy
-
-
-def builtin_defaults(side: Side) -> Params:
-    return BUILTINS[side.case.workload or ""].defaults(side.params)
+_DEVICE_BOUND = 0.8  # a case is device-bound if the device is busy for this share of its step
 
 
 def declared_items(case: Case, params: Params) -> float | None:
+    """What the suite says that one step processes: a number, or the value of the parameter that it names."""
     if not isinstance(case.items, str):
         return case.items
     if case.items not in params:
@@ -30,6 +25,7 @@ def declared_items(case: Case, params: Params) -> float | None:
 
 
 def of_steps(samples: Sequence[float], items: float, flops: float | None, peak_flops: float) -> dict[str, float]:
+    """The metrics that follow from steady samples. Percentiles are by nearest rank."""
     mean, ordered = statistics.fmean(samples), sorted(samples)
     values = {
         "throughput": items / mean,

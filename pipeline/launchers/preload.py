@@ -11,26 +11,28 @@ from pathlib import Path
 # Worth importing early even where only a function asks for them, and known to do no harm.
 _FRAMEWORKS = {"numpy", "torch", "paddle", "transformers", "paddlenlp"}
 # A library that is imported after one of these may depend on it.
-_SETS_THE_SCENE = re.compile(
+_CHANGES_ENVIRONMENT = re.compile(
     r"environ\[[^\]\n]*\]\s*=(?!=)|environ\s*\|=|environ\.(setdefault|update|pop)|putenv|load_dotenv|sys\.path\b"
 )
 
 
 @dataclass
 class Imports:
+    """Reads the user's files, in the order in which they would run, for the libraries that they import."""
+
     folders: list[Path]  # the suite's comes first
-    old: Mapping[str, str]
+    old: Mapping[str, str]  # text that runs in place of the user's files
     early: list[str] = field(default_factory=list)  # for the fork server
     late: list[str] = field(default_factory=list)  # for the launch, once the module has run
     _read: set[Path] = field(default_factory=set)
-    _scene_set: bool = False
-    _set_in_function: bool = False
+    _environment_changed: bool = False
+    _changed_in_function: bool = False
 
     def scan(self, file: Path, function: str) -> "Imports":
         self._follow(file, function)
-        if self._set_in_function:
+        if self._changed_in_function:
             self.late = []
-        if not self._scene_set:
+        if not self._environment_changed:
             self.early += self.late
         for names in (self.early, self.late):
             if any(name.partition(".")[0] == "torch" for name in names):
@@ -39,17 +41,18 @@ class Imports:
         return self
 
     def _follow(self, file: Path, function: str | None = None) -> None:
+        """Note the libraries that a file imports, and go on into the user's own modules that it imports."""
         self._read.add(file)
         try:
             statements = ast.parse(self.old.get(self._key(file)) or file.read_bytes()).body
         except (OSError, SyntaxError, ValueError):
-            self._scene_set = True  # the launch will say what is wrong, or its newer Python will understand
+            self._environment_changed = True  # the launch will say what is wrong, or its newer Python will understand
             return
         for statement in _needed(statements, function):
-            plain = isinstance(statement, ast.Import | ast.ImportFrom)
-            if not plain and _SETS_THE_SCENE.search(ast.unparse(statement)):
-                self._scene_set = True
-                self._set_in_function |= isinstance(statement, ast.FunctionDef | ast.ClassDef)
+            is_import = isinstance(statement, ast.Import | ast.ImportFrom)
+            if not is_import and _CHANGES_ENVIRONMENT.search(ast.unparse(statement)):
+                self._environment_changed = True
+                self._changed_in_function |= isinstance(statement, ast.FunctionDef | ast.ClassDef)
             for name, folders in self._imported(statement, file):
                 if own := self._own_files(name, folders):
                     for each in own:
@@ -57,7 +60,7 @@ class Imports:
                             self._follow(each)
                 elif folders is not self.folders or name.partition(".")[0] in sys.stdlib_module_names:
                     continue
-                elif plain and not self._scene_set:
+                elif is_import and not self._environment_changed:
                     self.early.append(name)
                 elif name.partition(".")[0] in _FRAMEWORKS:
                     self.late.append(name)
@@ -82,11 +85,18 @@ class Imports:
 
 
 def _needed(statements: list[ast.stmt], function: str | None) -> list[ast.stmt]:
-    """Less a script's main part and, in the workload's file, the functions that the workload never names."""
-    statements = [s for s in statements if not (isinstance(s, ast.If) and "__name__ ==" in ast.unparse(s.test))]
-    unused = {s.name: s for s in statements if function and isinstance(s, ast.FunctionDef) and s.name != function}
-    used = [s for s in statements if s not in unused.values()]
-    for statement in used:
+    """The statements that matter: all but a script's main part and the functions that `function` never reaches."""
+    statements = [statement for statement in statements if not _is_main_part(statement)]
+    if function is None:  # any function of an imported module may be called
+        return statements
+    definitions = [statement for statement in statements if isinstance(statement, ast.FunctionDef)]
+    unused = {definition.name: definition for definition in definitions if definition.name != function}
+    used = [statement for statement in statements if statement not in unused.values()]
+    for statement in used:  # it grows as functions are reached
         names = [node.id for node in ast.walk(statement) if isinstance(node, ast.Name)]
         used += [unused.pop(name) for name in names if name in unused]
     return sorted(used, key=lambda statement: statement.lineno)
+
+
+def _is_main_part(statement: ast.stmt) -> bool:
+    return isinstance(statement, ast.If) and "__name__ ==" in ast.unparse(statement.test)

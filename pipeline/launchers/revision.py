@@ -10,14 +10,16 @@ from pathlib import Path
 from pipeline.environments.building import call
 from pipeline.errors import SetupError
 from pipeline.suite import Case
+from pipeline.suite.targets import FunctionTarget
 
 
 def sources_at(case: Case, ref: str) -> dict[str, str]:
     """By path from the suite file. The work tree is not touched, so data files stay today's."""
-    if case.builtin or not case.workload:
+    target = case.target
+    if not isinstance(target, FunctionTarget):
         raise SetupError(f"{case.name} has no revisions: give its environment a `source`")
     root = case.root.resolve()
-    file = (root / Path(case.workload.rpartition(":")[0]).expanduser()).resolve()
+    file = target.file.resolve()
     what = f"find revision {ref} in {root}"
     commit = call(what, "git", "rev-parse", "--verify", "--end-of-options", f"{ref}^{{commit}}", cwd=root).strip()
     top = Path(call(what, "git", "rev-parse", "--show-toplevel", cwd=root).rstrip("\n"))

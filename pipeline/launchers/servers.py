@@ -12,17 +12,20 @@ import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 from pipeline import worker
 from pipeline.faults import Fault, FaultKind
 from pipeline.processes.process import Process, readable
 from pipeline.time_limit import TimeLimit
+from pipeline.worker.protocol import Answer, ErrorAnswer, Greeting
 
 log = logging.getLogger(__name__)
 
 MOST_IDLE = 3  # for each set of cores: a server holds up to a gigabyte
-SLOW_IMPORT = 0.3  # seconds
+SLOW_IMPORT = 0.3  # seconds; a server whose imports took less is not kept
+
+AnswerType = TypeVar("AnswerType", bound=Answer)
 
 
 @dataclass(frozen=True)
@@ -32,38 +35,55 @@ class Worker:
     process: Process
     channel: socket.socket
 
-    def close(self, patience: float = 0) -> None:
+    def send(self, request: Mapping[str, Any]) -> None:
+        if self.channel.fileno() < 0:
+            raise self.process.death()
+        with contextlib.suppress(ConnectionError):  # `receive` finds this too, with its cause
+            self.channel.sendall(json.dumps(request).encode() + b"\n")
+
+    def receive(self) -> bytes:
+        """The next part of an answer. It is a Fault if the worker has ended."""
+        with contextlib.suppress(ConnectionError):
+            if chunk := self.channel.recv(2**20):
+                return chunk
+        raise self.process.death()
+
+    def parse(self, line: bytes | bytearray, answer_type: type[AnswerType]) -> AnswerType:
+        """The answer in a line. It is a Fault if the worker reports an error."""
+        fields = json.loads(line)
+        if "error" not in fields:
+            return answer_type(**fields)
+        failed = ErrorAnswer(**fields)
+        reason = self.process.mask(failed.error)
+        raise Fault(reason, FaultKind.UNSUPPORTED) if failed.unsupported else Fault.crash(reason)
+
+    def close(self, grace: float = 0) -> None:
+        """Give it `grace` seconds to end by itself, and then stop it."""
         self.channel.close()
-        self.process.ends_within(patience)
+        self.process.ends_within(grace)
         self.process.stop()
 
 
-def ask(workers: Sequence[Worker], requests: Sequence[Mapping[str, Any]], limit: TimeLimit) -> list[dict[str, Any]]:
-    """Each worker's answer. The first to fail is the Fault, without waiting for the ranks that it leaves hanging."""
+def ask(
+    workers: Sequence[Worker], requests: Sequence[Mapping[str, Any]], answer_type: type[AnswerType], limit: TimeLimit
+) -> list[AnswerType]:
+    """Send each worker its request, and return their answers.
+
+    The first to fail raises a Fault at once, as the other ranks may be waiting for it for ever.
+    """
     for each, request in zip(workers, requests, strict=True):
-        if each.channel.fileno() < 0:
-            raise each.process.death()
-        with contextlib.suppress(ConnectionError):  # found below, with its cause
-            each.channel.sendall(json.dumps(request).encode() + b"\n")
+        each.send(request)
     received = {each.channel: bytearray() for each in workers}
-    waiting = {each.channel: each.process for each in workers}
+    waiting = {each.channel: each for each in workers}
     answers = {}
     while waiting:
-        if not (ready := readable(list(waiting), limit.left)):
+        ready = readable(list(waiting), limit.left)
+        if not ready:
             limit.check()
         for channel in ready:
-            chunk = b""
-            with contextlib.suppress(ConnectionError):
-                chunk = channel.recv(2**20)
-            if not chunk:
-                raise waiting[channel].death()
-            received[channel] += chunk
-            if chunk.endswith(b"\n"):
-                process = waiting.pop(channel)
-                answer = answers[channel] = json.loads(received[channel])
-                if "error" in answer:
-                    reason = process.mask(answer["error"])
-                    raise Fault(reason, FaultKind.UNSUPPORTED) if answer["unsupported"] else Fault.crash(reason)
+            received[channel] += waiting[channel].receive()
+            if received[channel].endswith(b"\n"):
+                answers[channel] = waiting.pop(channel).parse(received[channel], answer_type)
     return [answers[each.channel] for each in workers]
 
 
@@ -79,11 +99,20 @@ class Recipe:
     preload: tuple[str, ...] = ()  # with none, every library is left to the launch
     trusted: bool = False  # the preloaded modules are known to survive a fork
 
+    @classmethod
+    def of(cls, python: Path, variables: Mapping[str, str], cwd: Path, cores: tuple[int, ...], **imports: Any) -> Self:
+        """A recipe is the key of its server, so its variables are kept in a form that can be hashed."""
+        return cls(python, tuple(sorted(variables.items())), cwd, cores, **imports)
+
 
 class Server:
+    """One fork server. Call `wait_for_imports` before anything else."""
+
+    greeting: Greeting
+
     def __init__(self, recipe: Recipe) -> None:
         self.recipe = recipe
-        self.about: dict[str, Any] = {}
+        self._greeted = False
         ours, theirs = socket.socketpair()
         with theirs:
             process = Process.spawn(
@@ -94,24 +123,26 @@ class Server:
                 inherits=[theirs.fileno()],
             )
         self.worker = Worker(process, ours)
-        self._greeting = threading.Lock()
+        self._import_lock = threading.Lock()
 
-    def greet(self, limit: TimeLimit) -> None:
-        """Wait for its imports. One that fails them, or cannot fork after them, is ended."""
+    def wait_for_imports(self, limit: TimeLimit) -> None:
+        """A server that fails its imports, or cannot fork after them, is ended."""
         request = {key: getattr(self.recipe, key) for key in ("folders", "preload", "trusted")}
-        with self._greeting:
+        with self._import_lock:
             try:
-                self.about = self.about or ask([self.worker], [request], limit)[0]
+                if not self._greeted:
+                    [self.greeting] = ask([self.worker], [request], Greeting, limit)
+                    self._greeted = True
             finally:
-                if not self.about.get("forkable"):
+                if not (self._greeted and self.greeting.forkable):
                     self.close()
 
     @property
     def worth_keeping(self) -> bool:
-        return bool(self.about["import_seconds"] > SLOW_IMPORT)
+        return self.greeting.import_seconds > SLOW_IMPORT
 
     def release(self) -> None:
-        """Once its launches are over."""
+        """Say that its launches are over. It ends unless a new one would be slow to start."""
         if not self.worth_keeping:
             self.close()
 
@@ -120,10 +151,11 @@ class Server:
         self.worker.close()
 
     def fork(self, leases: Sequence[int]) -> Worker:
+        """Fork one rank of a launch. Its supervisor keeps the descriptors in `leases` open to the end."""
         process = Process(dict(self.recipe.variables))
         ours, theirs = socket.socketpair()
         with theirs, contextlib.suppress(OSError):
-            socket.send_fds(self.worker.channel, [b"+"], [*process.keepers_ends, theirs.fileno(), *leases])
+            socket.send_fds(self.worker.channel, [b"+"], [*process.supervisors_ends, theirs.fileno(), *leases])
         process.handed_over()
         forked = Worker(process, ours)
         if process.pid is None:
@@ -155,6 +187,7 @@ class Servers:
             server.close()
 
     def get(self, recipe: Recipe, limit: TimeLimit) -> Server:
+        """A server for the recipe, with its imports done: one that is running, or else a new one."""
         if recipe in self._unforkable:
             recipe = replace(recipe, preload=())
         with self._lock:
@@ -163,11 +196,12 @@ class Servers:
             server = self._servers.pop(recipe, None)
             if server is None or server.worker.process.ends_within(0):
                 server = Server(recipe)
-            for old in [each for each in self._servers if each.cores == recipe.cores][:-MOST_IDLE]:
-                self._servers.pop(old).close()
+            on_same_cores = [each for each in self._servers if each.cores == recipe.cores]
+            for least_recent in on_same_cores[:-MOST_IDLE]:
+                self._servers.pop(least_recent).close()
             self._servers[recipe] = server
-        server.greet(limit)
-        if server.about["forkable"]:
+        server.wait_for_imports(limit)
+        if server.greeting.forkable:
             return server
         log.info("importing %s starts threads or CUDA, so each launch imports anew", recipe.preload[0])
         self._unforkable.add(recipe)

@@ -1,7 +1,7 @@
 """One thing to launch, and all that can be settled about it before a lease is taken."""
 
+import os
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 from pipeline.environments import builder, building
@@ -12,12 +12,13 @@ from pipeline.gpus.leases import usable
 from pipeline.launchers.preload import Imports
 from pipeline.launchers.revision import sources_at
 from pipeline.launchers.servers import Recipe
-from pipeline.masking import Mask
+from pipeline.masking import Mask, mask_params
 from pipeline.processes import variables
 from pipeline.results import Params, Result, Software
 from pipeline.suite import Case
+from pipeline.suite.references import resolve
+from pipeline.suite.targets import BuiltinTarget, FunctionTarget
 from pipeline.time_limit import TimeLimit
-from pipeline.workloads.catalog import BUILTINS
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,10 @@ class Side:
     revision: str | None = None  # of the environment's `source`, or else of the user's own files
     cache: str = ""  # names a compile cache apart from the case's usual one
 
+    def __post_init__(self) -> None:
+        # The case may have come as JSON, to a process that has never read the suite.
+        self.case.remember_secrets(self.tuned)
+
     @property
     def params(self) -> Params:
         return self.case.params | self.tuned
@@ -41,7 +46,7 @@ class Side:
             case=case.name,
             workload=case.workload or "",
             params=case.target.series_params(),
-            tuned=self.tuned,
+            tuned=mask_params(self.tuned),
             executor=case.executor.name,
             software=Software(environment=case.environment.name),
             **fields,
@@ -58,10 +63,13 @@ class PreparedSide:
 
     @classmethod
     def make(cls, side: Side, run: str | None, limit: TimeLimit) -> "PreparedSide":
+        """Build the side's environment. Whatever would stop its launch on this machine is a Fault before that."""
         limit.check()
         case = side.case
         options: dict[str, Any] = {"gpu": bool(usable(case)), "root": case.root}
         ranks(side)
+        resolve(side.params, "params")
+        resolve(case.env, "env")
         mask = Mask(case.env)
         old = {path: mask.unmasked(text) for path, text in side.software.sources.items()} if side.software else {}
         try:
@@ -78,51 +86,85 @@ class PreparedSide:
         return cls(side, built, old)
 
     @property
-    def variables(self) -> dict[str, str]:
-        case, software = self.side.case, self.side.software
-        builtin = BUILTINS[case.workload or ""].env if case.builtin else {}
-        return builtin | variables.for_launch(case.env, software.variables if software else None)
+    def params(self) -> Params:
+        """The parameters that a launch gets. They hold the values of `${NAME}`, so they must never be stored."""
+        return resolve(self.side.params, "params")
 
-    def software(self, **found: Any) -> Software:
-        case = self.side.case
-        declared = self.side.software.variables if self.side.software else case.env
-        recorded = variables.to_record(self.variables, declared)
-        return Software(environment=case.environment.name, revision=self.built.revision, variables=recorded, **found)
+    @property
+    def variables(self) -> dict[str, str]:
+        """The variables that a launch gets. They too hold the values of `${NAME}`."""
+        given = self._variables_as_written()
+        declared = {*self.side.case.env, *self._declared_variables()}
+        given |= resolve({name: value for name, value in given.items() if name in declared}, "env")
+        # Frameworks call programs that come with their packages, such as ninja.
+        given["PATH"] = os.pathsep.join([str(self.built.python.parent), given.get("PATH", os.defpath)])
+        return given
+
+    def _declared_variables(self) -> dict[str, str]:
+        return self.side.software.variables if self.side.software else self.side.case.env
+
+    def _variables_as_written(self) -> dict[str, str]:
+        case, software = self.side.case, self.side.software
+        return case.target.default_variables() | variables.for_launch(
+            case.env, software.variables if software else None
+        )
+
+    def software(self, python: str, packages: dict[str, str]) -> Software:
+        """What a result records of the software, given what its interpreter has said of itself."""
+        return Software(
+            environment=self.side.case.environment.name,
+            python=python,
+            packages=packages,
+            revision=self.built.revision,
+            variables=variables.to_record(self._variables_as_written(), self._declared_variables()),
+        )
 
     def how_to_start(self, cores: tuple[int, ...], placement: dict[str, str]) -> tuple[Recipe, dict[str, Any]]:
-        """The fork server's recipe, and what a launch from it should load."""
-        case, given = self.side.case, self.variables | placement
-        name = case.workload or ""
-        if case.builtin:
-            builtin, count = BUILTINS[name], ranks(self.side)
-            if count > 1:
-                given.setdefault("OMP_NUM_THREADS", str(max(len(cores) // count, 1)))
-            preload = builtin.preload if builtin.fork and count == 1 else ()
-            folders: tuple[str, ...] = ()
-            target: dict[str, Any] = {"builtin": name}
-        else:
-            path, _, function = name.rpartition(":")
-            file = (case.root / Path(path).expanduser()).resolve()
-            imports = Imports(list(dict.fromkeys([case.root.resolve(), file.parent])), self.old).scan(file, function)
-            preload, folders = tuple(imports.early), tuple(map(str, imports.folders))
-            target = {"file": str(file), "function": function, "folders": folders, "old": self.old}
-            target["late"] = imports.late
-        scene = tuple(sorted(given.items()))
-        return Recipe(self.built.python, scene, case.root, cores, folders, preload, trusted=case.builtin), target
+        """The fork server's recipe, and what a launch from it should load. `placement` is the lease's variables."""
+        target, given = self.side.case.target, self.variables | placement
+        if isinstance(target, BuiltinTarget):
+            return self._start_builtin(target, cores, given)
+        assert isinstance(target, FunctionTarget), "a command is not forked"
+        return self._start_function(target, cores, given)
+
+    def _start_builtin(
+        self, target: BuiltinTarget, cores: tuple[int, ...], given: dict[str, str]
+    ) -> tuple[Recipe, dict[str, Any]]:
+        rank_count = ranks(self.side)
+        if rank_count > 1:
+            given.setdefault("OMP_NUM_THREADS", str(max(len(cores) // rank_count, 1)))
+        preload = target.builtin.preload if target.builtin.fork and rank_count == 1 else ()
+        recipe = Recipe.of(self.built.python, given, self.side.case.root, cores, preload=preload, trusted=True)
+        return recipe, {"builtin": target.name}
+
+    def _start_function(
+        self, target: FunctionTarget, cores: tuple[int, ...], given: dict[str, str]
+    ) -> tuple[Recipe, dict[str, Any]]:
+        root, file = self.side.case.root, target.file.resolve()
+        own_folders = list(dict.fromkeys([root.resolve(), file.parent]))
+        imports = Imports(own_folders, self.old).scan(file, target.function)
+        folders = tuple(map(str, own_folders))
+        recipe = Recipe.of(self.built.python, given, root, cores, folders=folders, preload=tuple(imports.early))
+        to_load = {
+            "file": str(file),
+            "function": target.function,
+            "folders": folders,
+            "old": self.old,
+            "late": imports.late,
+        }
+        return recipe, to_load
 
 
 def ranks(side: Side) -> int:
     """How many processes a launch has. It is a Fault if this machine cannot run it."""
     case = side.case
-    if not case.builtin:
-        return 1
-    builtin, on_gpu = BUILTINS[case.workload or ""], bool(usable(case))
+    on_gpu = bool(usable(case))
     try:
-        count, needs_gpu = builtin.ranks(side.params), builtin.needs_gpu(side.params)
+        rank_count, why_it_needs_a_gpu = case.target.ranks(side.params), case.target.needs_gpu(side.params)
     except ValueError as error:
         raise Fault(str(error), FaultKind.UNSUPPORTED) from None
-    if needs_gpu and not on_gpu:
-        raise Fault(needs_gpu, FaultKind.UNSUPPORTED)
-    if on_gpu and count > case.gpus:
-        raise Fault(f"its {count} ranks need a GPU each: set gpus = {count}")
-    return count
+    if why_it_needs_a_gpu and not on_gpu:
+        raise Fault(why_it_needs_a_gpu, FaultKind.UNSUPPORTED)
+    if on_gpu and rank_count > case.gpus:
+        raise Fault(f"its {rank_count} ranks need a GPU each: set gpus = {rank_count}")
+    return rank_count

@@ -9,7 +9,8 @@ from datetime import datetime
 from pipeline.faults import Fault, FaultKind
 from pipeline.gpus import telemetry
 from pipeline.gpus.leases import Lease, lease
-from pipeline.launchers.command import Invocation
+from pipeline.launchers.command import CommandLaunch
+from pipeline.launchers.forked import ForkedLaunch
 from pipeline.launchers.launch import CHECKED_STEPS, ActiveLaunch
 from pipeline.launchers.servers import Servers
 from pipeline.launchers.side import PreparedSide, Side
@@ -19,11 +20,13 @@ from pipeline.suite import Case
 from pipeline.time_limit import TimeLimit
 
 RETRIES = 2  # after meeting a neighbour on the card
-RETRY_AFTER = 5.0
+RETRY_AFTER = 5.0  # seconds
 
 
 @dataclass(frozen=True)
 class Bench:
+    """A leased place on the machine, with the fork servers that launches there start from."""
+
     plan: PreparedSide
     lease: Lease
     servers: Servers
@@ -56,7 +59,9 @@ class Bench:
     def launch(
         self, plan: PreparedSide, limit: TimeLimit, record: ResultBuilder | None = None, checking: bool = False
     ) -> Iterator[ActiveLaunch]:
-        running = (Invocation if plan.side.case.command else ActiveLaunch)(plan, self.lease, limit)
+        """Start a launch of the right kind. However it ends, `record` gets its log and what is known of it."""
+        launch_type = ForkedLaunch if plan.side.case.target.stepwise else CommandLaunch
+        running = launch_type(plan, self.lease, limit)
         try:
             with running:
                 running.start(self.servers, checking)
@@ -66,7 +71,13 @@ class Bench:
                 record.add(running.result)
                 record.add_log(running.log)
 
+    def require_alone(self) -> None:
+        """Raise a Fault if another process keeps the cards busy. Call it only while no launch of ours is working."""
+        if busy := telemetry.neighbour(self.lease.cards):
+            raise Fault(busy, FaultKind.CONTAMINATED)
+
     def wait_until_alone(self, limit: TimeLimit) -> None:
+        """Give a neighbour a few seconds to leave the cards. It is a Fault if it stays."""
         for retry in range(RETRIES + 1):
             if not (busy := telemetry.neighbour(self.lease.cards)):
                 return
@@ -77,7 +88,7 @@ class Bench:
 
 @contextlib.contextmanager
 def open_bench(case: Case, *, deadline: datetime | None = None, run: str | None = None) -> Iterator[Bench]:
-    """Raises Fault where the case cannot be run here, or not before the deadline."""
+    """Build the case's environment and lease its place. Raises Fault where it cannot run here, or not in time."""
     limit = TimeLimit.at(deadline)
     plan = PreparedSide.make(Side(case), run, limit)
     with Servers() as servers, leased(plan, servers, limit) as held:
@@ -87,5 +98,6 @@ def open_bench(case: Case, *, deadline: datetime | None = None, run: str | None 
 
 @contextlib.contextmanager
 def leased(plan: PreparedSide, servers: Servers, limit: TimeLimit) -> Iterator[Bench]:
+    """Wait for a lease for a side that is prepared already."""
     with lease(plan.side.case, limit, servers.closed) as held:
         yield Bench(plan, held, servers, limit)

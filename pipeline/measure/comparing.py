@@ -1,31 +1,26 @@
-"""A against B, taking turns under one lease, so that both meet the same moods of the host."""
+"""A against B under one lease: take pairs of launches (`pairs`) until the test (`sequential`) has a verdict."""
 
 import contextlib
 import logging
-import statistics
 import time
-from collections.abc import Iterator
 from datetime import datetime
 
 from pipeline.errors import SetupError
 from pipeline.faults import Fault, FaultKind
-from pipeline.formatting import count, percent, quantity
-from pipeline.gpus import telemetry
-from pipeline.launchers.launch import CHECKED_STEPS, ActiveLaunch
-from pipeline.launchers.servers import Server, Servers
-from pipeline.launchers.side import PreparedSide, Side
-from pipeline.launchers.warmup import settled, warmup_steps
-from pipeline.measure import stopping
+from pipeline.formatting import count, quantity
+from pipeline.launchers.servers import Servers
+from pipeline.launchers.side import Side
 from pipeline.measure.bench import RETRIES, Bench, leased
-from pipeline.measure.record import ResultBuilder
+from pipeline.measure.comparison_text import describe_ratio
+from pipeline.measure.pairs import PairRunner, SideRunner
 from pipeline.measure.sequential import PairedSamples
-from pipeline.results import Comparison, Result, new_id
+from pipeline.measure.stopping import StoppingRule
+from pipeline.results import MIN_CHANGE, Comparison, Result, new_id
 from pipeline.time_limit import TimeLimit
 
 log = logging.getLogger(__name__)
 
-TURN = 0.02  # seconds: long beside the cost of changing sides, short beside the host's moods
-FEWEST_TURNS, MOST_TURNS = 4, 200
+_MOST_OF_TIME_LEFT = 0.25  # the share of what is left of the budget that one pair's timed steps may take
 
 
 def compare(
@@ -33,235 +28,153 @@ def compare(
     b: Side,
     *,
     budget: float,
-    threshold: float = 0.02,
+    threshold: float = MIN_CHANGE,
     deadline: datetime | None = None,
     run: str | None = None,
     bench: Bench | None = None,
     repeat: bool = True,
 ) -> Comparison:
-    """`budget` is in seconds under the lease. A caller that holds the case's bench must pass it.
+    """Find out whether B is slower or faster than A by more than `threshold`. A fault makes the answer undecided.
 
-    Where each side keeps a fork server of its own, a difference may be that of their layouts, and must show again on
-    new ones. A caller that checks the answer in another way can turn `repeat` off.
+    `budget` is in seconds under the lease. A caller that holds the case's bench must pass it.
+
+    Where each side keeps a fork server of its own, a difference may be that of their layouts in memory, and must show
+    again on new servers. A caller that checks the answer in another way can turn `repeat` off.
     """
-    name = run or new_id()
-    duel, limit = _Duel(_Party("A", a, name), _Party("B", b, name), threshold), TimeLimit.at(deadline)
+    pairs = PairRunner(a, b, run or new_id())
+    test, limit = _ABTest(pairs, threshold), TimeLimit.at(deadline)
     try:
         limit.check()
-        for party in duel.parties:
-            with party.blamed():
-                party.plan = PreparedSide.make(party.side, run, limit)
+        for side in pairs.sides:
+            side.prepare(run, limit)
         if a.case.gpus != b.case.gpus:
             raise Fault("the two sides must ask for as many GPUs")
         with contextlib.ExitStack() as stack:
-            bench = bench or stack.enter_context(leased(duel.parties[0].plan, stack.enter_context(Servers()), limit))
-            before = bench.lease.gpu_seconds
-            try:
-                within = limit.within(budget)
-                duel.fight(bench, within)
-                while repeat and duel.in_doubt:
-                    duel.start_over()
-                    duel.fight(bench, within)
-            finally:
-                duel.gpu_seconds = bench.lease.gpu_seconds - before
+            if bench is None:
+                servers = stack.enter_context(Servers())
+                bench = stack.enter_context(leased(pairs.a.plan, servers, limit))
+            test.run(bench, limit.within(budget), repeat)
     except Fault as fault:
-        return duel.outcome(fault)
+        return test.outcome(fault)
     except (OSError, SetupError) as error:
-        return duel.outcome(Fault(str(error)))
-    return duel.outcome()
+        return test.outcome(Fault(str(error)))
+    return test.outcome()
 
 
-class _Party:
-    plan: PreparedSide
-    running: ActiveLaunch
+class _ABTest:
+    """The course of one comparison. It has a round for each set of fork servers, and most have only one."""
 
-    def __init__(self, name: str, side: Side, run: str) -> None:
-        self.name, self.side = name, side
-        self.record = ResultBuilder(side, run=run, purpose="confirm")
-        self.fault: Fault | None = None
+    def __init__(self, pairs: PairRunner, threshold: float) -> None:
+        self._pairs = pairs
+        self._threshold = threshold
+        self._rounds = [PairedSamples(threshold)]
+        self._gpu_seconds = 0.0
 
-    @contextlib.contextmanager
-    def blamed(self) -> Iterator[None]:
+    def run(self, bench: Bench, limit: TimeLimit, repeat: bool) -> None:
+        gpu_seconds_before = bench.lease.gpu_seconds
         try:
-            yield
-        except Fault as fault:
-            self.fault = fault
-            raise
+            self._run_round(bench, limit)
+            while repeat and self._needs_repeating():
+                log.info("verdict: %s; checking that in new interpreters", self._rounds[-1].verdict)
+                for server in self._pairs.servers:
+                    server.close()
+                self._rounds.append(PairedSamples(self._threshold))
+                self._run_round(bench, limit)
+        finally:
+            self._gpu_seconds = bench.lease.gpu_seconds - gpu_seconds_before
 
-    def start(self, bench: Bench, limit: TimeLimit, stack: contextlib.ExitStack) -> None:
-        with self.blamed():
-            within = limit.within(self.side.case.timeout)
-            self.running = stack.enter_context(bench.launch(self.plan, within, self.record))
-            self.running.same_core = True
-            self.running.steps(CHECKED_STEPS)
-            self.running.pause()
-
-    @contextlib.contextmanager
-    def awake(self, limit: TimeLimit) -> Iterator[ActiveLaunch]:
-        with self.blamed():
-            self.running.limit = limit.within(self.side.case.timeout)
-            self.running.pause(False)
-            yield self.running
-            self.running.pause()
-
-    def turn(self, steps: int, limit: TimeLimit) -> float:
-        """Its mean step. Where steps overlap, a first one fills the pipeline and does not count."""
-        with self.awake(limit) as running:
-            return statistics.fmean(running.steps(steps + running.overlaps)[-steps:])
-
-    def finish(self, bench: Bench, limit: TimeLimit) -> Result:
-        with self.awake(limit) as running:
-            launched = running.finish()
-            if bench.lease.cards and not self.record.profiled:
-                launched = self.record.profile(running, launched, on_gpu=True)
-            return launched
-
-
-class _Duel:
-    def __init__(self, a: _Party, b: _Party, threshold: float) -> None:
-        self.parties = [a, b]
-        self.evidence = PairedSamples(threshold)
-        self.earlier: list[PairedSamples] = []  # from servers that have been replaced
-        self.together = not a.side.case.command  # both stay in memory and alternate every few steps
-        self.gpu_seconds = 0.0
-        self._timed = 0.0  # seconds of the last pair that went into its samples
-
-    @property
-    def servers(self) -> set[Server]:
-        """Of the last pair. Sides that differ only in parameters or in the user's own files share one."""
-        return {party.running.server for party in self.parties if party.running.server}
-
-    @property
-    def in_doubt(self) -> bool:
+    def _needs_repeating(self) -> bool:
         """Whether the verdict rests on one layout for each side, and is a difference or contradicts one."""
-        verdict, before = self.evidence.verdict, [each.verdict for each in self.earlier]
-        if verdict == "undecided" or verdict in (before or ["same"]):
+        *earlier, verdict = [samples.verdict for samples in self._rounds]
+        is_confirmed = verdict in earlier if earlier else verdict == "same"
+        if verdict == "undecided" or is_confirmed:
             return False
-        return len(self.servers) > 1 and any(server.worth_keeping for server in self.servers)
+        servers = self._pairs.servers
+        return len(servers) > 1 and any(server.worth_keeping for server in servers)
 
-    def start_over(self) -> None:
-        log.info("verdict: %s; checking that in new interpreters", self.evidence.verdict)
-        for server in self.servers:
-            server.close()
-        self.earlier.append(self.evidence)
-        self.evidence = PairedSamples(self.evidence.threshold)
-
-    def fight(self, bench: Bench, limit: TimeLimit) -> None:
+    def _run_round(self, bench: Bench, limit: TimeLimit) -> None:
+        """Take pairs until the test has enough, or the time is up."""
+        samples, retries = self._rounds[-1], RETRIES
+        # This rule stops nothing here. It only says how long a pair should run, and what one costs.
+        pacing = StoppingRule(target=self._threshold / 2, shortest=2 * bench.shortest)
         bench.wait_until_alone(limit)
-        rule, retries = stopping.StoppingRule(self.evidence.threshold / 2, 2 * bench.shortest), RETRIES
-        while not self.evidence.enough:
-            pairs = len(rule.costs)
-            # The first pair paid for the import and any compile, so it says little of what the next will cost.
-            if pairs and (rule.overhead if pairs > 1 else 0) + min(rule.timed) > limit.left:
-                return
-            started = time.monotonic()
+        while not samples.enough and _next_pair_fits(pacing, limit):
+            number, started = pacing.launches, time.monotonic()
+            seconds = min(pacing.seconds(), _MOST_OF_TIME_LEFT * limit.left)
             try:
-                self._pair(bench, limit, min(rule.seconds(), limit.left / 4), flipped=bool(pairs % 2))
+                pair = self._pairs.take(bench, limit, seconds, number)
             except Fault as fault:
                 if limit.left <= 0:
-                    self._pardon()
+                    self._pairs.clear_faults()
                     return
-                if fault.state == "contaminated" and retries:
+                if fault.kind is FaultKind.CONTAMINATED and retries:
                     retries -= 1
                     bench.wait_until_alone(limit)
-                elif self.together and (fault.failure == "out_of_memory" or (fault.failure == "crashed" and not pairs)):
-                    self.together = False  # it may have wanted the other's memory, port or file
+                elif self._pairs.in_turns and _may_come_from_sharing(fault, number):
+                    self._pairs.in_turns = False
                 else:
                     raise
-                self._pardon()
+                self._pairs.clear_faults()
                 continue
-            rule.note(self.evidence.logs[-1], self.evidence.errors[-1], self._timed, time.monotonic() - started)
-            log.info("pair %d: B takes %s against A", pairs + 1, percent((self.evidence.ratio or 1) - 1))
-
-    def _pardon(self) -> None:
-        for party in self.parties:
-            party.fault = None
-
-    def _pair(self, bench: Bench, limit: TimeLimit, seconds: float, flipped: bool) -> None:
-        first, second = self.parties[::-1] if flipped else self.parties
-        times: dict[_Party, list[float]] = {}
-        launched: dict[_Party, Result] = {}
-        with contextlib.ExitStack() as stack:
-            first.start(bench, limit, stack)
-            if self.together and not self.evidence.logs:
-                with first.awake(limit) as running:
-                    self.together = 1.2 * running.peak_memory < telemetry.memory_used(bench.lease.cards)[1]
-            if self.together:
-                second.start(bench, limit, stack)
-                times = self._take_turns(first, second, limit, seconds)
-                launched = {party: party.finish(bench, limit) for party in times}
-            else:
-                for party in (first, second):
-                    if party is second:
-                        stack.close()
-                        party.start(bench, limit, stack)
-                    with party.awake(limit) as running:
-                        running.run_for(seconds / 2)
-                    launched[party], times[party] = party.finish(bench, limit), running.steady
-                self._timed = sum(map(sum, times.values()))
-        for server in self.servers:
-            server.release()
-        if busy := telemetry.neighbour(bench.lease.cards):
-            raise Fault(busy, FaultKind.CONTAMINATED)
-        for party, result in launched.items():
-            party.record.add(result)
-        a, b = (times[party] for party in self.parties)
-        self.evidence.add(a, b, paired=self.together)
-
-    def _take_turns(self, first: _Party, second: _Party, limit: TimeLimit, seconds: float) -> dict[_Party, list[float]]:
-        """The mean step of each turn. Both take the same steps, in the order ABBA, until both are warm."""
-        launches = [first.running, second.running]
-        slower = max(min(running.samples[1:]) for running in launches)
-        steps = max(min(round(TURN / max(slower, 1e-6)), 100), *(running.fewest_steps() - 1 for running in launches), 1)
-        turns: dict[_Party, list[float]] = {first: [], second: []}
-        spoiled: set[int] = set()
-        started = time.monotonic()
-        for turn in range(MOST_TURNS):
-            for party in (second, first) if turn % 2 else (first, second):
-                turns[party].append(party.turn(steps, limit))
-                if party.running.throttled:
-                    spoiled.add(turn)
-            spent = time.monotonic() - started
-            if turn % 2 and turn + 1 >= FEWEST_TURNS and spent >= seconds:
-                warm = all(settled(running.samples) for running in launches)
-                if warm or spent >= 4 * seconds:
-                    break
-        self._timed = time.monotonic() - started
-        cold = max((warmup_steps(each.samples) - CHECKED_STEPS) / (steps + each.overlaps) for each in launches)
-        taken = len(turns[first])
-        kept = [turn for turn in range(taken) if turn >= min(cold, taken / 2) and turn not in spoiled]
-        if not kept:
-            raise Fault("every sample was discarded, as the GPU was throttled", FaultKind.THROTTLED)
-        return {party: [times[turn] for turn in kept] for party, times in turns.items()}
+            samples.add(pair.a, pair.b, paired=pair.in_turns)
+            pacing.note(samples.logs[-1], samples.errors[-1], pair.timed_seconds, time.monotonic() - started)
+            log.info("pair %d: B is %s", number + 1, describe_ratio(samples.ratio or 1))
 
     def outcome(self, fault: Fault | None = None) -> Comparison:
-        rounds = [*self.earlier, self.evidence]
-        pairs = sum(len(each.logs) for each in rounds)
-        how = f"{count(pairs, 'pair')} of launches, {'step by step' if self.together else 'launch by launch'}"
-        verdict = self.evidence.verdict
-        if fault:
-            blamed = "".join(f"side {party.name}: " for party in self.parties if party.fault)
-            verdict, reason = "undecided", blamed + fault.reason
-        elif verdict == "undecided":
-            reason = f"not settled in {quantity(self.gpu_seconds, 's')}, by {how}" if pairs else "out of time"
-            reason += f"; the first interpreters said {rounds[0].verdict!r}" * bool(self.earlier)
-        else:
-            reason = how
-        results = []
-        for party in self.parties:
-            ending = {"reason": how}
-            if party.fault or not pairs:
-                ending = (party.fault or Fault(reason, FaultKind.OUT_OF_TIME)).fields
-            results.append(party.record.close(gpu_seconds=self.gpu_seconds / 2, **ending))
-        evidence = next((each for each in reversed(rounds) if each.interval), self.evidence)
-        low, high = evidence.interval or (None, None)
+        reason = self._reason(fault)
+        # A last round that was cut short has no interval, and then the one before it gives the numbers.
+        samples = next((each for each in reversed(self._rounds) if each.interval), self._rounds[-1])
+        low, high = samples.interval or (None, None)
         return Comparison(
-            verdict=verdict,
+            verdict="undecided" if fault else self._rounds[-1].verdict,
             reason=reason,
-            ratio=evidence.ratio,
+            ratio=samples.ratio,
             low=low,
             high=high,
-            gpu_seconds=self.gpu_seconds,
-            a=results[0],
-            b=results[1],
+            gpu_seconds=self._gpu_seconds,
+            a=self._result_of(self._pairs.a, reason),
+            b=self._result_of(self._pairs.b, reason),
         )
+
+    @property
+    def _pair_count(self) -> int:
+        return sum(len(samples.logs) for samples in self._rounds)
+
+    def _method(self) -> str:
+        manner = "step by step" if self._pairs.in_turns else "launch by launch"
+        return f"{count(self._pair_count, 'pair')} of launches, {manner}"
+
+    def _reason(self, fault: Fault | None) -> str:
+        if fault:
+            failed_sides = "".join(f"side {side.name}: " for side in self._pairs.sides if side.fault)
+            return failed_sides + fault.reason
+        if self._rounds[-1].verdict != "undecided":
+            return self._method()
+        if not self._pair_count:
+            return "out of time"
+        reason = f"not settled in {quantity(self._gpu_seconds, 's')}, by {self._method()}"
+        if len(self._rounds) > 1:
+            reason += f"; the first interpreters said {self._rounds[0].verdict!r}"
+        return reason
+
+    def _result_of(self, side: SideRunner, reason: str) -> Result:
+        if side.fault:
+            ending = side.fault.fields
+        elif not self._pair_count:
+            ending = Fault(reason, FaultKind.OUT_OF_TIME).fields
+        else:
+            ending = {"reason": self._method()}
+        return side.record.close(gpu_seconds=self._gpu_seconds / 2, **ending)
+
+
+def _next_pair_fits(pacing: StoppingRule, limit: TimeLimit) -> bool:
+    if pacing.launches == 0:
+        return True
+    # The first pair paid for the import and any compile, so it says little of what the next will cost.
+    overhead = pacing.overhead if pacing.launches > 1 else 0
+    return overhead + min(pacing.timed) <= limit.left
+
+
+def _may_come_from_sharing(fault: Fault, pair_number: int) -> bool:
+    """Whether a launch may have failed only because it wanted the other's memory, port or file."""
+    return fault.kind is FaultKind.OUT_OF_MEMORY or (fault.kind is FaultKind.CRASHED and pair_number == 0)

@@ -6,15 +6,19 @@ import re
 from pipeline.errors import InputError, nearest
 from pipeline.formatting import percent, quantity
 from pipeline.launchers.side import Side
-from pipeline.results import Comparison, Result
+from pipeline.masking import mask_text
+from pipeline.results import Comparison, Params, Result
 from pipeline.suite import Case, Suite
-from pipeline.workloads.catalog import BUILTINS
 
 SHOWN = ("step_time", "throughput", "device_time", "peak_memory", "setup_time")
+_HEADLINES = {"slower": "B is slower", "faster": "B is faster", "same": "B is as fast as A", "undecided": "undecided"}
+_PYTHON_WORDS = {"True": "true", "False": "false", "None": "null"}
 
 
 def read_side(suite: Suite, case: Case, words: list[str]) -> Side:
-    changes, revision = {}, None
+    """The side that words such as "revision=main" and "batch_size=8" make of a case."""
+    changes: Params = {}
+    revision = None
     for word in words:
         name, equals, value = word.partition("=")
         if not equals or not name:
@@ -26,45 +30,59 @@ def read_side(suite: Suite, case: Case, words: list[str]) -> Side:
                 raise InputError(f"environment {value!r} is unknown; {nearest(value, list(suite.environments))}")
             case = case.but(environment=suite.environments[value])
         else:
-            changes[name] = _value(value, case.params.get(name))
-    if case.builtin:
+            changes[name] = _read_value(value, case.params.get(name))
+    side = Side(case, changes, revision=revision)
+    # At another revision a function may have other parameters, and only its launch can tell.
+    if changes and not (revision and case.target.has_revisions):
         try:
-            BUILTINS[case.workload or ""].resolve(case.params | changes)
+            case.target.check_params(side.params)
         except ValueError as error:
-            raise InputError(str(error)) from None
-    return Side(case, changes, revision=revision)
+            raise InputError(mask_text(str(error))) from None
+    return side
 
 
-def _value(text: str, declared: object) -> object:
-    """As JSON where it reads as such. "False" must not arrive as text, which is true."""
+def _read_value(text: str, declared: object) -> object:
+    """Read it as JSON where it is that, unless the suite has text there. As text, "False" would be true."""
     try:
-        value = json.loads({"True": "true", "False": "false", "None": "null"}.get(text, text))
+        value = json.loads(_PYTHON_WORDS.get(text, text))
     except ValueError:
         return text
     return text if isinstance(declared, str) and not isinstance(value, str) else value
 
 
-def spell(result: Result, metric: str) -> str:
+def format_metric(result: Result, metric: str) -> str:
+    """The metric's value with its unit, or nothing where the result lacks it."""
     return quantity(result.value(metric), result.metrics[metric].unit) if metric in result.metrics else ""
 
 
+def describe_ratio(ratio: float) -> str:
+    """A ratio of step times in words: 0.991 is "0.9% faster"."""
+    return f"{percent(abs(ratio - 1), signed=False)} {'faster' if ratio < 1 else 'slower'}"
+
+
 def markdown(found: Comparison, a: list[str], b: list[str]) -> str:
-    """For a pull request. `a` and `b` are the words of the sides."""
-    labels = [" ".join(words or ["as it is"]) for words in (a, b)]
-
-    def text(words: str) -> str:
-        return re.sub(r"([\\`*_\[\]<>|~@#&])", r"\\\1", " ".join(words.split()))
-
-    said = {"same": "B is as fast as A", "undecided": "undecided"}.get(found.verdict, f"B is {found.verdict}")
-    lines = [f"**{text(found.a.case)}: {said}.**"]
-    if found.ratio and found.low and found.high:
+    """The outcome, for a pull request. `a` and `b` are the words of the sides."""
+    lines = [f"**{_escape(found.a.case)}: {_HEADLINES[found.verdict]}.**"]
+    if not found.ratio:
+        return "\n".join([*lines, _escape(found.reason)])
+    if found.low and found.high:
         interval = f"{percent(found.low - 1)} to {percent(found.high - 1)}"
         lines.append(f"B's mean step is {percent(found.ratio - 1)} against A's (95% interval {interval}).")
-    lines += [f"{text(found.reason)}; {quantity(found.gpu_seconds, 's')} on {text(found.a.hardware.model)}.", ""]
-    lines += [f"| | A: {text(labels[0])} | B: {text(labels[1])} | Change |", "|---|--:|--:|--:|"]
-    for name in SHOWN:
-        before, after = found.a.value(name), found.b.value(name)
+    lines.append(f"{_escape(found.reason)}; {quantity(found.gpu_seconds, 's')} on {_escape(found.a.hardware.model)}.")
+    lines += ["", f"| | A: {_label(a)} | B: {_label(b)} | Change |", "|---|--:|--:|--:|"]
+    for metric in SHOWN:
+        before, after = found.a.value(metric), found.b.value(metric)
         if before and after:
-            cells = [name.replace("_", " "), spell(found.a, name), spell(found.b, name), percent(after / before - 1)]
+            values = [format_metric(result, metric) for result in (found.a, found.b)]
+            cells = [metric.replace("_", " "), *values, percent(after / before - 1)]
             lines.append(f"| {' | '.join(cells)} |")
-    return "\n".join(lines if found.ratio else [lines[0], text(found.reason)])
+    return "\n".join(lines)
+
+
+def _label(words: list[str]) -> str:
+    return _escape(mask_text(" ".join(words))) if words else "as it is"
+
+
+def _escape(text: str) -> str:
+    """Users' text as one line that Markdown shows as it is."""
+    return re.sub(r"([\\`*_\[\]<>|~@#&])", r"\\\1", " ".join(text.split()))

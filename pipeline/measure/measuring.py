@@ -1,4 +1,4 @@
-"""Measure cases: launch after launch, until the stopping rule is content."""
+"""Measure cases: launch after launch, until the stopping rule is met."""
 
 import logging
 import statistics
@@ -13,23 +13,26 @@ from typing import Any
 from pipeline.errors import SetupError
 from pipeline.faults import Fault, FaultKind
 from pipeline.formatting import quantity
-from pipeline.gpus import discovery, telemetry
+from pipeline.gpus import discovery
 from pipeline.launchers.servers import Servers
 from pipeline.launchers.side import PreparedSide, Side
 from pipeline.measure.bench import RETRIES, Bench, leased
 from pipeline.measure.record import ResultBuilder
 from pipeline.measure.stopping import FEWEST_LAUNCHES, StoppingRule
-from pipeline.results import Params, Purpose, Result, new_id, now
+from pipeline.results import Params, Purpose, Result, State, new_id, now
 from pipeline.suite import Case
 from pipeline.time_limit import TimeLimit
 
 log = logging.getLogger(__name__)
 
 TRACED_STEPS = 5  # where a trace is asked for
+_AMPLE_TIME = 3  # times the cost of the slowest launch so far
 
 
 @dataclass(frozen=True)
 class Job:
+    """One variant of a case to measure."""
+
     case: Case
     tuned: Params = field(default_factory=dict)
     cold: bool = False  # its first launch compiles from nothing
@@ -57,21 +60,22 @@ def measure_all(
     limit = TimeLimit.at(deadline)
     ordered = sorted(jobs, key=lambda job: (-job.case.priority, bool(job.tuned)))
     sides = [Side(job.case, job.tuned, cache=new_id() if job.cold else "") for job in ordered]
-    turns = [threading.Event() for _ in range(len(sides) + 1)]
-    turns[0].set()
+    # A job may begin once the one before it has its lease, so that leases go by priority.
+    may_begin = [threading.Event() for _ in range(len(sides) + 1)]
+    may_begin[0].set()
     # The servers close first, which is what ends the threads after an interruption.
     with ThreadPoolExecutor(max(discovery.gpu_count(), 1)) as threads, Servers() as servers:
 
-        def one(index: int) -> Result:
+        def run_job(index: int) -> Result:
             try:
-                turns[index].wait()
+                may_begin[index].wait()
                 record = ResultBuilder(sides[index], run=run, purpose=purpose)
-                return _measure(sides[index], record, servers, limit, launches, trace, turns[index + 1])
+                return _measure(sides[index], record, servers, limit, launches, trace, may_begin[index + 1])
             finally:
-                turns[index + 1].set()
+                may_begin[index + 1].set()
 
         try:
-            for done in as_completed([threads.submit(one, index) for index in range(len(sides))]):
+            for done in as_completed([threads.submit(run_job, index) for index in range(len(sides))]):
                 yield done.result()
         finally:
             threads.shutdown(wait=False, cancel_futures=True)
@@ -86,7 +90,8 @@ def _measure(
     trace: bool,
     has_lease: threading.Event,
 ) -> Result:
-    name = side.case.name + " (tuned)" * bool(side.tuned)
+    """Lease a place, take the launches, and turn whatever goes wrong into the result's state."""
+    name = f"{side.case.name} (tuned)" if side.tuned else side.case.name
     gpu_seconds = 0.0
     try:
         with leased(PreparedSide.make(side, record.result.run, limit), servers, limit) as bench:
@@ -105,13 +110,13 @@ def _measure(
         log.exception("%s: internal error", name)
         ending = Fault(f"internal error: {error!r}").fields
     result = record.close(gpu_seconds=gpu_seconds, **ending)
-    said = f"{quantity(result.value('step_time'), 's')} a step" if result.state == "ok" else result.state
-    log.info("%s: %s; %s", name, said, result.reason)
+    summary = f"{quantity(result.value('step_time'), 's')} a step" if result.state is State.OK else result.state
+    log.info("%s: %s; %s", name, summary, result.reason)
     return result
 
 
 def _take_launches(bench: Bench, record: ResultBuilder, exactly: int | None, trace: bool) -> str:
-    """Returns why it stopped."""
+    """Add launches to `record`, `exactly` that many or as the stopping rule says. Return why it stopped."""
     case = bench.plan.side.case
     rule = StoppingRule(case.interval, bench.shortest)
     bench.wait_until_alone(bench.limit)
@@ -120,21 +125,20 @@ def _take_launches(bench: Bench, record: ResultBuilder, exactly: int | None, tra
         started, left = time.monotonic(), limit.left
         try:
             launched, steady = _launch(bench, record, limit, rule.seconds(), trace)
-            if busy := telemetry.neighbour(bench.lease.cards):
-                raise Fault(busy, FaultKind.CONTAMINATED)
+            bench.require_alone()
         except Fault as fault:
-            if fault.state == "contaminated" and retries:
+            if fault.kind is FaultKind.CONTAMINATED and retries:
                 retries -= 1
                 bench.wait_until_alone(limit)
                 continue
             # A launch that had ample time has hung. One that had little was only cut short.
-            if rule.costs and limit.left <= 0 and left < 3 * max(rule.costs):
-                return rule.says("stopped by the time limit")
+            if rule.launches and limit.left <= 0 and left < _AMPLE_TIME * max(rule.costs):
+                return rule.describe("stopped by the time limit")
             raise
         record.add(launched)
         rule.add(statistics.fmean(steady), steady, time.monotonic() - started)
-        if len(rule.costs) == exactly:
-            return rule.says("as many as asked for")
+        if rule.launches == exactly:
+            return rule.describe("as many as asked for")
         if not exactly and (reason := rule.stop(limit.left)):
             return reason
 
@@ -142,10 +146,12 @@ def _take_launches(bench: Bench, record: ResultBuilder, exactly: int | None, tra
 def _launch(
     bench: Bench, record: ResultBuilder, limit: TimeLimit, seconds: float, trace: bool
 ) -> tuple[Result, list[float]]:
+    """Run one launch, and return its result and its steady samples. A case's first on a GPU is also profiled."""
     on_gpu = bool(bench.lease.cards)
-    spare = limit.left * (1 - 1 / max(FEWEST_LAUNCHES - len(record.result.launches), 1))
+    launches_to_come = max(FEWEST_LAUNCHES - len(record.result.launches), 1)
+    reserve = limit.left * (1 - 1 / launches_to_come)
     with bench.launch(bench.plan, limit, record) as running:
-        running.spare = spare
+        running.reserve = reserve
         running.run_for(seconds)
         launched = running.finish()
         if (trace or on_gpu) and not record.profiled:

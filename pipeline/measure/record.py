@@ -12,25 +12,30 @@ from pipeline.faults import Fault
 from pipeline.launchers import metrics
 from pipeline.launchers.launch import ActiveLaunch
 from pipeline.launchers.side import Side
+from pipeline.masking import mask_text
 from pipeline.processes.process import LOG_BYTES
 from pipeline.results import Result
 
 log = logging.getLogger(__name__)
 
-_PROFILER_PATIENCE = 60  # seconds, beside the steps themselves
+_PROFILER_SECONDS = 60  # for starting the profiler and writing its trace
+_PROFILER_SLOWDOWN = 20  # how many times longer a step may take under it
+_MOST_LOG = 4 * LOG_BYTES  # of all the launches together
 
 
 class ResultBuilder:
+    """One side's result while it is being measured."""
+
     def __init__(self, side: Side, **fields: Any) -> None:
         self.result = side.blank(**fields)
         self.profiled = False  # whether it was tried
         self._log = ""
 
     def add(self, launched: Result) -> None:
-        """`launched` is the result of one launch, or what was known of one that failed."""
+        """Merge in the result of one launch, or what was known of one that failed."""
         result = self.result
-        seen = [each for each in (result.telemetry, launched.telemetry) if each]
-        throttled = sorted({reason for each in seen for reason in each.throttled})
+        telemetries = [each for each in (result.telemetry, launched.telemetry) if each]
+        throttled = sorted({reason for each in telemetries for reason in each.throttled})
         software = launched.software if launched.software.python else result.software
         self.result = result.but(
             defaults=launched.defaults or result.defaults,
@@ -39,32 +44,33 @@ class ResultBuilder:
             metrics=result.metrics | launched.metrics,
             launches=result.launches + launched.launches,
             tolerance=max(result.tolerance, launched.tolerance),
-            telemetry=seen[-1].but(throttled=throttled) if seen else None,
+            telemetry=telemetries[-1].but(throttled=throttled) if telemetries else None,
             profile=result.profile or launched.profile,
             bound=result.bound or launched.bound,
         )
 
     def add_log(self, text: str) -> None:
-        self._log = (self._log + text)[-4 * LOG_BYTES :]
+        self._log = (self._log + text)[-_MOST_LOG:]
 
     def profile(self, running: ActiveLaunch, launched: Result, on_gpu: bool, steps: int | None = None) -> Result:
-        """`launched` with a profile, or as it was: a profiler's failure never costs a measurement."""
+        """Trace a few steps, and return `launched` with their profile, or as it was if the profiler fails."""
         from pipeline.formats.traces import read_trace
 
         self.profiled = True
         step = statistics.median(running.steady)
-        steps = steps or (2 if step < 1 else 1)
-        running.limit = running.limit.within(_PROFILER_PATIENCE + 20 * steps * step)
+        steps = steps or (2 if step < 1 else 1)  # a step of a second or more is costly to repeat
+        running.limit = running.limit.within(_PROFILER_SECONDS + _PROFILER_SLOWDOWN * steps * step)
         path = self._artifact("trace.json")
         try:
             running.trace(steps, path)
             self.result = self.result.but(artifacts=self.result.artifacts | {"trace": str(path)})
             return metrics.with_profile(launched, read_trace(path), on_gpu)
         except (Fault, InputError, OSError) as error:
-            log.info("%s: no profile: %s", self.result.case, error)
+            log.info("%s: no profile: %s", self.result.case, mask_text(str(error)))
             return launched
 
     def close(self, **fields: Any) -> Result:
+        """Write the log, and return the result with these last fields."""
         if self._log:
             path = self._artifact("log")
             path.write_text(self._log, "utf-8")

@@ -1,5 +1,21 @@
-"""How long a launch should run, and when there are launches enough. No clock, no I/O."""
+"""How long a launch should run, and when there are launches enough. It has no clock and no I/O.
 
+This is a fixed-width sequential stopping rule over a random-effects model. Launch i gives the log of its mean step,
+
+    y_i = mu + u_i + eps_i
+
+where u_i is the launch's own offset, and eps_i is the error of its mean. The standard error e_i of eps_i comes from the
+method of batch means. On the log scale, widths are relative: 0.01 is 1%.
+
+Launches made close together see the same background load, so they are correlated. They are taken to be equicorrelated,
+with correlation rho. The 95% interval of mu after n launches then has the half-width
+
+    h(n) = t(n - 1, 0.05) * sqrt( s² * (1/n + rho / (1 - rho)) ),    s² = max( var(y), mean(e²) )
+
+Measuring stops when h(n) is within the target, or when no affordable n would bring it there.
+"""
+
+import bisect
 import math
 import statistics
 from collections.abc import Sequence
@@ -7,70 +23,81 @@ from dataclasses import dataclass, field
 
 from pipeline.formatting import count, percent
 
-FEWEST_LAUNCHES, MOST_LAUNCHES = 3, 20
-PATIENT_LAUNCHES = 5  # the interval of five is half that of three, so a noisy case gets these before we give up
-# Launches that scatter this many times the target show a host with moods, and must last long enough to meet several.
-MOODY, MOODY_SECONDS = 3, 8
-SANE_COST = 3  # times that of the fewest launches
-LONGEST = 8  # times the shortest launch
-# Launches that follow one another meet the same mood of the host, so this share of their scatter never averages out.
-SHARED = 0.2
+ALPHA = 0.05  # the chance that an interval misses the truth
+LAUNCH_CORRELATION = 0.2  # rho; "Figures" in docs/measuring.md shows how often intervals cover with it
 BATCHES = 8
+
+FEWEST_LAUNCHES, MOST_LAUNCHES = 3, 20
+FEWEST_BEFORE_GIVING_UP = 5  # the interval of five launches is half as wide as that of three
+MOST_COST = 3  # times the cost of the fewest launches
+LONGEST_LAUNCH = 8  # times the shortest
+# An interval this many times the target shows a host whose load varies. Measuring then lasts at least this many
+# seconds, so that it meets more than one level of that load.
+UNSTEADY_HOST_WIDTH, UNSTEADY_HOST_SECONDS = 3, 8
+_TIME_MARGIN = 1.2  # a launch is started only if this many times its expected cost is left
+_FARTHEST_FORECAST = 1000  # launches
 
 
 def variance(values: Sequence[float]) -> float:
-    """The standard library's is exact, and far slower."""
+    """The sample variance. The standard library's is exact, and far slower."""
     mean = statistics.fmean(values)
     return sum((value - mean) ** 2 for value in values) / (len(values) - 1)
 
 
 def error_of_mean(samples: Sequence[float]) -> float:
-    """Relative. From the means of batches, as neighbouring steps are alike."""
+    """The relative standard error of the mean. It is taken from batch means, as neighbouring steps are correlated."""
     batches = min(BATCHES, len(samples))
     if batches < 2:
         return 0
     size = len(samples) // batches
-    means = [statistics.fmean(samples[n * size : (n + 1) * size]) for n in range(batches)]
+    means = [statistics.fmean(samples[batch * size : (batch + 1) * size]) for batch in range(batches)]
     return math.sqrt(variance(means) / batches) / statistics.fmean(means)
 
 
-def student(degrees: int, risk: float) -> float:
+def t_quantile(degrees_of_freedom: int, alpha: float) -> float:
+    """The two-sided critical value of Student's t."""
     from scipy.special import stdtrit
 
-    return float(stdtrit(degrees, 1 - risk / 2))
+    return float(stdtrit(degrees_of_freedom, 1 - alpha / 2))
 
 
 def half_width(logs: Sequence[float], errors: Sequence[float], ahead: int = 0) -> float:
-    """Of the 95% interval for launches' mean log, each with an error of its own; or as it would be `ahead` later."""
+    """h(n) for the launches so far, or its forecast for `ahead` more of them."""
     if len(logs) < 2:
         return math.inf
     # Launches cannot truly agree better than their own errors allow. Without that floor, stopping at the first
     # narrow interval would favour the lucky ones.
-    scatter = max(variance(logs), statistics.fmean(error**2 for error in errors))
+    launch_variance = max(variance(logs), statistics.fmean(error**2 for error in errors))
     launches = len(logs) + ahead
-    return student(launches - 1, 0.05) * math.sqrt(scatter * (1 / launches + SHARED / (1 - SHARED)))
+    shared = LAUNCH_CORRELATION / (1 - LAUNCH_CORRELATION)  # this part never averages out
+    return t_quantile(launches - 1, ALPHA) * math.sqrt(launch_variance * (1 / launches + shared))
 
 
 @dataclass
 class StoppingRule:
-    """Told of each launch, it says how long the next should run, or why there should be none."""
+    """It is told of each launch, and says how long the next should run, or why there should be none."""
 
-    target: float  # the interval asked for, on either side
-    shortest: float  # seconds of steady steps in a launch
-    logs: list[float] = field(default_factory=list)
-    errors: list[float] = field(default_factory=list)
-    timed: list[float] = field(default_factory=list)
-    costs: list[float] = field(default_factory=list)
+    target: float  # the half-width asked for
+    shortest: float  # the fewest seconds of steady steps in a launch
+    logs: list[float] = field(default_factory=list)  # y_i
+    errors: list[float] = field(default_factory=list)  # e_i
+    timed: list[float] = field(default_factory=list)  # each launch's seconds of steady steps
+    costs: list[float] = field(default_factory=list)  # each launch's seconds from start to end
 
     def add(self, step: float, samples: Sequence[float], cost: float) -> None:
-        """A launch's mean step, its steady samples if it has any, and all the seconds that it took."""
+        """Add a launch, by its mean step, its steady samples, and all the seconds that it took."""
         self.note(math.log(step), error_of_mean(samples), sum(samples), cost)
 
     def note(self, log: float, error: float, timed: float, cost: float) -> None:
+        """Add a launch, or a pair of them, whose samples are already summarised."""
         self.logs.append(log)
         self.errors.append(error)
         self.timed.append(timed)
         self.costs.append(cost)
+
+    @property
+    def launches(self) -> int:
+        return len(self.logs)
 
     @property
     def width(self) -> float:
@@ -78,36 +105,59 @@ class StoppingRule:
 
     @property
     def overhead(self) -> float:
-        """Of one more launch. The first also paid for the import and a cold compile."""
+        """The untimed seconds of one more launch. It is the least so far, as the first also paid for the import."""
         return min(cost - timed for cost, timed in zip(self.costs, self.timed, strict=True))
 
     def seconds(self) -> float:
-        """The split between steps and launches that buys the narrowest interval for a second."""
-        if len(self.logs) < 2:
+        """How many seconds of steady steps the next launch should have.
+
+        This is the optimal allocation of two-stage sampling. A launch of T seconds costs c + T and has the variance
+        var(u) + v / T, where v is that of one second of steps. Their product is least at T = sqrt(c * v / var(u)).
+        """
+        if self.launches < 2:
             return self.shortest
         within = statistics.fmean(error**2 for error in self.errors)
-        between = max(variance(self.logs) - within, within / 2, self.target**2 / 16)
-        best = math.sqrt(max(self.overhead, 0) * within * statistics.fmean(self.timed) / between)
-        return min(max(best, self.shortest), LONGEST * self.shortest)
+        # A few launches may put var(u) at zero or below, and the floors keep that from asking for endless ones.
+        between = max(variance(self.logs) - within, within / 2, (self.target / 4) ** 2)
+        variance_of_a_second = within * statistics.fmean(self.timed)
+        best = math.sqrt(max(self.overhead, 0) * variance_of_a_second / between)
+        return min(max(best, self.shortest), LONGEST_LAUNCH * self.shortest)
 
     def next_cost(self) -> float:
         return self.overhead + max(self.seconds(), min(self.timed))
 
     def stop(self, left: float) -> str:
-        """Why to stop, with `left` seconds to the time limit; empty to go on."""
-        launches = len(self.logs)
-        if launches >= FEWEST_LAUNCHES and self.width <= self.target:
-            return self.says("the precision asked for")
-        if launches and 1.2 * self.next_cost() > left:
-            return self.says("stopped by the time limit")
-        hasty = self.width > MOODY * self.target and sum(self.costs) < MOODY_SECONDS and launches < MOST_LAUNCHES
-        if launches >= PATIENT_LAUNCHES and not hasty:
-            spare = SANE_COST * sum(self.costs[:FEWEST_LAUNCHES]) - sum(self.costs)
-            affordable = min(int(spare / self.next_cost()), MOST_LAUNCHES - launches)
-            if affordable <= 0 or half_width(self.logs, self.errors, affordable) > self.target:
-                return self.says(f"±{percent(self.target, signed=False)} would cost too much")
+        """Why to stop, with `left` seconds to the time limit. It is empty where measuring should go on."""
+        if self.launches >= FEWEST_LAUNCHES and self.width <= self.target:
+            return self.describe("the precision asked for")
+        if self.launches and _TIME_MARGIN * self.next_cost() > left:
+            return self.describe("stopped by the time limit")
+        if self.launches >= FEWEST_BEFORE_GIVING_UP and not self._host_needs_longer() and not self._target_in_reach():
+            return f"stopped at {self.describe(self._cost_of_target())}"
         return ""
 
-    def says(self, why: str) -> str:
-        width = f"±{percent(self.width, signed=False)} after " if len(self.logs) > 1 else ""
-        return f"{width}{count(len(self.logs), 'launch')}: {why}"
+    def describe(self, why: str) -> str:
+        """A result's reason: the precision reached, and why measuring stopped there."""
+        launches = count(self.launches, "launch")
+        if self.launches < 2:
+            return f"{launches}: {why}"
+        return f"±{percent(self.width, signed=False)} after {launches}: {why}"
+
+    def _host_needs_longer(self) -> bool:
+        is_unsteady = self.width > UNSTEADY_HOST_WIDTH * self.target
+        return is_unsteady and sum(self.costs) < UNSTEADY_HOST_SECONDS and self.launches < MOST_LAUNCHES
+
+    def _target_in_reach(self) -> bool:
+        seconds_to_spend = MOST_COST * sum(self.costs[:FEWEST_LAUNCHES]) - sum(self.costs)
+        affordable = min(int(seconds_to_spend / self.next_cost()), MOST_LAUNCHES - self.launches)
+        return affordable > 0 and self._reaches_target(affordable)
+
+    def _reaches_target(self, ahead: int) -> bool:
+        return half_width(self.logs, self.errors, ahead) <= self.target
+
+    def _cost_of_target(self) -> str:
+        target = f"±{percent(self.target, signed=False)}"
+        ahead = bisect.bisect_left(range(_FARTHEST_FORECAST), True, key=self._reaches_target)
+        if ahead == _FARTHEST_FORECAST:
+            return f"they vary too much to reach {target}"
+        return f"reaching {target} would take about {self.launches + ahead} launches"

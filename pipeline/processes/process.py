@@ -1,4 +1,4 @@
-"""Any program, run under a keeper: its log is bounded and masked, and none of its descendants outlives it."""
+"""Any program, run under a supervisor: its log is bounded and masked, and none of its descendants outlives it."""
 
 import contextlib
 import os
@@ -15,13 +15,15 @@ from typing import IO, Self
 from pipeline.faults import Fault
 from pipeline.masking import Mask
 from pipeline.time_limit import TimeLimit
-from pipeline.worker import keeper
+from pipeline.worker import supervisor
 
 LOG_BYTES = 256 * 2**10  # the end is kept
+_LONGEST_SECRET = 8192  # this much is dropped after a cut, which may have halved one
+_STUCK_SECONDS = 60  # a process that outlasts SIGKILL by this long is given up
 
 
 class Process:
-    """Made first, then handed to a keeper by `spawn` or by a fork server."""
+    """The host's handle on a supervised program. It is made first, and then `spawn` or a fork server starts that."""
 
     def __init__(self, variables: Mapping[str, str]) -> None:
         self.mask = Mask(variables)
@@ -29,8 +31,8 @@ class Process:
         self.status: int | None = None  # negative for a signal
         self._lifeline, far = socket.socketpair()
         reading, writing = os.pipe()
-        self.keepers_ends = [far.detach(), writing]
-        self._keeper: subprocess.Popen[bytes] | None = None
+        self.supervisors_ends = [far.detach(), writing]
+        self._supervisor: subprocess.Popen[bytes] | None = None
         self._log = bytearray()
         self._reader = threading.Thread(target=self._read_log, args=[reading], daemon=True)
         self._reader.start()
@@ -48,27 +50,28 @@ class Process:
         inherits: Sequence[int] = (),
         stdout: IO[bytes] | None = None,
     ) -> Self:
-        """The keeper holds the descriptors in `leases` to the very end; the program gets those in `inherits`."""
+        """Start a program. Its supervisor holds the descriptors in `leases` to the end; it gets those in `inherits`."""
         process = cls(variables)
-        lifeline, log = process.keepers_ends
+        lifeline, log = process.supervisors_ends
         lists = [",".join(map(str, numbers)) for numbers in ([lifeline], cores, leases, inherits)]
         try:
-            process._keeper = subprocess.Popen(
-                [sys.executable, "-IS", keeper.__file__, *lists, *argv],
+            process._supervisor = subprocess.Popen(
+                [sys.executable, "-IS", supervisor.__file__, *lists, *argv],
                 env=variables,
                 cwd=cwd,
                 stdin=subprocess.DEVNULL,
                 stdout=stdout or log,
                 stderr=log,
                 pass_fds=[lifeline, *leases, *inherits],
-                start_new_session=True,  # a signal to our whole group must leave the keeper to clean up
+                start_new_session=True,  # a signal to our whole group must leave the supervisor to clean up
             )
         finally:
             process.handed_over()
         return process
 
     def handed_over(self) -> None:
-        for descriptor in self.keepers_ends:
+        """Close our copies of the supervisor's descriptors, and wait for it to tell the program's id."""
+        for descriptor in self.supervisors_ends:
             os.close(descriptor)
         self.pid = self._read_number()
 
@@ -82,8 +85,9 @@ class Process:
     def log(self) -> str:
         kept = bytes(self._log)
         text = self.mask(kept[-LOG_BYTES:].decode(errors="replace"))
-        # The cut may have halved a secret.
-        return text if len(kept) <= LOG_BYTES else f"[the start of this log was dropped]\n{text[8192:]}"
+        if len(kept) <= LOG_BYTES:
+            return text
+        return f"[the start of this log was dropped]\n{text[_LONGEST_SECRET:]}"
 
     def ends_within(self, seconds: float) -> bool:
         return self._lifeline.fileno() < 0 or bool(readable([self._lifeline], seconds))
@@ -98,6 +102,7 @@ class Process:
         return self.status
 
     def death(self) -> Fault:
+        """Clean up after a program that ended too early, and return the fault that says how it did."""
         self.ends_within(1)  # or our own SIGTERM could pass for the cause
         self.stop()
         return Fault.death(self.status, self.log)
@@ -108,6 +113,7 @@ class Process:
                 os.killpg(self.pid, signal.SIGSTOP if paused else signal.SIGCONT)
 
     def ask_to_stop(self) -> None:
+        """Have the supervisor begin to stop it, and do not wait."""
         with contextlib.suppress(OSError):
             self._lifeline.shutdown(socket.SHUT_WR)
 
@@ -117,12 +123,12 @@ class Process:
             if self._lifeline.fileno() < 0:
                 return
             self.ask_to_stop()
-            # A process stuck in the driver cannot be killed. Its keeper stays, and so does the lease on that card.
-            if self.ends_within(keeper.GRACE + 60):
+            # A process stuck in the driver cannot be killed. Its supervisor stays, and so does the lease on that card.
+            if self.ends_within(supervisor.GRACE + _STUCK_SECONDS):
                 self.status = self._read_number()
                 self.ends_within(1)
-                if self._keeper:
-                    self._keeper.wait()
+                if self._supervisor:
+                    self._supervisor.wait()
             self._lifeline.close()
             self._reader.join(1)
 
@@ -141,6 +147,7 @@ class Process:
 
 
 def readable(sockets: Sequence[socket.socket], seconds: float) -> list[socket.socket]:
+    """Wait that long, and an hour at most, for any of the sockets to have data or to close."""
     poll = select.poll()
     for each in sockets:
         poll.register(each, select.POLLIN)

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 
 from pipeline.masking import Mask
 
+# A workload has no use for these, and they hold the passwords of the databases.
 _OURS = re.compile(r"AIRFLOW_|NIGHTBENCH_DATABASE_URL")
 _AFFECTS_SPEED = re.compile(
     r"(CUDA|CUBLAS|CUDNN|NCCL|NVIDIA_TF32|OMP|KMP|MKL|OPENBLAS|PYTORCH|TORCH\w*|TRITON|FLAGS|VLLM|XLA|MALLOC)_|LD_PRELOAD"
@@ -15,7 +16,7 @@ _LOCAL = re.compile(r"VISIBLE_DEVICES|_(DIR|HOME|PATH|ROOT|VERSION)$")
 
 
 def for_launch(declared: Mapping[str, str], recorded: Mapping[str, str] | None = None) -> dict[str, str]:
-    """With `recorded`, the variables of an earlier result take the place of today's."""
+    """This process's variables with the declared ones. Those `recorded` by an earlier result replace today's."""
     variables = {name: value for name, value in os.environ.items() if not _OURS.match(name)} | dict(declared)
     if recorded is not None:
         today = to_record(variables, declared)
@@ -25,6 +26,7 @@ def for_launch(declared: Mapping[str, str], recorded: Mapping[str, str] | None =
 
 
 def to_record(variables: Mapping[str, str], declared: Mapping[str, str]) -> dict[str, str]:
+    """The variables that a result records: those declared or known to affect speed, unless they hold a secret."""
     mask = Mask(variables)
     return {
         name: value

@@ -1,7 +1,7 @@
 """Read a suite file, check it, and expand it into cases."""
 
+import hashlib
 import itertools
-import json
 import os
 import tomllib
 from collections import Counter
@@ -13,7 +13,7 @@ from pydantic import BaseModel, ValidationError
 
 from pipeline import paths
 from pipeline.errors import InputError, nearest
-from pipeline.masking import mask_params
+from pipeline.masking import mask_params, mask_text, matrix_label
 from pipeline.results import LOCAL, Params
 from pipeline.suite import model
 from pipeline.suite.model import Case, CaseTable, Environment, Executor, Suite, SuiteFile
@@ -22,6 +22,8 @@ from pipeline.workloads import catalog
 
 MOST_BYTES = 4 * 2**20
 MOST_CASES = 20_000
+LONGEST_NAME = 1000  # bytes; names are keys of Postgres indexes, whose rows hold about 2,700
+_KEPT_OF_LONG_VALUE = 40  # characters
 
 # The table that stands at each key, for suggesting the nearest right key inside it.
 _TABLES: dict[str, type[BaseModel]] = {
@@ -52,9 +54,9 @@ def load_suite(path: Path | None = None) -> Suite:
     except UnicodeDecodeError:
         raise InputError(f"{path}: this is not UTF-8 text; save it as UTF-8") from None
     except ValidationError as error:
-        raise InputError("\n".join(f"{path}: {_describe(fault)}" for fault in error.errors())) from None
+        raise InputError(mask_text("\n".join(f"{path}: {_describe(fault)}" for fault in error.errors()))) from None
     except (tomllib.TOMLDecodeError, InputError) as error:
-        raise InputError(f"{path}: {error}") from None
+        raise InputError(mask_text(f"{path}: {error}")) from None
 
 
 def _describe(fault: Any) -> str:
@@ -75,7 +77,7 @@ def _expand(file: SuiteFile, path: Path | None) -> Suite:
     environments = {name: _anchored(environment.but(name=name), root) for name, environment in declared.items()}
     executors = {name: executor.but(name=name) for name, executor in (file.executors or {LOCAL: Executor()}).items()}
 
-    secret_variables = sorted(referenced([file.notify, file.artifacts]))
+    secret_variables = sorted(referenced(file.notify))
 
     cases: list[Case] = []
     for name, table in file.cases.items():
@@ -114,39 +116,58 @@ def _cases(
 
     _check_knobs(table)
 
-    for cell, suffix in _matrix_cells(table.matrix):
+    for cell, labels in _matrix_cells(table.matrix):
         params = table.params | cell
         if builtin:
             _check_params(builtin, params, table)
+        case_name = _short_name(name, labels)
+        previous_names = [_short_name(old, labels) for old in table.previous_names]
+        if case_name != _full_name(name, labels):  # a long name that compressed well may have been stored whole
+            previous_names.append(_full_name(name, labels))
         for executor in placed:
             yield Case(
-                **settings | {"params": params, "previous_names": [old + suffix for old in table.previous_names]},
-                name=name + suffix,
+                **settings | {"params": params, "previous_names": previous_names},
+                name=case_name,
                 root=root,
                 environment=environment,
                 executor=_look_up("executor", executor, executors),
             )
 
 
-def _matrix_cells(matrix: dict[str, list[Any]]) -> Iterator[tuple[Params, str]]:
-    """Each combination of the matrix's values, with the ending that it gives to the case's name."""
+def _matrix_cells(matrix: dict[str, list[Any]]) -> Iterator[tuple[Params, list[str]]]:
+    """Each combination of the matrix's values, with their labels for the case's name."""
     axes = [list(zip(values, _labels(key, values), strict=True)) for key, values in matrix.items()]
     for combination in itertools.product(*axes):
         cell = {key: value for key, (value, _) in zip(matrix, combination, strict=True)}
-        labels = ",".join(label for _, label in combination)
-        yield cell, f"[{labels}]" if cell else ""
+        yield cell, [label for _, label in combination]
+
+
+def _full_name(stem: str, labels: list[str]) -> str:
+    return f"{stem}[{','.join(labels)}]" if labels else stem
+
+
+def _short_name(stem: str, labels: list[str]) -> str:
+    """The case's name. Where that would be too long to store, each long value is cut and gets a digest."""
+    name = _full_name(stem, labels)
+    if len(name.encode()) <= LONGEST_NAME:
+        return name
+    return _full_name(stem, [_short_label(label) for label in labels])
+
+
+def _short_label(label: str) -> str:
+    key, _, value = label.partition("=")
+    short = f"{value[:_KEPT_OF_LONG_VALUE]}...{hashlib.sha256(value.encode()).hexdigest()[:12]}"
+    return f"{key}={min(value, short, key=len)}"
 
 
 def _labels(key: str, values: list[Any]) -> Iterator[str]:
     """`key=value` for each value, with no secret in it. Values that differ only in a secret are numbered."""
     seen: Counter[str] = Counter()
     for value in values:
-        masked = mask_params({key: value})[key]
-        text = masked if isinstance(masked, str) else json.dumps(masked)
-        seen[text] += 1
-        if masked != value and seen[text] > 1:
-            text += str(seen[text])
-        yield f"{key}={text}"
+        label = matrix_label(key, value)
+        seen[label] += 1
+        holds_secret = mask_params({key: value})[key] != value
+        yield f"{label}{seen[label]}" if holds_secret and seen[label] > 1 else label
 
 
 def _check_knobs(table: CaseTable) -> None:
@@ -169,6 +190,9 @@ def _check_names(cases: list[Case]) -> None:
     seen: set[tuple[str, str]] = set()
     names = dict.fromkeys(case.name for case in cases)
     for case in cases:
+        for key, name in (("cases", case.name), ("executors", case.executor.name)):
+            if len(name.encode()) > LONGEST_NAME:
+                raise InputError(f"{key}: the name {name[:60]}... is over {LONGEST_NAME:,} bytes long; shorten it")
         if (case.name, case.executor.name) in seen:
             raise InputError(f"cases: {case.name} stands twice on {case.executor.name}")
         seen.add((case.name, case.executor.name))

@@ -115,6 +115,19 @@ class Signature:
     defaults: Params  # those that a suite file could spell
     takes_any: bool  # it has `**options`
 
+    def check(self, names: Iterable[str], case: "Case") -> None:
+        """Raise ValueError for an unknown name. `**options` would swallow a typo, so there the suite must have it."""
+        known = list(self.names)
+        if self.takes_any:
+            known += [name for name in [*case.params, *(case.tune or {})] if name not in known]
+        for name in names:
+            if name in known:
+                continue
+            message = f"{case.workload} has no parameter {name!r}; {nearest(name, known)}"
+            if self.takes_any:
+                message += " (for its **keywords, declare the name in the case's `params` or `tune`)"
+            raise ValueError(message)
+
 
 class FunctionTarget(Target):
     has_revisions = True
@@ -146,20 +159,7 @@ class FunctionTarget(Target):
 
     def check_params(self, params: Params) -> None:
         if self.signature:
-            self.check_names(params, self.signature)
-
-    def check_names(self, names: Iterable[str], signature: Signature) -> None:
-        """Raise ValueError for an unknown name. `**options` would swallow a typo, so there the suite must have it."""
-        known = list(signature.names)
-        if signature.takes_any:
-            known += [name for name in [*self.case.params, *(self.case.tune or {})] if name not in known]
-        for name in names:
-            if name in known:
-                continue
-            message = f"{self.function}() has no parameter {name!r}; {nearest(name, known)}"
-            if signature.takes_any:
-                message += " (one that only its **keywords take must stand in the case's `params` or `tune`)"
-            raise ValueError(message)
+            self.signature.check(params, self.case)
 
     def effective_params(self, params: Params) -> Params:
         return self.signature.defaults | params if self.signature else params

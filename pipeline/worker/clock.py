@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 from . import frameworks
 from .contract import Workload
 
+_LEAST_EXPLAINED = 0.9  # of a block's wall time; samples that sum to less timed the queueing and not the work
+
 
 class Block(NamedTuple):
     samples: list[float]  # they sum to the block's wall time
@@ -22,6 +24,7 @@ class Clock:
         self._first = True
 
     def run(self, steps: int) -> Block:
+        """Time that many steps. Where the workload has work to do between steps, each is a block of its own."""
         if self._workload.between is None:
             return self._block(steps)
         samples: list[float] = []
@@ -34,7 +37,9 @@ class Clock:
     def _block(self, steps: int) -> Block:
         step = self._workload.step
         torch = frameworks.torch_on_gpu() if steps > 1 else None
-        events, stream = (self._made_events(torch, steps + 1), torch.cuda.current_stream()) if torch else ([], None)
+        # On torch's GPU, device events time each step, as the host's clock would see only the queueing.
+        events = self._made_events(torch, steps + 1) if torch else []
+        stream = torch.cuda.current_stream() if torch else None
         wait = frameworks.device_wait()
         self._wait_for(None)
         wait()
@@ -63,13 +68,15 @@ class Clock:
             samples = [before.elapsed_time(after) / 1000 for before, after in zip(events, events[1:])]
         else:
             samples = [after - before for before, after in zip(marks, [*marks[1:], queued])]
-        return Block(spread(samples, ended - marks[0]), ended - queued, output)
+        return Block(scale_to_wall(samples, ended - marks[0]), ended - queued, output)
 
     def _wait_for(self, output: Any) -> None:
+        """Wait for a device other than torch's or Paddle's: by the step's `wait`, or by the output, as in JAX."""
         if wait := getattr(self._workload.step, "wait", None):
             wait()
-        parts = output.values() if isinstance(output, dict) else output if isinstance(output, tuple) else [output]
-        for part in parts:
+        if isinstance(output, dict):
+            output = tuple(output.values())
+        for part in output if isinstance(output, tuple) else [output]:
             if hasattr(type(part), "block_until_ready"):
                 part.block_until_ready()
 
@@ -80,10 +87,10 @@ class Clock:
         return self._events[:count]
 
 
-def spread(samples: list[float], wall: float) -> list[float]:
-    """Make the samples sum to the wall time. If much is left over, they timed the queueing and not the work."""
+def scale_to_wall(samples: list[float], wall: float) -> list[float]:
+    """Make the samples sum to the wall time. If much of it is left over, they all become its mean."""
     seen = sum(samples)
-    if seen < 0.9 * wall:
+    if seen < _LEAST_EXPLAINED * wall:
         return [wall / len(samples)] * len(samples)
     return [sample * wall / seen for sample in samples]
 

@@ -11,11 +11,12 @@ from collections.abc import Mapping
 from typing import Any
 
 MOST = 64  # numbers kept as they are; more are summarised
-_PICKED = 8
-_PIECE = 2**22
+_PICKED = 8  # elements of a large array that are kept beside its summary
+_PIECE = 2**22  # elements that are summed at once, so that the temporary copy stays small
 
 
 def fingerprint(output: Any) -> list[float]:
+    """The output's numbers, or a summary and a sample of them where they are many."""
     values = _flatten(output)
     if len(values) <= MOST:
         return values
@@ -31,6 +32,7 @@ def precision(output: Any) -> str:
 
 
 def _flatten(output: Any) -> list[float]:
+    """The numbers in an output. Text gives its checksum, and an unknown type gives none."""
     if isinstance(output, numbers.Integral) and abs(int(output)) >= 2**1023:
         return [float(int(output) % 2**32)]
     if isinstance(output, numbers.Real):
@@ -59,14 +61,18 @@ def _mean_size(array: Any) -> float:
 
 
 def _as_vector(output: Any) -> Any:
-    """On its own device, and without a copy where it can be, since the copy would count as the step's memory."""
+    """A tensor as a flat, real vector. A copy is avoided where it can be, as it would count as the step's memory."""
     torch, paddle, numpy = map(sys.modules.get, ("torch", "paddle", "numpy"))
     if torch and isinstance(output, torch.Tensor):
         flat = (output.detach().to_dense() if output.is_sparse else output.detach()).reshape(-1)
-        return flat.abs() if flat.is_complex() else flat if flat.is_floating_point() else flat.double()
+        if flat.is_complex():
+            return flat.abs()
+        return flat if flat.is_floating_point() else flat.double()
     if paddle and isinstance(output, paddle.Tensor):
         return output.detach().reshape([-1]).astype("float32")
     if numpy and hasattr(output, "__array__"):
         flat = numpy.asarray(output).reshape(-1)
-        return abs(flat) if flat.dtype.kind == "c" else flat if flat.dtype.kind in "biuf" else None
+        if flat.dtype.kind == "c":
+            return abs(flat)
+        return flat if flat.dtype.kind in "biuf" else None
     return None

@@ -26,12 +26,15 @@ from . import frameworks
 from .clock import Clock, host_loop
 from .contract import Context, Unsupported, Workload
 from .fingerprint import fingerprint, precision
+from .protocol import Answer, BuildAnswer, ErrorAnswer, LoadAnswer, ReportAnswer, StateAnswer, StepsAnswer
 from .sources import OwnModules
 
-Answer = dict[str, Any]
+_HOST_LOOP_EVERY = 0.1  # seconds between two probes of the host's speed
+_ONE_CORE = 1.3  # steps that use less processor time than this many times their wall time run on one core
 
 
 def main(descriptor: int) -> NoReturn:
+    """Answer the host's requests until it closes the channel."""
     try:
         faulthandler.enable()
         faulthandler.register(signal.SIGTERM, chain=True)  # the log of a time-out shows where it hung
@@ -45,8 +48,8 @@ def main(descriptor: int) -> NoReturn:
                 if os.getpid() != pid:  # a fork of the workload's own, on its way out
                     break
                 traceback.print_exc()
-                answer = {"error": _describe(error), "unsupported": isinstance(error, Unsupported)}
-            channel.sendall(json.dumps(answer).encode() + b"\n")
+                answer = ErrorAnswer(_describe(error), unsupported=isinstance(error, Unsupported))
+            channel.sendall(answer.to_line())
         atexit._run_exitfuncs()
         sys.stdout.flush()
     finally:
@@ -65,12 +68,16 @@ class LaunchHandler:
     def __init__(self) -> None:
         self._modules = OwnModules([])
         self._samples: list[float] = []
-        self._loops: list[float] = []
-        self._next_loop = 0.0
-        self._busy = self._elapsed = 0.0  # in its steps: seconds of all its threads, and of the clock
+        self._host_loops: list[float] = []
+        self._next_host_loop = 0.0
+        self._processor_seconds = 0.0  # of all its threads, in its steps
+        self._wall_seconds = 0.0
         self._output: Any = None
 
-    def load(self, variables: dict[str, str], context: dict[str, Any], params: Answer, target: Answer) -> Answer:
+    def load(
+        self, variables: dict[str, str], context: dict[str, Any], params: dict[str, Any], target: dict[str, Any]
+    ) -> LoadAnswer:
+        """Import the workload's module."""
         os.environ.update(variables)
         self._context = Context(**{**context, "scratch": Path(context["scratch"])})
         self._build: Callable[[], Workload]
@@ -79,12 +86,20 @@ class LaunchHandler:
             builtin = importlib.import_module(f"{package}.catalog").BUILTINS[target["builtin"]]
             module = importlib.import_module(f"{package}.{builtin.module}")
             self._build = lambda: module.build(builtin.resolve(params), self._context)
-            return {"defaults": {}}
+            return LoadAnswer(parameters=[], defaults={}, takes_any=False, sources={})
         function = self._users_function(**target)
         self._build = lambda: _wrap(function(**params), target["function"])
-        return {"defaults": _defaults(function), "sources": self._modules.seen}
+        parameters = inspect.signature(function).parameters.values()
+        return LoadAnswer(
+            parameters=[each.name for each in parameters if each.kind not in (each.VAR_KEYWORD, each.VAR_POSITIONAL)],
+            defaults=_defaults(function),
+            takes_any=any(each.kind is each.VAR_KEYWORD for each in parameters),
+            sources=self._modules.seen,
+        )
 
-    def _users_function(self, file: str, function: str, folders: list[str], old: Answer, late: list[str]) -> Any:
+    def _users_function(
+        self, file: str, function: str, folders: list[str], old: dict[str, str], late: list[str]
+    ) -> Any:
         self._modules = OwnModules(folders, old).__enter__()
         sys.path[:0] = folders[::-1]
         sys.argv = [file]
@@ -105,57 +120,52 @@ class LaunchHandler:
         if self._context.checking and self._modules.folders:
             frameworks.switch_dropout_off()
 
-    def build(self) -> Answer:
+    def build(self) -> BuildAnswer:
+        """Call the workload's function, which makes its step."""
         self._set_randomness()
         started = perf_counter()
-        self._workload = self._build()
+        self._workload = workload = self._build()
         frameworks.device_wait()()
-        self._clock = Clock(self._workload)
-        return {
-            "seconds": perf_counter() - started,
-            "items": self._workload.items,
-            "flops": self._workload.flops,
-            "devices": self._workload.devices,
-        }
+        self._clock = Clock(workload)
+        return BuildAnswer(perf_counter() - started, workload.items, workload.flops, workload.devices)
 
-    def steps(self, count: int, outputs: bool = False, same_core: bool = False) -> Answer:
-        if same_core and self._busy < 1.3 * self._elapsed:  # work on several cores would collide with its own threads
+    def steps(self, count: int, outputs: bool = False, same_core: bool = False) -> StepsAnswer:
+        """Time one block of steps."""
+        uses_one_core = self._processor_seconds < _ONE_CORE * self._wall_seconds
+        if same_core and uses_one_core:  # work on several cores would collide with its own threads
             _move_to_core(self._context.rank)
-        if perf_counter() > self._next_loop:
-            self._loops.append(host_loop())
-            self._next_loop = perf_counter() + 0.1
-        self._output = None
-        busy, started = process_time(), perf_counter()
+        if perf_counter() > self._next_host_loop:
+            self._host_loops.append(host_loop())
+            self._next_host_loop = perf_counter() + _HOST_LOOP_EVERY
+        self._output = None  # or it would count towards this block's memory
+        processor_before, started = process_time(), perf_counter()
         samples, drain, self._output = self._clock.run(count)
-        self._busy += process_time() - busy
-        self._elapsed += perf_counter() - started
+        self._processor_seconds += process_time() - processor_before
+        self._wall_seconds += perf_counter() - started
         if inspect.iscoroutine(self._output) or inspect.isgenerator(self._output) or inspect.isasyncgen(self._output):
             raise TypeError("the step returned a coroutine or a generator, so timing it would do no work")
         self._samples += samples
-        answer: Answer = {"samples": samples, "drain": drain}
-        if outputs:
-            answer["outputs"] = fingerprint(self._output)
-        return answer
+        return StepsAnswer(samples, drain, outputs=fingerprint(self._output) if outputs else [])
 
-    def state(self) -> Answer:
-        declared = self._workload.precision
-        return {
-            "peak_memory": self._workload.peak_memory()
-            if self._workload.peak_memory
-            else frameworks.peak_memory(self._context.gpus),
-            "host_loop": statistics.median(self._loops or [host_loop()]),
-            "compiles": self._workload.compiles or frameworks.has_compiled(),
-            "precision": precision(self._output) if declared == "fp32" and self._modules.folders else declared,
-            "background": threading.active_count() > 1,
-            "sources": self._modules.seen,
-        }
+    def state(self) -> StateAnswer:
+        """What the steps so far have shown. It may be asked at any time after the first."""
+        workload, is_users = self._workload, bool(self._modules.folders)
+        return StateAnswer(
+            peak_memory=workload.peak_memory() if workload.peak_memory else frameworks.peak_memory(self._context.gpus),
+            host_loop=statistics.median(self._host_loops or [host_loop()]),
+            compiles=workload.compiles or frameworks.has_compiled(),
+            precision=precision(self._output) if is_users and workload.precision == "fp32" else workload.precision,
+            has_threads=threading.active_count() > 1,
+            sources=self._modules.seen,
+        )
 
-    def report(self, warmup: int) -> Answer:
+    def report(self, warmup: int) -> ReportAnswer:
+        """The workload's own metrics, once the timed steps are over."""
         readings = self._workload.report(self._samples[warmup:]) if self._workload.report else {}
-        return {
-            "readings": {name: [float(value), unit, better] for name, (value, unit, better) in readings.items()},
-            "finite": all(map(math.isfinite, fingerprint(self._output))),
-        }
+        return ReportAnswer(
+            readings={name: (float(value), unit, better) for name, (value, unit, better) in readings.items()},
+            finite=all(map(math.isfinite, fingerprint(self._output))),
+        )
 
     def trace(self, count: int, path: str) -> Answer:
         def step() -> None:
@@ -166,11 +176,14 @@ class LaunchHandler:
         else:
             for _ in range(1 + count):
                 step()
-        return {}
+        return Answer()
 
 
 def _move_to_core(rank: int) -> None:
-    """The thread stays there until the kernel has a reason to move it. Pinned, it would pin the threads it starts."""
+    """Move this thread to the rank's core, without pinning it there.
+
+    It stays until the kernel has a reason to move it. Pinned, it would pin the threads it starts.
+    """
     allowed = sorted(os.sched_getaffinity(0), reverse=True)
     os.sched_setaffinity(0, [allowed[rank % len(allowed)]])
     os.sched_setaffinity(0, allowed)
@@ -183,8 +196,8 @@ def _wrap(step: Any, function: str) -> Workload:
     return Workload(step, precision=declared if declared in ("tf32", "fp16", "bf16") else "fp32")
 
 
-def _defaults(function: Callable[..., Any]) -> Answer:
-    """Those that a suite file could spell."""
+def _defaults(function: Callable[..., Any]) -> dict[str, Any]:
+    """The function's defaults that a suite file could spell."""
     found = {}
     for name, parameter in inspect.signature(function).parameters.items():
         with contextlib.suppress(TypeError, ValueError):

@@ -14,17 +14,21 @@ from pathlib import Path
 from time import perf_counter
 from typing import NoReturn
 
-from . import keeper, launch
+from . import launch, supervisor
 from .packages import installed
+from .protocol import Greeting
 from .sources import OwnModules
+
+_MOST_DESCRIPTORS = 250  # in one message; Linux allows 253
 
 
 def serve(descriptor: int) -> None:
+    """Do the imports that the first line asks for. After that, each message is the descriptors of a launch to fork."""
     control = socket.socket(fileno=descriptor)
     control.set_inheritable(False)
     with control.makefile("rb") as lines:
         request = json.loads(lines.readline())
-    software = {"python": sys.version.split()[0], "packages": installed(sys.path)}
+    packages = installed(sys.path)
     # Libraries ask on import whether there is a GPU. With this, torch answers without starting CUDA.
     os.environ.setdefault("PYTORCH_NVML_BASED_CUDA_CHECK", "1")
     started = perf_counter()
@@ -36,10 +40,10 @@ def serve(descriptor: int) -> None:
     seconds = perf_counter() - started
     gc.freeze()  # or the first full collection of each launch would copy every page
     forkable = not request["preload"] or _forkable(request["trusted"])
-    control.sendall(json.dumps({**software, "import_seconds": seconds, "forkable": forkable}).encode() + b"\n")
+    control.sendall(Greeting(sys.version.split()[0], packages, seconds, forkable).to_line())
 
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
-    while descriptors := socket.recv_fds(control, 1, 250)[1]:
+    while descriptors := socket.recv_fds(control, 1, _MOST_DESCRIPTORS)[1]:
         if os.fork() == 0:
             control.close()
             _fork_launch(*descriptors)
@@ -50,18 +54,18 @@ def serve(descriptor: int) -> None:
 
 def _fork_launch(lifeline: int, log: int, channel: int, *leases: int) -> NoReturn:
     def work() -> NoReturn:
-        for lease in leases:  # only the keeper holds them, until the last descendant is gone
+        for lease in leases:  # only the supervisor holds them, until the last descendant is gone
             os.close(lease)
         launch.main(channel)
 
     os.dup2(log, 1)
     os.dup2(log, 2)
     os.close(log)
-    keeper.keep(lifeline, work, [channel])
+    supervisor.supervise(lifeline, work, [channel])
 
 
 def _forkable(trusted: bool) -> bool:
-    """A fork inherits neither a CUDA context nor threads."""
+    """Whether a fork of this process would work. It inherits neither a CUDA context nor threads."""
     # The driver opens this device when it starts, whichever library started it.
     for descriptor in Path("/proc/self/fd").iterdir():
         with contextlib.suppress(OSError):

@@ -10,6 +10,7 @@ import psutil
 import pytest
 import uv
 
+from pipeline import paths
 from pipeline.environments import building
 from pipeline.environments.builder import at_revision, prepare, restore
 from pipeline.environments.installation import Installation
@@ -277,3 +278,15 @@ def test_credentials_stay_out_of_errors():
     with pytest.raises(SetupError) as failure:
         building.call("fetch", sys.executable, "-c", f"raise SystemExit({said!r})")
     assert str(failure.value) == "cannot fetch: no https://***@index.test/simple?*** or https://***@git.test/a@b"
+
+
+@pytest.mark.parametrize("damage", [b"", b"\0\0\xff\0"])
+def test_state_files_that_a_power_cut_damaged_stop_no_later_night(index, here, damage):
+    prepare(listed("alpha"), run="monday", **here)
+    for patterns in (["resolutions/*/answer", "environments/*/pins.txt"], ["environments/*.latest", "*/*/.used"]):
+        for pattern in patterns:
+            files = list(paths.cache().glob(pattern))
+            assert files
+            for file in files:
+                file.write_bytes(damage)
+        assert value(prepare(listed("alpha"), run="tuesday", **here), "alpha.VERSION") == "1.0"

@@ -7,7 +7,7 @@ import pynvml
 import pytest
 
 from pipeline.faults import Fault
-from pipeline.gpus.discovery import gpu_count
+from pipeline.gpus.discovery import gpu_count, visible
 from pipeline.gpus.leases import lease
 from pipeline.launchers.side import Side
 from pipeline.measure import Job, compare, measure, measure_all
@@ -111,3 +111,49 @@ def test_a_broken_driver_is_never_a_silent_cpu_run(case, monkeypatch):
     monkeypatch.setattr(pynvml, "nvmlInit", mismatch)
     result = measure(case(), run="n")
     assert (gpu_count(), result.state) == (0, "failed") and "out of order" in result.reason
+
+
+@pytest.mark.parametrize(("mig", "given"), [([0, 1], "all"), ([], "MIG-1abc"), ([], "0:1")])
+def test_a_mig_slice_is_never_filed_as_the_whole_card(case, cards, monkeypatch, mig, given):
+    cards.mig = mig
+    monkeypatch.setenv("NVIDIA_VISIBLE_DEVICES", given)
+    result = measure(case(), run="n", launches=1)
+    assert result.state == "unsupported" and "MIG" in result.reason
+    with take(case(gpus=0)) as held:
+        assert held.cards == []
+
+
+def test_a_whole_card_beside_a_partitioned_one_is_used(cards):
+    cards.mig = [0]
+    assert [card.uuid for card in visible()] == ["GPU-1abc"]
+
+
+def forbid(monkeypatch, *forbidden):
+    def handle(index):
+        if index in forbidden:
+            raise pynvml.NVMLError(pynvml.NVML_ERROR_NO_PERMISSION)
+        return index
+
+    monkeypatch.setattr(pynvml, "nvmlDeviceGetHandleByIndex", handle)
+
+
+def test_a_card_that_is_not_ours_to_open_is_passed_over_as_cuda_does(case, cards, monkeypatch):
+    forbid(monkeypatch, 0)
+    with take(case()) as held:
+        [card] = held.cards
+        assert (card.uuid, card.power_w(), held.variables["CUDA_VISIBLE_DEVICES"]) == ("GPU-1abc", 300, "0")
+
+
+def test_no_permission_for_any_card_is_never_a_silent_cpu_run(case, cards, monkeypatch):
+    forbid(monkeypatch, 0, 1)
+    result = measure(case(), run="n")
+    assert result.state == "failed" and "no permission" in result.reason
+
+
+@pytest.mark.parametrize(
+    ("name", "peak"),
+    [("NVIDIA RTX A1000", None), ("NVIDIA A100-SXM4-80GB", 312e12), ("NVIDIA GH200 480GB", 989e12)],
+)
+def test_a_peak_goes_by_the_whole_model_name(cards, monkeypatch, name, peak):
+    monkeypatch.setattr(pynvml, "nvmlDeviceGetName", lambda card: name)
+    assert visible()[0].peak_flops("bf16") == peak

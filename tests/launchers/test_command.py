@@ -193,3 +193,16 @@ def test_tuning_goes_through_placeholders_and_never_crowns_a_broken_run(case):
     settings = f"{LINE}\nparams = {{ workers = 1 }}\ntune = {{ workers = [1, 2, 4, 8] }}"
     tuning = tune(TuneRequest(case=case(script, settings, '"{workers}"'), budget=120))
     assert (tuning.promoted, tuning.best, tuning.verified) == (True, {"workers": 4}, False)
+
+
+def test_a_command_that_prints_without_end_is_stopped_at_the_limit(case, monkeypatch):
+    monkeypatch.setattr("pipeline.processes.spool.MOST_BYTES", 2**20)
+    result = once(case("while :; do head -c 500000 /dev/zero; sleep 0.01; done", LINE))
+    assert result.state == "invalid" and "printed more than 1 MiB" in result.reason
+
+
+def test_a_reference_reaches_a_commands_argument_and_is_not_stored(case, tmp_path, monkeypatch):
+    monkeypatch.setenv("PLAIN", "sesame-plain")
+    result = once(case('echo "$1" | tee seen', 'params = { data = "${PLAIN}" }', '"{data}"'))
+    assert (tmp_path / "seen").read_text() == "sesame-plain\n"
+    assert "sesame" not in result.model_dump_json() + Path(result.artifacts["log"]).read_text()

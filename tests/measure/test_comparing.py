@@ -1,11 +1,15 @@
 import os
 import subprocess
+from datetime import UTC, datetime
 
 import pytest
 
+from pipeline.errors import InputError
 from pipeline.launchers import servers
 from pipeline.launchers.side import Side
 from pipeline.measure import compare, measure, open_bench
+from pipeline.measure.comparison_text import markdown, read_side
+from pipeline.suite import Suite
 
 
 def test_a_large_gap_is_found_in_either_direction(case):
@@ -208,3 +212,31 @@ def test_a_secret_in_the_source_is_not_recorded_yet_the_source_runs_again(case, 
     good = measure(mine, run="n", launches=1)
     assert "monotonic" not in good.model_dump_json()
     assert compare(Side(mine, software=good.software), Side(mine), budget=60, threshold=0.9).a.state == "ok"
+
+
+def test_a_typo_that_keywords_would_swallow_is_refused(case):
+    mine = case("def make(batch=1, **options): return int", params={"workers": 1})
+    suite = Suite(cases=[mine])
+    assert read_side(suite, mine, ["workers=4", "batch=2"]).tuned == {"workers": 4, "batch": 2}
+    with pytest.raises(InputError, match="no parameter 'wrokers'; did you mean 'workers'"):
+        read_side(suite, mine, ["wrokers=4"])
+
+
+def test_a_typo_is_refused_by_the_launch_where_the_file_does_not_show_the_function(case):
+    mine = case("make = lambda **options: int", params={"workers": 1})
+    found = compare(Side(mine), read_side(Suite(cases=[mine]), mine, ["wrokers=4"]), budget=60)
+    assert found.verdict == "undecided" and "did you mean 'workers'" in found.reason
+
+
+def test_a_secret_in_a_side_is_in_neither_the_report_nor_the_results(case):
+    mine, words = case("def make(api_key=''): return int"), ["api_key=open sesame"]
+    found = compare(Side(mine), read_side(Suite(cases=[mine]), mine, words), budget=60, threshold=0.9)
+    report = markdown(found, [], words)
+    assert "api" in report and "sesame" not in report + found.model_dump_json()
+
+
+@pytest.mark.parametrize(("zone", "muted"), [("UTC", True), ("Asia/Tokyo", False)])
+def test_a_mute_ends_at_midnight_in_the_suites_time_zone(case, monkeypatch, zone, muted):
+    monkeypatch.setattr("pipeline.suite.model.now", lambda: datetime(2030, 1, 1, 20, tzinfo=UTC))
+    mine = case(mute={"until": "2030-01-01", "why": "known"})
+    assert mine.muted(Suite(cases=[mine], timezone=zone).today()) is muted

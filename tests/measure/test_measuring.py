@@ -1,3 +1,4 @@
+import sys
 from datetime import timedelta
 from pathlib import Path
 
@@ -213,3 +214,38 @@ def test_only_the_frameworks_that_the_workload_reaches_are_preloaded(tmp_path):
     text = "def other():\n import paddle\ndef helper():\n import numpy\ndef make():\n helper()\n"
     (tmp_path / "bench.py").write_text(text + "if __name__ == '__main__':\n import torch; other()")
     assert Imports([tmp_path], {}).scan(tmp_path / "bench.py", "make").early == ["numpy"]
+
+
+def test_secrets_in_params_and_references_reach_the_workload_and_nothing_else(case, monkeypatch):
+    monkeypatch.setenv("PLAIN", "sesame-one")
+    monkeypatch.setenv("OTHER", "sesame-two")
+    text = """
+        import os
+        def make(api_key, data, literal):
+            given = [api_key, data, os.environ["WHERE"]]
+            print(*given)
+            assert [each[-3:] for each in given] == ["ree", "one", "two"] and literal == "$" + "{PLAIN}"
+            raise OSError(" ".join(given))
+    """
+    params = {"api_key": "sesame-three", "data": "s3://${PLAIN}", "literal": "$${PLAIN}"}
+    result = once(case(text, params=params, env={"WHERE": "${OTHER}"}))
+    assert result.reason == "OSError: *** s3://${PLAIN} ${OTHER}"
+    assert "sesame" not in result.model_dump_json() + Path(result.artifacts["log"]).read_text()
+    assert result.params == params | {"api_key": "***"}
+    assert result.software.variables["WHERE"] == "${OTHER}"
+
+
+@pytest.mark.parametrize("key", ["params", "env"])
+def test_a_reference_to_an_unset_variable_is_named(case, key):
+    result = once(case(**{key: {"ms": "${NOT_SET}"}}))
+    assert result.state == "failed" and f"{key}.ms needs the variable NOT_SET" in result.reason
+
+
+def test_editing_a_default_that_the_suite_sets_anyway_keeps_the_series(case):
+    before, after = (once(case(f"def make(batch={default}): return int", params={"batch": 4})) for default in (4, 16))
+    assert before.params == after.params == {"batch": 4}
+
+
+def test_the_environments_programs_come_first_on_the_path(case):
+    result = once(case("import os\ndef make(): raise OSError(os.environ['PATH'])", env={"PATH": "/usr/bin"}))
+    assert result.reason == f"OSError: {Path(sys.executable).parent}:/usr/bin"

@@ -51,16 +51,24 @@ def measured(between, left=math.inf, noise=0.03):
 
 
 @pytest.mark.parametrize(("apart", "cost", "launches"), [(0.5, 0.5, 16), (0.5, 0.1, 20), (0.5, 3, 5), (0.025, 0.5, 5)])
-def test_quick_launches_that_scatter_widely_go_on_through_several_moods(apart, cost, launches):
+def test_quick_launches_that_scatter_widely_go_on_through_changes_in_load(apart, cost, launches):
     rule = stopping.StoppingRule(0.01, 0.05)
     while not rule.stop(600):
         rule.note(apart * (len(rule.logs) % 2), 0.001, 0.05, cost)
     assert len(rule.logs) == launches
 
 
+def test_a_rule_that_gives_up_says_what_the_target_would_take():
+    rule = stopping.StoppingRule(0.01, 1.0)
+    for log in (-0.009, 0.009, -0.009, 0.009, 0):
+        rule.note(log, 0.001, 1, 3 if rule.launches < 3 else 20)
+    assert rule.stop(600) == "stopped at ±1.7% after 5 launches: reaching ±1.0% would take about 26 launches"
+    assert stopping.half_width(rule.logs, rule.errors, 21) <= 0.01 < stopping.half_width(rule.logs, rule.errors, 20)
+
+
 def test_the_rule_says_why_it_stopped():
     assert "the precision asked for" in measured(0, noise=0.005)[1]
-    assert "5 launches: ±1.0% would cost too much" in measured(0.2)[1]
+    assert "5 launches: they vary too much to reach ±1.0%" in measured(0.2)[1]
     assert "2 launches: stopped by the time limit" in measured(0.2, left=7)[1]
 
 

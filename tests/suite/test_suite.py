@@ -69,3 +69,17 @@ def test_a_matrix_past_the_limit_is_refused(load):
 
 def test_durations():
     assert [seconds(text) for text in (90, "90", "1.5m", "1m 30s", "90000ms")] == [90] * 5
+
+
+def test_a_long_matrix_value_is_cut_in_the_name_and_whole_in_the_parameters(load):
+    prompts = ["x" * 4000 + end for end in "ab"]
+    cases = load(MINE + f"matrix.prompt = {prompts}").cases
+    assert [case.params["prompt"] for case in cases] == prompts
+    assert len({case.name for case in cases}) == 2 and max(len(case.name) for case in cases) < 100
+    with pytest.raises(InputError, match="over 1,000 bytes"):
+        load(MINE.replace("cases.a", f"cases.{'a' * 1001}"))
+
+
+def test_a_secret_cannot_be_a_knob(load):
+    with pytest.raises(InputError, match="holds a secret"):
+        load(MINE + 'tune.api_key = ["one", "two"]')

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from pipeline.results import same_outputs
-from pipeline.worker.clock import spread
+from pipeline.worker.clock import scale_to_wall
 from pipeline.worker.fingerprint import fingerprint
 
 
@@ -26,5 +26,5 @@ def test_a_large_output_is_summarised_without_losing_a_nan_a_sign_or_the_order(k
 
 
 def test_samples_sum_to_the_wall_time():
-    assert spread([1, 2], 3.03) == pytest.approx([1.01, 2.02])
-    assert spread([0.001, 0.003], 10) == [5, 5]
+    assert scale_to_wall([1, 2], 3.03) == pytest.approx([1.01, 2.02])
+    assert scale_to_wall([0.001, 0.003], 10) == [5, 5]

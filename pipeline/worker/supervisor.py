@@ -1,8 +1,8 @@
-"""Keep watch over one child, and leave none of its descendants alive, however it or nightbench ends.
+"""Supervise one child, and leave none of its descendants alive, however it or nightbench ends.
 
-The keeper holds one end of a socket, the lifeline. It writes the child's id there, and at the end its exit status.
+The supervisor holds one end of a socket, the lifeline. It writes the child's id there, and at the end its exit status.
 When the other end closes, as it does when nightbench is killed, the child's time is up.
-As a program: `keeper.py LIFELINE CORES HELD HANDED_ON ARGV...`, the first four being lists of numbers.
+As a program: `supervisor.py LIFELINE CORES HELD HANDED_ON ARGV...`, the first four being lists of numbers.
 """
 
 from __future__ import annotations
@@ -22,7 +22,7 @@ _PR_SET_CHILD_SUBREAPER = 36
 _WAKING = (signal.SIGCHLD, signal.SIGTERM)
 
 
-def keep(lifeline: int, work: Callable[[], NoReturn], handed_on: Sequence[int] = ()) -> NoReturn:
+def supervise(lifeline: int, work: Callable[[], NoReturn], handed_on: Sequence[int] = ()) -> NoReturn:
     """Run `work` in a child. The descriptors in `handed_on` are the child's alone."""
     # Orphans come to us and not to init, so neither setsid nor a double fork escapes.
     ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
@@ -34,18 +34,18 @@ def keep(lifeline: int, work: Callable[[], NoReturn], handed_on: Sequence[int] =
         work()
     for descriptor in handed_on:
         os.close(descriptor)
-    family = _Family(child)
+    tree = _ProcessTree(child)
     try:
         os.write(lifeline, b"%d\n" % child)
-        family.watch(lifeline)
+        tree.watch(lifeline)
     finally:
-        family.end()
+        tree.end()
         with contextlib.suppress(OSError):
-            os.write(lifeline, b"%d\n" % family.status)
+            os.write(lifeline, b"%d\n" % tree.status)
         os._exit(0)
 
 
-class _Family:
+class _ProcessTree:
     def __init__(self, child: int) -> None:
         self.child, self.status, self.ended = child, 0, False
         self.signals, wake = os.pipe()
@@ -55,6 +55,7 @@ class _Family:
             signal.signal(number, lambda *_: None)
 
     def watch(self, lifeline: int) -> None:
+        """Return when the child has ended, the lifeline has closed, or this process is told to stop."""
         while self._reap() and not self.ended:
             if lifeline in select.select([lifeline, self.signals], [], [])[0]:
                 return
@@ -62,30 +63,34 @@ class _Family:
                 return
 
     def end(self) -> None:
-        patience = time.monotonic() + GRACE
+        """Send SIGTERM, and SIGKILL after the grace period, until no descendant is left."""
+        kill_at = time.monotonic() + GRACE
         if self._reap():
             _signal_descendants(signal.SIGTERM, signal.SIGCONT)
         while self._reap():
-            if time.monotonic() > patience:
+            if time.monotonic() > kill_at:
                 _signal_descendants(signal.SIGKILL)
             time.sleep(0.005)
 
     def _reap(self) -> bool:
-        """Whether any descendant is left."""
+        """Collect the children that have ended, and say whether any descendant is left."""
         try:
-            while (ended := os.waitpid(-1, os.WNOHANG))[0]:
-                if ended[0] == self.child:
-                    self.ended, self.status = True, os.waitstatus_to_exitcode(ended[1])
+            while True:
+                pid, status = os.waitpid(-1, os.WNOHANG)
+                if pid == 0:
+                    return True
+                if pid == self.child:
+                    self.ended, self.status = True, os.waitstatus_to_exitcode(status)
         except ChildProcessError:
             return False
-        return True
 
 
 def _signal_descendants(*numbers: int) -> None:
     children: dict[int, list[int]] = {}
     for name in filter(str.isdigit, os.listdir("/proc")):  # noqa: PTH208 (pathlib would double the start-up time)
         with contextlib.suppress(OSError, IndexError), open(f"/proc/{name}/stat", "rb") as stat:  # noqa: PTH123
-            children.setdefault(int(stat.read().rpartition(b")")[2].split()[1]), []).append(int(name))
+            after_name = stat.read().rpartition(b")")[2].split()  # the state, the parent's id, and more
+            children.setdefault(int(after_name[1]), []).append(int(name))
     waiting = children.pop(os.getpid(), [])
     for pid in waiting:
         waiting += children.pop(pid, [])
@@ -109,4 +114,4 @@ if __name__ == "__main__":
         os.sched_setaffinity(0, _cores)
     for _descriptor in _held:
         os.set_inheritable(_descriptor, False)
-    keep(_lifeline[0], lambda: _execute(sys.argv[5:]), _handed_on)
+    supervise(_lifeline[0], lambda: _execute(sys.argv[5:]), _handed_on)

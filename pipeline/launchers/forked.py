@@ -1,0 +1,245 @@
+"""A launch of a built-in or a function: a process for each rank, forked from a server and driven in blocks of steps."""
+
+import math
+import statistics
+import time
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from pipeline.faults import Fault, FaultKind
+from pipeline.gpus import telemetry
+from pipeline.gpus.leases import Lease
+from pipeline.launchers import metrics
+from pipeline.launchers.compile_cache import CompileCache
+from pipeline.launchers.launch import CHECKED_STEPS, TELEMETRY_EVERY, ActiveLaunch, free_port
+from pipeline.launchers.servers import AnswerType, Servers, Worker, ask
+from pipeline.launchers.side import PreparedSide, ranks
+from pipeline.launchers.warmup import MOST_STEPS, next_block, warmup_steps
+from pipeline.masking import mask_params
+from pipeline.results import METRICS, Launch, Metric, Result
+from pipeline.suite.targets import Signature
+from pipeline.time_limit import TimeLimit
+from pipeline.worker.protocol import Answer, BuildAnswer, LoadAnswer, ReportAnswer, StateAnswer, StepsAnswer
+
+# Where steps overlap, a block's first has nothing to overlap with. So a block has this many, if they fit in this time.
+PIPELINE_STEPS, PIPELINE_SECONDS = 8, 2
+# A step overlaps the next if it leaves the device this share of its time, and at least this long, to catch up.
+_OVERLAP_SHARE, _OVERLAP_SECONDS = 0.05, 1e-4
+_TOLERANCES = {"fp32": 1e-4, "tf32": 5e-3, "fp16": 1e-2, "bf16": 3e-2}  # how far outputs may move, relatively
+_ENERGY_SECONDS = 0.5  # the least to read energy over, as the card's counter moves about ten times a second
+_SHORTEST_TIME = 1e-6  # stands in for a time of zero
+_EXIT_SECONDS = 2  # for a worker to run its exit handlers
+
+
+class ForkedLaunch(ActiveLaunch):
+    def __init__(self, plan: PreparedSide, lease: Lease, limit: TimeLimit) -> None:
+        super().__init__(plan, lease, limit)
+        self._workers: list[Worker] = []  # one for each rank
+        self._responsive = True  # false while a request is unanswered, and so also after one that failed
+        self._throttled_steps: set[int] = set()  # indexes of samples
+        self._next_telemetry = 0.0
+        self._compile_metric: str | None = None
+        self._joules_per_step: float | None = None
+
+    def start(self, servers: Servers, checking: bool = False) -> None:
+        recipe, target = self.plan.how_to_start(self._lease.cores, self._lease.variables)
+        self.server = server = servers.get(recipe, self.limit)
+        self._record_software(server)
+        self._cache = CompileCache(self.plan, self.result)
+        self._memory_before = telemetry.memory_used(self._lease.cards).used
+        for _ in range(ranks(self.plan.side)):
+            self._workers.append(server.fork(self._lease.locks))
+        self._load(target, checking)
+        declared_items = metrics.declared_items(self.plan.side.case, self.params)
+        built = self._ask("build", BuildAnswer)
+        self.setup_time = max(rank.seconds for rank in built)
+        self._built = built[0]
+        self._items = declared_items or self._built.items
+
+    def _load(self, target: dict[str, Any], checking: bool) -> None:
+        """Have each rank import the workload, and learn its parameters."""
+        side, rank_count = self.plan.side, len(self._workers)
+        context = {
+            "scratch": self._scratch.name,
+            "gpus": len(self._lease.cards),
+            "ranks": rank_count,
+            "port": free_port(),
+            "checking": checking,
+        }
+        request = {"do": "load", "variables": self._cache.variables, "params": self.plan.params, "target": target}
+        requests = [request | {"context": context | {"rank": rank}} for rank in range(rank_count)]
+        loaded = self._ask_each(requests, LoadAnswer)[0]
+        if not side.case.target.runs_user_code:
+            self.params = side.case.target.effective_params(side.params)
+            return
+        self.params = loaded.defaults | side.params
+        self.result = self.result.but(defaults=mask_params(loaded.defaults))
+        self._record_sources(loaded.sources)
+        if loaded.takes_any:  # any other function refuses an unknown name itself
+            try:
+                Signature(loaded.parameters, loaded.defaults, takes_any=True).check(side.tuned, side.case)
+            except ValueError as error:
+                raise Fault(str(error)) from None
+
+    def steps(self, count: int = 1) -> list[float]:
+        before = len(self.samples)
+        wanted = before + count
+        while len(self.samples) < min(wanted, CHECKED_STEPS):  # these go one by one, for their outputs
+            self._run_block(1, with_outputs=True)
+        if len(self.samples) < wanted:
+            self._run_block(wanted - len(self.samples))
+        return self.samples[before:]
+
+    def _run_block(self, count: int, with_outputs: bool = False) -> None:
+        answers = self._ask("steps", StepsAnswer, count=count, outputs=with_outputs, same_core=self.same_core)
+        samples = max((answer.samples for answer in answers), key=sum)  # the slowest rank sets the pace
+        first_index = len(self.samples)
+        self.outputs += answers[0].outputs
+        if not all(math.isfinite(value) for answer in answers for value in answer.outputs):
+            raise Fault(f"step {first_index + 1} returned NaN or infinity", FaultKind.NOT_FINITE)
+        if first_index == 0:
+            self._learn_from_first_step()
+        elif count == 1 and answers[0].drain > max(_OVERLAP_SHARE * samples[0], _OVERLAP_SECONDS):
+            self.overlaps = True
+        if self._lease.cards and time.monotonic() > self._next_telemetry:
+            self._watch.poll()
+            self._next_telemetry = time.monotonic() + TELEMETRY_EVERY
+        if self.throttled:
+            self._throttled_steps.update(range(first_index, first_index + count))
+        self.samples += samples
+
+    def _learn_from_first_step(self) -> None:
+        state = self._states()[0]
+        if state.compiles:
+            self._compile_metric = self._cache.note_compile(state.sources)
+        self.overlaps = state.has_threads or self._has_children()
+
+    def run_for(self, seconds: float) -> None:
+        self.steps(max(2 - len(self.samples), 0))  # a cold step and a warm one
+        if 2 * self._last_step < self.limit.left:
+            self.steps(max(CHECKED_STEPS - len(self.samples), 0))
+        joules_before, steps_before, started = self._watch.joules(), len(self.samples), time.monotonic()
+        while wanted := next_block(self.samples, seconds, self.fewest_steps()):
+            seconds_left = self.limit.left
+            if sum(self.samples[1:]) > seconds:  # it has had its share, and only its warm-up drags on
+                seconds_left -= self.reserve
+            affordable = int(seconds_left / 2 / self._last_step)
+            if affordable <= 0:
+                break
+            self.steps(min(wanted, affordable))
+        if joules_before and time.monotonic() - started > _ENERGY_SECONDS and (joules := self._watch.joules()):
+            self._joules_per_step = (joules - joules_before) / (len(self.samples) - steps_before)
+
+    def fewest_steps(self) -> int:
+        if not self.overlaps:
+            return 1
+        fitting = int(PIPELINE_SECONDS / self._last_step)
+        return max(min(PIPELINE_STEPS, fitting), 2)
+
+    @property
+    def _last_step(self) -> float:
+        return max(self.samples[-1], _SHORTEST_TIME)
+
+    @property
+    def steady(self) -> list[float]:
+        """The samples past the warm-up that were not throttled."""
+        indexes = range(warmup_steps(self.samples), len(self.samples))
+        return [self.samples[index] for index in indexes if index not in self._throttled_steps]
+
+    @property
+    def peak_memory(self) -> float:
+        return self._peak_memory(self._states())
+
+    def finish(self) -> Result:
+        warmup, steady = warmup_steps(self.samples), self.steady
+        self._require_no_intruders()
+        self.result = self.result.but(telemetry=self._watch.summary())
+        if not steady:
+            reason = f"every sample was discarded, as the GPU was throttled ({self._throttle_reasons()})"
+            raise Fault(reason, FaultKind.THROTTLED)
+        states = self._states()
+        reports = self._ask("report", ReportAnswer, warmup=warmup)
+        if not all(report.finite for report in reports):
+            raise Fault(f"step {len(self.samples)} returned NaN or infinity", FaultKind.NOT_FINITE)
+
+        values, meanings = self._metric_values(steady, warmup, states), dict(METRICS)
+        for name, (value, unit, better) in reports[0].readings.items():
+            values[name] = value
+            meanings.setdefault(name, Metric(unit=unit, better=better))
+        samples = [float(f"{sample:.6g}") for sample in self.samples[:MOST_STEPS]]
+        launch = Launch(metrics=values, samples=samples, warmup=min(warmup, len(samples)), outputs=self.outputs)
+        return self.result.but(
+            metrics={name: meanings[name] for name in values},
+            launches=[launch],
+            tolerance=_TOLERANCES[states[0].precision],
+        )
+
+    def _metric_values(self, steady: list[float], warmup: int, states: list[StateAnswer]) -> dict[str, float]:
+        """The metrics that nightbench measures itself."""
+        cards_used = self._lease.cards[: self._built.devices or len(self._workers)]
+        peak_flops = sum(card.peak_flops(states[0].precision) or 0 for card in cards_used)
+        values = metrics.of_steps(steady, self._items, self._built.flops, peak_flops)
+        values["host_loop"] = states[0].host_loop
+        values["peak_memory"] = self._peak_memory(states)
+        values["setup_time"] = self.setup_time
+        if self._compile_metric and warmup:
+            values[self._compile_metric] = max(self.samples[0] - statistics.median(steady), _SHORTEST_TIME)
+        if self._joules_per_step:
+            values["energy"] = self._joules_per_step / self._items
+        return values
+
+    def trace(self, steps: int, path: Path) -> None:
+        unmasked = Path(self._scratch.name, "trace.json")
+        self._ask("trace", Answer, count=steps, path=str(unmasked))
+        path.write_text(self._mask.json(unmasked.read_text("utf-8", "replace")), "utf-8")
+
+    def pause(self, paused: bool = True) -> None:
+        """Its loaders and spinning threads would otherwise go on during the other launch's turn."""
+        for worker in self._workers:
+            worker.process.pause(paused)
+
+    @property
+    def log(self) -> str:
+        logs = [worker.process.log for worker in self._workers]
+        if len(logs) == 1:
+            return logs[0]
+        return "".join(f"--- rank {rank}\n{log}" for rank, log in enumerate(logs))
+
+    def close(self) -> None:
+        self.pause(False)
+        for worker in self._workers:
+            worker.channel.close()
+            if not self._responsive:
+                worker.process.ask_to_stop()
+        for worker in self._workers:
+            worker.close(grace=_EXIT_SECONDS if self._responsive else 0)
+        super().close()
+
+    def _ask(self, do: str, answer_type: type[AnswerType], **arguments: Any) -> list[AnswerType]:
+        """Send every rank the same request. `do` names a method of the worker's `LaunchHandler`."""
+        return self._ask_each([{"do": do, **arguments}] * len(self._workers), answer_type)
+
+    def _ask_each(self, requests: list[dict[str, Any]], answer_type: type[AnswerType]) -> list[AnswerType]:
+        self._responsive = False
+        answers = ask(self._workers, requests, answer_type, self.limit)
+        self._responsive = True
+        return answers
+
+    def _states(self) -> list[StateAnswer]:
+        states = self._ask("state", StateAnswer)
+        self._record_sources(states[0].sources)  # a step may have imported more of the user's modules
+        return states
+
+    def _peak_memory(self, states: list[StateAnswer]) -> float:
+        """The framework's own figure, or else how much the card's use has grown."""
+        if reported := max(state.peak_memory or 0 for state in states):
+            return reported
+        return max(telemetry.memory_used(self._lease.cards).used - self._memory_before, 0)
+
+    def _has_children(self) -> bool:
+        try:
+            return any(psutil.Process(worker.process.pid).children() for worker in self._workers)
+        except psutil.Error:
+            return False

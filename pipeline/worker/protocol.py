@@ -1,0 +1,76 @@
+"""What a worker answers. Each answer travels to the host as one line of JSON, and both ends use these classes."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Answer:
+    """Also the whole answer to a request that only has to be done."""
+
+    def to_line(self) -> bytes:
+        return json.dumps(vars(self)).encode() + b"\n"
+
+
+@dataclass(frozen=True)
+class ErrorAnswer(Answer):
+    """Takes the place of any other answer."""
+
+    error: str
+    unsupported: bool
+
+
+@dataclass(frozen=True)
+class Greeting(Answer):
+    """A fork server has done its imports."""
+
+    python: str  # its version
+    packages: dict[str, str]
+    import_seconds: float
+    forkable: bool
+
+
+@dataclass(frozen=True)
+class LoadAnswer(Answer):
+    """The workload's module is imported. All of this describes a user's function, and is empty for a built-in."""
+
+    parameters: list[str]
+    defaults: dict[str, Any]  # those that a suite file could spell
+    takes_any: bool  # it has `**options`
+    sources: dict[str, str]
+
+
+@dataclass(frozen=True)
+class BuildAnswer(Answer):
+    """The workload is built, and has taken no step. The fields after `seconds` are those of `Workload`."""
+
+    seconds: float
+    items: float
+    flops: float | None
+    devices: int | None
+
+
+@dataclass(frozen=True)
+class StepsAnswer(Answer):
+    samples: list[float]  # the seconds of each step
+    drain: float  # the seconds that were spent waiting for the device after the last step
+    outputs: list[float]  # the last step's fingerprint, if it was asked for
+
+
+@dataclass(frozen=True)
+class StateAnswer(Answer):
+    peak_memory: float | None  # None where the memory is not a framework's
+    host_loop: float
+    compiles: bool
+    precision: str
+    has_threads: bool  # such as a loader's, which work between the steps
+    sources: dict[str, str]
+
+
+@dataclass(frozen=True)
+class ReportAnswer(Answer):
+    readings: dict[str, tuple[float, str, Any]]  # the fields of a `Reading`, by metric
+    finite: bool  # whether the last step's output was
