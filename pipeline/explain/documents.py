@@ -1,10 +1,39 @@
 """What an explanation says. It is stored as JSON, and shown in views, pages and notifications."""
 
+from enum import StrEnum
 from typing import Literal
 
 from pipeline.results import Document
 
 ChangeKind = Literal["package", "revision", "file", "variable", "python", "host", "driver", "cuda", "cpu", "clock"]
+
+
+class Blame(StrEnum):
+    SOFTWARE = "software"
+    MACHINE = "machine"
+    UNDECIDED = "undecided"
+
+
+class ProbeOutcome(StrEnum):
+    GOOD = "good"
+    BAD = "bad"  # it has the regression
+    UNSURE = "unsure"  # too noisy to tell
+    BROKEN = "broken"  # it did not build or run
+
+
+class CauseKind(StrEnum):
+    KERNEL = "kernel"
+    COPY = "copy"
+    COMMUNICATION = "communication"
+    OPERATOR = "operator"  # on a CPU
+    IDLE = "idle"
+
+
+class CauseChange(StrEnum):
+    SLOWER = "slower"
+    FASTER = "faster"
+    APPEARED = "appeared"
+    VANISHED = "vanished"
 
 
 class Change(Document):
@@ -28,8 +57,8 @@ class Cause(Document):
     """A part of one step whose time changed."""
 
     name: str  # the operator; the kernel, where no operator launched it; or where the device idled
-    kind: Literal["kernel", "copy", "communication", "operator", "idle"]
-    change: Literal["slower", "faster", "appeared", "vanished"]
+    kind: CauseKind
+    change: CauseChange
     delta_ms: float
     before_ms: float
     after_ms: float
@@ -38,30 +67,47 @@ class Cause(Document):
     phase: str = ""
     kernel_before: str = ""  # the kernel that lost the most time
     kernel_after: str = ""  # the one that gained the most
+    where: str = ""  # the module or source line that holds most of the change, if one does
+    shape_before: str = ""  # of that module's input
+    shape_after: str = ""
+
+
+class Replacement(Document):
+    """Operations that one part of the model no longer runs, and those that it runs in their place."""
+
+    where: list[str]  # modules or source lines; empty if the profiles do not say
+    old: list[str]
+    new: list[str]
+    delta_ms: float  # of all the operations there whose number of calls changed
 
 
 class KernelDiff(Document):
+    """How one step's time differs between two profiles."""
+
     changed: bool
     summary: str  # one clause: where the time went
     before_ms: float  # one step
     after_ms: float
     split: dict[str, float]  # the change in ms, by kind; noise included
     causes: list[Cause]  # beyond noise, largest first
+    replacements: list[Replacement] = []  # largest first
     warnings: list[str] = []
 
 
 class Probe(Document):
-    """One A/B of a search."""
+    """One A/B of a bisection."""
 
     a: str
     b: str
-    outcome: Literal["good", "bad", "unsure", "broken"]  # of B
+    outcome: ProbeOutcome  # of B
     ratio: float | None = None  # above 1 is worse
     reason: str = ""
 
 
 class Explanation(Document):
-    conclusion: Literal["software", "machine", "undecided"]
+    """Why one case regressed."""
+
+    conclusion: Blame
     reason: str
     changes: list[Change] = []
     culprit: Culprit | None = None

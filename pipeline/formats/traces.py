@@ -1,245 +1,281 @@
 """Reduce a Chrome trace from PyTorch's or Paddle's profiler to where one step's time goes."""
 
-import codecs
-import gzip
+import math
 import re
-import zlib
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from functools import cache
+from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
-from typing import Any
-
-import msgspec
+from typing import NamedTuple
 
 from pipeline.errors import InputError
+from pipeline.formats.trace_events import COPIES, LAUNCHES, PADDLE_PHASES, Event, Trace, load, with_parents
+from pipeline.formats.trace_locations import NOWHERE, Location, locate
 from pipeline.results import Profile, ProfileRow
 
-MOST_BYTES = 2 * 2**30
-
-# The categories of today's PyTorch, of its first Kineto releases, and of Paddle.
-_KERNELS = {"kernel", "Kernel"}
-_COPIES = {"gpu_memcpy", "gpu_memset", "Memcpy", "Memset"}
-_LAUNCHES = {"cuda_runtime", "cuda_driver", "Runtime", "CudaRuntime"}
-_OPERATORS = {"cpu_op", "Operator", "Communication"}
-_PHASES = {"user_annotation", "Dataloader", "Forward", "Backward", "Optimization"}
-_STEP = re.compile(r"Profiler?Step#\d")
 _COLLECTIVE = re.compile(r"nccl|rccl|gloo|c10d::|cross_device_reduce|all_?(reduce|gather)|reduce_?scatter", re.I)
+# Paddle's durations, C++ namespaces and addresses: parts of a name that differ between traces or say nothing.
 _CLUTTER = re.compile(r"\[[\d.]+ [mun]?s\]$|^void |at::native::|\(anonymous namespace\)::| at 0x[0-9a-f]+")
-_QUEUED_US = 1000  # a kernel that starts this long after its launch was waiting behind other work
-
-_Span = tuple[float, float]
-
-
-class _Args(msgspec.Struct, gc=False, frozen=True):
-    correlation: Any = None
-    paddle_correlation: Any = msgspec.field(default=None, name="correlation id")
-    device: Any = None
+_LONGEST_NAME = 200
+_KERNEL_NAME_HEAD = 120  # After this come a kernel's template arguments, which may mention anything.
+_CACHED_NAMES = 2**14
+_QUEUED_US = 1000  # A kernel that starts this long after its launch was waiting behind other work.
+_CLOCK_TICK_US = 1e-3
 
 
-class _Event(msgspec.Struct, gc=False):
-    """Only these keys are ever built, which is what makes a large trace cheap. Times are in microseconds."""
+class _Span(NamedTuple):
+    """A stretch of time, in microseconds."""
 
-    ph: str = ""
-    cat: str = ""
-    name: str = ""
-    pid: Any = None
-    tid: Any = None
-    ts: float = 0
-    dur: float = 0
-    args: _Args | None = None
+    start: float
+    end: float
 
-    @property
-    def end(self) -> float:
-        return self.ts + self.dur
-
-    @property
-    def correlation(self) -> str:
-        return str(self.args.correlation or self.args.paddle_correlation or "") if self.args else ""
+    def holds(self, event: Event) -> bool:
+        return self.start <= event.ts <= self.end
 
 
-class _Trace(msgspec.Struct, rename="camel"):
-    trace_events: list[_Event]
-    device_properties: list[dict[str, Any]] = []
-    compute_properties: list[dict[str, Any]] = []
+class _RowKey(NamedTuple):
+    kind: str
+    name: str
+    operator: str
+    phase: str
 
 
-class _Table:
-    def __init__(self) -> None:
-        self._totals: dict[tuple[Any, str, str, str], list[float]] = defaultdict(lambda: [0, 0])
-        self.tidy = cache(lambda name: _CLUTTER.sub("", name).removesuffix(" dygraph")[:200])
+class _Work(NamedTuple):
+    """One kernel, copy or operator that ran."""
 
-    def add(self, kind: str, name: str, operator: str, phase: str, micros: float) -> None:
-        total = self._totals[kind, self.tidy(name), self.tidy(operator), phase]
-        total[0] += 1
-        total[1] += micros
+    row: _RowKey
+    micros: float
+    call: Event  # on the host
 
-    def rows(self, steps: int) -> list[ProfileRow]:
-        return [
-            ProfileRow(kind=kind, name=name, operator=operator, phase=phase, calls=calls / steps, ms=us / 1e3 / steps)
-            for (kind, name, operator, phase), (calls, us) in sorted(self._totals.items(), key=lambda row: -row[1][1])
-        ]
+
+@dataclass(slots=True)
+class _Total:
+    calls: float = 0
+    micros: float = 0
+
+    def add(self, micros: float) -> None:
+        self.calls += 1
+        self.micros += micros
 
 
 def read_trace(path: Path) -> Profile:
-    """With work on a device, the rows are its kernels, copies and gaps; else the host's operators and gaps."""
-    trace = _decode(path)
-    steps, device, launches, operators, annotations = _sort_out(trace.trace_events)
-    if not device and not operators:
+    """Reduce a trace to one average step.
+
+    With work on a device, the rows are its kernels, copies and idle time. Without, they are the host's operators and
+    the time between them.
+    """
+    trace = load(path)
+    if not trace.device_work and not trace.operators:
         raise InputError(f"{path}: this trace holds no kernels or operators from PyTorch's or Paddle's profiler")
-    launch_of = {launch.correlation: launch for launch in launches if launch.correlation}
-    table = _Table()
-    phases = _Phases(annotations, table)
+    timeline = _Timeline(trace)
+    steps = timeline.timed_steps()
+    span = _extent(steps or trace.operators + trace.launches + trace.device_work)
 
-    # A profiler that is stepped at the end of a loop leaves a last step with nothing in it.
-    starts = sorted(event.ts for event in operators + [launch_of.get(each.correlation, each) for each in device])
-    steps = [step for step in steps if bisect_right(starts, step.end) > bisect_right(starts, step.ts - 1e-3)]
-    extent = steps or operators + launches + device
-    start, end = min(event.ts for event in extent), max(event.end for event in extent)
-
-    # The device runs behind the host, so work belongs to the step that launched it.
-    device.sort(key=lambda event: event.ts)
-    first = next((event.ts for event in device if event.correlation in launch_of), start) if steps else start
-    device = [each for each in device if each.ts >= first and start <= launch_of.get(each.correlation, each).ts <= end]
-    if device:
-        if device[0].ts - launch_of.get(device[0].correlation, device[0]).end > _QUEUED_US:
-            start = device[0].ts
-        end = max(end, max(event.end for event in device))
-        _add_device_work(table, device, launch_of, operators, phases)
+    device_work = timeline.device_work_launched_in(span, drop_earlier=bool(steps))
+    locations = timeline.totals_by_location(span, on_device=bool(device_work))
+    if device_work:
+        busy_events, idle_name = device_work, "device idle"
+        work = timeline.on_device(device_work, span)
+        span = timeline.as_the_device_saw(span, device_work)
     else:
-        operators = [event for event in operators if start <= event.ts <= end]
-        _add_operators(table, operators, phases)
+        busy_events, idle_name = list(filter(span.holds, trace.operators)), "outside operators"
+        work = timeline.on_host(busy_events)
 
-    idle = 0.0
-    for gap in _gaps(device or operators, start, end):
-        idle += gap[1] - gap[0]
-        for phase, micros in phases.across(gap):
-            table.add("idle", "device idle" if device else "outside operators", "", phase, micros)
+    totals: dict[_RowKey, _Total] = defaultdict(_Total)
+    for each in work:
+        totals[each.row].add(each.micros)
+    idle_micros = 0.0
+    for gap in _gaps(busy_events, span):
+        idle_micros += gap.end - gap.start
+        for phase, micros in timeline.phases.across(gap):
+            totals[_RowKey("idle", idle_name, "", phase)].add(micros)
+
     count = len(steps) or 1
     return Profile(
-        hardware=_hardware(trace, device),
+        hardware=_hardware(trace, device_work),
         steps=count,
-        step_ms=(end - start) / 1e3 / count,
-        busy_ms=(end - start - idle) / 1e3 / count if device else 0,
-        rows=table.rows(count),
+        step_ms=(span.end - span.start) / 1e3 / count,
+        busy_ms=(span.end - span.start - idle_micros) / 1e3 / count if device_work else 0,
+        rows=_rows(totals, locations, count),
     )
 
 
-def _decode(path: Path) -> _Trace:
-    try:
-        with path.open("rb") as file:
-            stream = gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file
-            data = bytearray()
-            while chunk := stream.read(2**24):
-                data += chunk
-                if max(len(data), path.stat().st_size) > MOST_BYTES:
-                    raise InputError(f"{path}: a trace may hold {MOST_BYTES // 2**30} GiB at most; profile fewer steps")
-        text = memoryview(data)[len(codecs.BOM_UTF8) * data.startswith(codecs.BOM_UTF8) :]
-        found = msgspec.json.decode(text, type=_Trace | list[_Event], strict=False)
-    except (OSError, EOFError, zlib.error) as error:
-        raise InputError(f"{path}: {getattr(error, 'strerror', None) or error}") from None
-    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
-        raise InputError(f"{path}: this is not a whole Chrome trace: {error}") from None
-    return found if isinstance(found, _Trace) else _Trace(found)
+class _Timeline:
+    """Ties the events of a trace together: device work to its launch, and a launch to its operator and phase."""
 
+    def __init__(self, trace: Trace) -> None:
+        self._trace = trace
+        self._launches = {launch.correlation: launch for launch in trace.launches if launch.correlation}
+        self._device_work = sorted(trace.device_work, key=lambda event: event.ts)
+        self.phases = _Phases(trace.annotations)
 
-def _sort_out(events: list[_Event]) -> list[list[_Event]]:
-    steps, device, launches, operators, annotations = piles = [[], [], [], [], []]  # type: ignore[var-annotated]
-    pile_of = {
-        category: pile
-        for pile, categories in zip(piles[1:], (_KERNELS | _COPIES, _LAUNCHES, _OPERATORS, _PHASES), strict=True)
-        for category in categories
-    } | {"ProfileStep": steps}
-    for event in events:
-        if event.ph == "X" and event.dur >= 0 and (pile := pile_of.get(event.cat)) is not None:
-            if pile is operators and "#" in event.name:  # older PyTorch files its annotations as operators
-                pile = annotations
-            (steps if pile is annotations and _STEP.match(event.name) else pile).append(event)
-    # Several ranks or threads may each mark the same step.
-    return [[step for step in steps if step.pid == steps[0].pid], device, launches, operators, annotations]
+    def timed_steps(self) -> list[Event]:
+        """The steps that the profile's times come from."""
+        trace = self._trace
+        calls = trace.operators + [self._launch_of(event) for event in self._device_work]
+        starts = sorted(call.ts for call in calls)
+        # A profiler that is stepped at the end of a loop leaves a last step with nothing in it.
+        steps = [
+            step
+            for step in trace.steps
+            if bisect_right(starts, step.end) > bisect_right(starts, step.ts - _CLOCK_TICK_US)
+        ]
+        if labelled := trace.labelled_step:
+            return [step for step in steps if step.end < labelled.end]
+        return steps
+
+    def device_work_launched_in(self, span: _Span, drop_earlier: bool) -> list[Event]:
+        """The device runs behind the host, so work belongs to the step that launched it.
+
+        `drop_earlier` leaves out what ran before the first known launch, as it is left over from the warm-up.
+        """
+        first = span.start
+        if drop_earlier:
+            first = next((event.ts for event in self._device_work if event.correlation in self._launches), first)
+        return [event for event in self._device_work if event.ts >= first and span.holds(self._launch_of(event))]
+
+    def as_the_device_saw(self, span: _Span, device_work: list[Event]) -> _Span:
+        """The host's span, moved to where the device worked on it."""
+        first = device_work[0]
+        was_queued = first.ts - self._launch_of(first).end > _QUEUED_US
+        return _Span(first.ts if was_queued else span.start, max(span.end, _extent(device_work).end))
+
+    def on_device(self, device_work: list[Event], span: _Span) -> Iterator[_Work]:
+        """Each kernel and copy, with the innermost operator that launched it."""
+        launched = {event.correlation for event in device_work} & self._launches.keys()
+        calls = [event for event in self._trace.operators if event.end >= span.start]
+        calls += [self._launches[correlation] for correlation in launched]
+        operators = {
+            event.correlation: parent.name for event, parent in with_parents(calls) if parent and event.cat in LAUNCHES
+        }
+        for event in device_work:
+            if event.cat in COPIES:
+                kind = "copy"
+            else:
+                kind = "communication" if _is_collective(event.name[:_KERNEL_NAME_HEAD]) else "kernel"
+            launch, operator = self._launch_of(event), operators.get(event.correlation, "")
+            yield _Work(_RowKey(kind, _tidy(event.name), _tidy(operator), self.phases.at(launch.ts)), event.dur, launch)
+
+    def on_host(self, operators: list[Event]) -> Iterator[_Work]:
+        """Each operator with its self time: its duration, less that of the operators which it calls."""
+        in_children: dict[int, float] = defaultdict(float)
+        for event, parent in with_parents(operators):
+            in_children[id(parent)] += event.dur
+        for event in operators:
+            kind = "communication" if event.cat == "Communication" or _is_collective(event.name) else "operator"
+            name, self_time = _tidy(event.name), max(0, event.dur - in_children.get(id(event), 0))
+            yield _Work(_RowKey(kind, name, name, self.phases.at(event.ts)), self_time, event)
+
+    def totals_by_location(self, timed: _Span, on_device: bool) -> dict[_RowKey, dict[Location, _Total]]:
+        """How each row's work is spread over locations: in the labelled step, or else in the timed ones."""
+        trace = self._trace
+        if not trace.labels:
+            return {}
+        span = _extent([trace.labelled_step]) if trace.labelled_step else timed
+        operators = list(filter(span.holds, trace.operators))
+        locations = locate(operators + list(filter(span.holds, trace.launches)), trace.labels)
+        if on_device:
+            work = self.on_device(self.device_work_launched_in(span, drop_earlier=False), span)
+        else:
+            work = self.on_host(operators)
+
+        totals: dict[_RowKey, dict[Location, _Total]] = defaultdict(lambda: defaultdict(_Total))
+        # A module may see a new shape at every call, as in decoding. Its first stands for all, to keep the rows few.
+        first_shapes: dict[str, str] = {}
+        for location in locations.values():
+            first_shapes.setdefault(location.module, location.shape)
+        for each in work:
+            location = locations.get(id(each.call), NOWHERE)
+            totals[each.row][location._replace(shape=first_shapes.get(location.module, ""))].add(each.micros)
+        return totals
+
+    def _launch_of(self, event: Event) -> Event:
+        """The host's call that launched this work, or the work itself if the trace lacks that call."""
+        return self._launches.get(event.correlation, event)
 
 
 class _Phases:
     """What the host was doing at each moment: the innermost annotation, on any thread."""
 
-    def __init__(self, annotations: list[_Event], table: _Table) -> None:
-        self._starts, self._names = [-float("inf")], [""]
-        edges = sorted({edge for event in annotations for edge in (event.ts, event.end)})
-        waiting, open_ = sorted(annotations, key=lambda event: (-event.ts, event.dur)), []
-        for edge in edges:
-            while waiting and waiting[-1].ts <= edge:
-                open_.append(waiting.pop())
-            while open_ and open_[-1].end <= edge:
-                open_.pop()
-            # Paddle names each layer, and says the phase in the category.
-            name = open_ and (open_[-1].cat if open_[-1].cat in _PHASES - {"user_annotation"} else open_[-1].name)
+    def __init__(self, annotations: list[Event]) -> None:
+        self._starts, self._names = [-math.inf], [""]
+        not_begun = sorted(annotations, key=lambda event: (-event.ts, event.dur))
+        begun: list[Event] = []
+        for edge in sorted({edge for event in annotations for edge in (event.ts, event.end)}):
+            while not_begun and not_begun[-1].ts <= edge:
+                begun.append(not_begun.pop())
+            while begun and begun[-1].end <= edge:
+                begun.pop()
             self._starts.append(edge)
-            self._names.append(table.tidy(name or ""))
+            self._names.append(_phase_name(begun[-1]) if begun else "")
 
     def at(self, moment: float) -> str:
         return self._names[bisect_right(self._starts, moment) - 1]
 
     def across(self, span: _Span) -> Iterator[tuple[str, float]]:
-        start, end = span
+        """Each phase that the span passes through, with the microseconds spent in it."""
+        start = span.start
         index = bisect_right(self._starts, start)
-        while index < len(self._starts) and self._starts[index] < end:
+        while index < len(self._starts) and self._starts[index] < span.end:
             yield self._names[index - 1], self._starts[index] - start
-            start, index = self._starts[index], index + 1
-        yield self._names[index - 1], end - start
+            start = self._starts[index]
+            index += 1
+        yield self._names[index - 1], span.end - start
 
 
-def _add_device_work(
-    table: _Table, device: list[_Event], launch_of: dict[str, _Event], operators: list[_Event], phases: _Phases
-) -> None:
-    launched = {event.correlation for event in device} & launch_of.keys()
-    nested = _nest(operators + [launch_of[correlation] for correlation in launched])
-    operator_of = {event.correlation: parent.name for event, parent in nested if parent and event.cat in _LAUNCHES}
-    is_collective = cache(lambda name: bool(_COLLECTIVE.search(name[:120])))
-    for event in device:
-        correlation = event.correlation
-        kind = "copy" if event.cat in _COPIES else "communication" if is_collective(event.name) else "kernel"
-        phase = phases.at(launch_of.get(correlation, event).ts)
-        table.add(kind, event.name, operator_of.get(correlation, ""), phase, event.dur)
+def _phase_name(annotation: Event) -> str:
+    # Paddle names each layer, and says the phase in the category.
+    return annotation.cat if annotation.cat in PADDLE_PHASES else _tidy(annotation.name)
 
 
-def _add_operators(table: _Table, operators: list[_Event], phases: _Phases) -> None:
-    """Each with its own time, less that of the operators which it calls."""
-    inner: dict[int, float] = defaultdict(float)
-    for event, parent in _nest(operators):
-        inner[id(parent)] += event.dur
-    is_collective = cache(lambda name: bool(_COLLECTIVE.search(name)))
-    for event in operators:
-        kind = "communication" if event.cat == "Communication" or is_collective(event.name) else "operator"
-        table.add(kind, event.name, event.name, phases.at(event.ts), max(0, event.dur - inner.get(id(event), 0)))
+def _rows(
+    totals: dict[_RowKey, _Total], locations: dict[_RowKey, dict[Location, _Total]], steps: int
+) -> list[ProfileRow]:
+    """The rows of one step, longest first. Each total is shared out over its locations, and keeps its sum."""
+    rows = []
+    for key, total in totals.items():
+        parts = locations.get(key) or {NOWHERE: total}
+        all_calls = sum(part.calls for part in parts.values())
+        all_micros = sum(part.micros for part in parts.values())
+        for location, part in parts.items():
+            time_share = part.micros / all_micros if all_micros else part.calls / all_calls
+            calls = total.calls * part.calls / all_calls / steps
+            ms = total.micros * time_share / 1e3 / steps
+            rows.append(ProfileRow(**key._asdict(), **location._asdict(), calls=calls, ms=ms))
+    return sorted(rows, key=lambda row: -row.ms)
 
 
-def _nest(events: list[_Event]) -> Iterator[tuple[_Event, _Event | None]]:
-    """Each event with the operator that encloses it on its thread."""
-    stacks: dict[str, list[_Event]] = defaultdict(list)
-    for event in sorted(events, key=lambda event: (event.ts, -event.dur)):
-        stack = stacks[f"{event.pid} {event.tid}"]
-        # By its middle, because some profilers round the start and not the duration.
-        while stack and stack[-1].end <= event.ts + event.dur / 2:
-            stack.pop()
-        yield event, stack[-1] if stack else None
-        if event.cat not in _LAUNCHES:
-            stack.append(event)
+def _extent(events: list[Event]) -> _Span:
+    return _Span(min(event.ts for event in events), max(event.end for event in events))
 
 
-def _gaps(events: Iterable[_Event], start: float, end: float) -> Iterator[_Span]:
+def _gaps(events: Iterable[Event], span: _Span) -> Iterator[_Span]:
+    """The stretches of the span in which none of the events ran."""
+    free_from = span.start
     for event in sorted(events, key=lambda event: event.ts):
-        if event.ts > start:
-            yield start, event.ts
-        start = max(start, event.end)
-    if end > start:
-        yield start, end
+        if event.ts > free_from:
+            yield _Span(free_from, event.ts)
+        free_from = max(free_from, event.end)
+    if span.end > free_from:
+        yield _Span(free_from, span.end)
 
 
-def _hardware(trace: _Trace, device: list[_Event]) -> str:
-    cards = trace.device_properties or trace.compute_properties
-    if not device or not cards:
+@lru_cache(_CACHED_NAMES)
+def _tidy(name: str) -> str:
+    return _CLUTTER.sub("", name).removesuffix(" dygraph")[:_LONGEST_NAME]
+
+
+@lru_cache(_CACHED_NAMES)
+def _is_collective(name: str) -> bool:
+    return bool(_COLLECTIVE.search(name))
+
+
+def _hardware(trace: Trace, device_work: list[Event]) -> str:
+    if not device_work or not trace.cards:
         return ""
-    card = next((card for card in cards if device[0].args and card.get("id") == device[0].args.device), cards[0])
+    arguments = device_work[0].args
+    card = next((card for card in trace.cards if arguments and card.get("id") == arguments.device), trace.cards[0])
     # ROCm leaves the name empty.
     return str(card.get("name") or f"a GPU of architecture {card.get('computeMajor')}.{card.get('computeMinor')}")

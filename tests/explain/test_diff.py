@@ -6,7 +6,7 @@ import pytest
 
 from pipeline.errors import InputError
 from pipeline.explain import diff_profiles
-from pipeline.formats import traces
+from pipeline.formats import trace_events
 from pipeline.formats.traces import read_trace
 
 # Each is (operator, kernel, microseconds on the host, microseconds on the device, phase).
@@ -163,7 +163,7 @@ def test_a_trace_reads_the_same_however_it_was_saved(tmp_path, profile, save):
     ],
 )
 def test_a_bad_trace_is_refused_with_its_cause(tmp_path, monkeypatch, content, message):
-    monkeypatch.setattr(traces, "MOST_BYTES", 1000)
+    monkeypatch.setattr(trace_events, "MOST_BYTES", 1000)
     (tmp_path / "bad").write_bytes(content)
     with pytest.raises(InputError, match=message):
         read_trace(tmp_path / "bad")
