@@ -25,7 +25,8 @@ import optuna
 
 from pipeline.results import Params
 from pipeline.tune import Trial, steps
-from pipeline.tune.search import PATIENCE, Search
+from pipeline.tune.constants import PATIENCE
+from pipeline.tune.search import Search
 from pipeline.tune.space import Space
 from pipeline.workloads.params import Knob
 

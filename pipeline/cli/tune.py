@@ -15,14 +15,16 @@ from pipeline.formatting import count, quantity
 
 if TYPE_CHECKING:
     from pipeline.suite import Case
-    from pipeline.tune import Trial, Tuning
+    from pipeline.tune import Prediction, Tuning
 
 app = typer.Typer()
 
-_BY_HAND = "manual-"
+_BY_HAND = "manual-"  # how the id of a tuning that this command started begins
 
 
 class Mode(StrEnum):
+    """The values of `pipeline.tune.Mode`, which is too slow to import for `--help`."""
+
     profile = "profile"
     costmodel = "costmodel"
 
@@ -49,7 +51,7 @@ def tune(
 
     from pipeline.results import new_id
     from pipeline.suite import load_suite
-    from pipeline.tune import session as stage
+    from pipeline.tune import earlier_trials, folder, session
     from pipeline.tune.journal import interrupted
 
     loaded = load_suite(suite)
@@ -57,106 +59,92 @@ def tune(
     if rollback:
         _roll_back(case, out, as_json)
         return
-    if not stage.tunable(case):
+    if not session.tunable(case):
         fix = "it has `tune = false`" if case.tune is False else "list its knobs, like `tune = { workers = [1, 2, 4] }`"
         raise InputError(f"{case.name} has nothing to tune: {fix}")
-    resumed = interrupted(case, _BY_HAND) if mode == "profile" else None
-    asked: dict[str, Any] = {"id": resumed or _BY_HAND + new_id()[:12], "mode": mode.value}
-    asked |= {"budget": seconds, "max_trials": trials, "patience": patience}
-    asked = {key: value for key, value in asked.items() if value is not None}
-    if resumed:
-        common.console(stderr=True).print(f"resuming {resumed}")
+
+    options: dict[str, Any] = {"id": _BY_HAND + new_id()[:12], "mode": mode.value, "budget": seconds}
+    options |= {key: value for key, value in {"max_trials": trials, "patience": patience}.items() if value}
     if out:
-        tuning = stage.tune(stage.TuneRequest(case=case, history=_history(out, case), **asked))
-        _write(out, tuning)
+        earlier = folder.read_tunings(out, case)
+        history, current = earlier_trials(earlier, case.params), folder.present_setting(earlier, case)
+        request = session.TuneRequest(case=case, history=history, current=current, **options)
     else:
         from pipeline.incidents import variants
 
-        tuning = stage.tune(variants.request(loaded, case, **asked))
+        request = variants.request(loaded, case, **options)
+    if mode is Mode.profile and (resumed := interrupted(request, _BY_HAND)):
+        common.console(stderr=True).print(f"resuming {resumed}")
+        request = request.but(id=resumed)
+
+    tuning = session.tune(request)
+    if out:
+        folder.write_tuning(out, tuning)
+    else:
         variants.record(tuning)
     if as_json:
         common.print_json(tuning)
     else:
-        _summarise(tuning)
-    if not tuning.predictions and not any(trial.throughput for trial in tuning.trials):
+        _print_tuning(tuning)
+    if not tuning.has_answer:
         raise typer.Exit(NO_ANSWER)
 
 
 def _roll_back(case: "Case", out: Path | None, as_json: bool) -> None:
     from pipeline.incidents import variants
+    from pipeline.masking import mask_text
 
     if out:
         raise InputError("--rollback changes the database, so it cannot go with --out")
-    said = variants.roll_back(case)
+    message = mask_text(variants.roll_back(case))
     if as_json:
-        common.print_json({"case": case.name, "message": said})
+        common.print_json({"case": case.name, "message": message})
     else:
-        common.console().print(said)
+        common.console().print(message)
 
 
-def _history(folder: Path, case: "Case") -> "list[Trial]":
-    """The trials of this case that the folder holds."""
-    from pipeline.tune import Tuning, earlier_trials
-
-    found = []
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        for path in folder.glob("tuning-*.json"):
-            try:
-                found.append(Tuning.model_validate_json(path.read_bytes()))
-            except ValueError:
-                raise InputError(f"--out: {path} is not a tuning; move it, or choose another folder") from None
-    except OSError as error:
-        raise InputError(f"--out: {error}") from None
-    return earlier_trials((t for t in found if (t.case, t.executor) == (case.name, case.executor.name)), case.params)
-
-
-def _write(folder: Path, tuning: "Tuning") -> None:
-    import yaml
-
-    (folder / f"tuning-{tuning.id}.json").write_text(tuning.model_dump_json(indent=2), "utf-8")
-    if tuning.mode == "profile" and any(trial.throughput for trial in tuning.trials):
-        (folder / "best.json").write_text(json.dumps(tuning.best, indent=2) + "\n", "utf-8")
-        (folder / "best.yaml").write_text(yaml.safe_dump(tuning.best, sort_keys=False), "utf-8")
-
-
-def _summarise(tuning: "Tuning") -> None:
-    from pipeline.tune.knobs import changes
-    from pipeline.tune.outcome import spelled
-
-    say = common.console().print
+def _print_tuning(tuning: "Tuning") -> None:
     if tuning.predictions:
-        common.print_table(
-            ["setting", ">step time", ">95% interval", ">peak memory"],
-            (
-                [
-                    spelled(p.params),
-                    quantity(p.step_time, "s"),
-                    f"{quantity(p.low, 's')} to {quantity(p.high, 's')}",
-                    quantity(p.peak_memory, "B"),
-                ]
-                for p in tuning.predictions
-            ),
-        )
+        _print_predictions(tuning.predictions)
     if tuning.trials:
-        common.print_table(
-            ["setting", "state", ">step time", ">peak memory", ">GPU time", "note"],
-            (
-                [
-                    spelled(changes(t.params, tuning.default)),
-                    t.state.replace("_", " "),
-                    quantity(t.step_time, "s"),
-                    quantity(t.peak_memory, "B"),
-                    quantity(t.gpu_seconds, "s"),
-                    t.reason,
-                ]
-                for t in sorted(tuning.trials, key=lambda trial: -(trial.throughput or 0))
-            ),
-        )
-        states = Counter(trial.state.replace("_", " ") for trial in tuning.trials)
-        tally = ", ".join(f"{number} {state}" for state, number in states.most_common())
-        say(f"{count(len(tuning.trials), 'trial')} ({tally}) in {quantity(tuning.gpu_seconds, 's')} of GPU time.")
-    say(tuning.reason)
+        _print_trials(tuning)
+    common.console().print(tuning.reason)
     if tuning.promoted:
-        times = " to ".join(quantity(time, "s") for time in (tuning.default_step_time, tuning.best_step_time))
-        say(f"A step goes from {times}. Best setting: {json.dumps(tuning.best)}")
+        before, after = quantity(tuning.default_step_time, "s"), quantity(tuning.best_step_time, "s")
+        common.console().print(f"A step goes from {before} to {after}. Best setting: {json.dumps(tuning.best)}")
+
+
+def _print_predictions(predictions: "list[Prediction]") -> None:
+    from pipeline.tune.knobs import describe_setting
+
+    rows = [
+        [
+            describe_setting(prediction.params),
+            quantity(prediction.step_time, "s"),
+            f"{quantity(prediction.low, 's')} to {quantity(prediction.high, 's')}",
+            quantity(prediction.peak_memory, "B"),
+        ]
+        for prediction in predictions
+    ]
+    common.print_table(["setting", ">step time", ">95% interval", ">peak memory"], rows)
+
+
+def _print_trials(tuning: "Tuning") -> None:
+    from pipeline.tune.knobs import changes, describe_setting
+
+    rows = [
+        [
+            describe_setting(changes(trial.params, tuning.default)),
+            trial.state.replace("_", " "),
+            quantity(trial.step_time, "s"),
+            quantity(trial.peak_memory, "B"),
+            quantity(trial.gpu_seconds, "s"),
+            trial.reason,
+        ]
+        for trial in sorted(tuning.trials, key=lambda trial: -(trial.throughput or 0))
+    ]
+    common.print_table(["setting", "state", ">step time", ">peak memory", ">GPU time", "note"], rows)
+    states = Counter(trial.state.replace("_", " ") for trial in tuning.trials)
+    tally = ", ".join(f"{number} {state}" for state, number in states.most_common())
+    gpu_time = quantity(tuning.gpu_seconds, "s")
+    common.console().print(f"{count(len(tuning.trials), 'trial')} ({tally}) in {gpu_time} of GPU time.")

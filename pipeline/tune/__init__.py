@@ -1,10 +1,28 @@
-"""Search a space of knobs for the fastest setting, given a function from a configuration to a trial.
+"""Search a case's knobs for the fastest setting that does the same work.
 
-`knobs` and `space` hold the settings, `surface` and `model` what trials say about them, `search` what to try next,
-and `steps` when a trial may stop. `forecast` ranks settings with no GPU, `outcome` judges a winner, and `journal`
-keeps the progress. Only the documents are exported here, so that reading one needs no numpy.
+The stage, which needs a GPU:
+    session      one tuning from start to finish. Begin reading here.
+    request      what is asked for
+    budget       the GPUs held, and the GPU time left
+    trials       one trial: its `launching`, its `timing`, and the check of its `outputs`
+    precompile   several compiles side by side
+    promotion    the fresh A/Bs that the leader must win
+    outcome      how much of a loss the winner won back
+    journal      the progress on disk
+    folder       the files of `--out`
+
+The mathematics, which needs none:
+    knobs, space        the settings that may be tried
+    gaussian_process    a model of one quantity over those settings
+    model               four of them: time, memory, start-up and faults
+    search              what to try next, and when to stop
+    steps               when one trial has shown enough
+    forecast            the ranking of `--mode costmodel`
+    constants           the priors and thresholds of all these, with their origin
+
+Only the documents are exported here, so that reading one needs no numpy.
 """
 
-from pipeline.tune.documents import Mode, Prediction, Trial, Tuning, earlier_trials
+from pipeline.tune.documents import Mode, Prediction, Recovery, Trial, TrialState, Tuning, earlier_trials
 
-__all__ = ["Mode", "Prediction", "Trial", "Tuning", "earlier_trials"]
+__all__ = ["Mode", "Prediction", "Recovery", "Trial", "TrialState", "Tuning", "earlier_trials"]

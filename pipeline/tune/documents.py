@@ -1,28 +1,52 @@
 """What a tuning leaves behind. Times are in seconds and sizes in bytes."""
 
 from collections.abc import Iterable
-from typing import Literal
+from enum import StrEnum
+from typing import Self
 
 from pydantic import AwareDatetime, Field
 
+from pipeline.masking import mask_document, mask_params
 from pipeline.results import LOCAL, Document, Hardware, Params, Software, new_id, now
 
-Mode = Literal["profile", "costmodel"]
-TrialState = Literal["ok", "out_of_memory", "timed_out", "crashed", "unsupported", "wrong_output", "pruned"]
-Recovery = Literal["recovered", "partly_recovered", "always_faster", "not_recovered", "unknown"]
+
+class Mode(StrEnum):
+    PROFILE = "profile"  # measure trials
+    COSTMODEL = "costmodel"  # predict from earlier trials
+
+
+class TrialState(StrEnum):
+    OK = "ok"
+    PRUNED = "pruned"  # clearly slower than the leader, or over one of the case's `tune_limits`
+    OUT_OF_MEMORY = "out_of_memory"
+    TIMED_OUT = "timed_out"
+    CRASHED = "crashed"
+    UNSUPPORTED = "unsupported"
+    WRONG_OUTPUT = "wrong_output"
+
+
+class Recovery(StrEnum):
+    """How much of an incident's loss a tuning won back."""
+
+    RECOVERED = "recovered"
+    PARTLY_RECOVERED = "partly_recovered"
+    ALWAYS_FASTER = "always_faster"  # the winner gained as much before the loss, which is still there
+    NOT_RECOVERED = "not_recovered"
+    UNKNOWN = "unknown"
 
 
 class Trial(Document):
-    """One configuration, tried in one process."""
+    """One setting, tried in one process."""
 
     params: Params  # every knob's value
-    state: TrialState = "ok"
+    state: TrialState = TrialState.OK
     reason: str = ""  # why it is not ok
     step_time: float | None = None  # the median; a pruned trial has one too, from fewer steps
     throughput: float | None = None  # items a second: what trials are ranked by
     items: float = 1  # processed by one step
     steps: int = 0
     over_limit: str = ""  # the metric whose limit it broke, for which it was pruned
+    hung: bool = False  # it timed out by its own fault, while the tuning still had time for it
     setup_time: float | None = None  # from its start to its first warm step, compiling included
     peak_memory: float | None = None
     gpu_seconds: float = 0
@@ -30,12 +54,21 @@ class Trial(Document):
 
     @property
     def failed(self) -> bool:
-        """For another reason than being slow."""
-        return self.state not in ("ok", "pruned") or bool(self.over_limit)
+        """Whether it is out for another reason than being slow."""
+        return self.state not in (TrialState.OK, TrialState.PRUNED) or bool(self.over_limit)
+
+    @property
+    def cut_short(self) -> bool:
+        """Whether the tuning's time ran out on it, which says nothing about its setting."""
+        return self.state == TrialState.TIMED_OUT and not self.hung
+
+    @property
+    def used_too_much_memory(self) -> bool:
+        return self.state == TrialState.OUT_OF_MEMORY or self.over_limit == "peak_memory"
 
 
 class Prediction(Document):
-    """What the cost model expects of a configuration. It is never promoted."""
+    """What the cost model expects of a setting. It is never promoted."""
 
     params: Params
     step_time: float
@@ -51,7 +84,7 @@ class Tuning(Document):
     case: str
     executor: str = LOCAL
     params: Params = {}  # as in the case's results
-    mode: Mode = "profile"
+    mode: Mode = Mode.PROFILE
     started_at: AwareDatetime = Field(default_factory=now)
     gpu_seconds: float = 0
     hardware: Hardware = Hardware(model="unknown")
@@ -72,9 +105,31 @@ class Tuning(Document):
     predictions: list[Prediction] = []  # costmodel only, the fastest first
     cv_error: float | None = None  # its typical relative error in step time, on trials it was not shown
 
+    @property
+    def has_answer(self) -> bool:
+        """Whether anything was measured or predicted."""
+        return bool(self.predictions) or any(trial.throughput for trial in self.trials)
+
+    def without_secrets(self) -> Self:
+        return self.model_validate(mask_document(self.model_dump()))
+
+
+def comparable_tunings(tunings: Iterable[Tuning], params: Params) -> list[Tuning]:
+    """Those of one case's tunings that speak of it as it is now, oldest first.
+
+    They have these parameters and the hardware of the latest. One that learnt nothing of any setting is left out.
+    """
+    wanted = mask_params(params).items()
+    ours = [tuning for tuning in tunings if _evidence(tuning) and mask_params(tuning.params).items() <= wanted]
+    ours.sort(key=lambda tuning: tuning.started_at)
+    return [tuning for tuning in ours if tuning.hardware.model == ours[-1].hardware.model]
+
 
 def earlier_trials(tunings: Iterable[Tuning], params: Params) -> list[Trial]:
-    """What one case's tunings know of it as it is now: with these parameters, and on the hardware of the latest."""
-    ours = [tuning for tuning in tunings if tuning.trials and tuning.params.items() <= params.items()]
-    ours.sort(key=lambda tuning: tuning.started_at)
-    return [trial for tuning in ours if tuning.hardware.model == ours[-1].hardware.model for trial in tuning.trials]
+    """The trials that a new tuning of the case should learn from, oldest first."""
+    return [trial for tuning in comparable_tunings(tunings, params) for trial in _evidence(tuning)]
+
+
+def _evidence(tuning: Tuning) -> list[Trial]:
+    # A trial with no setting stands for a default that did not start.
+    return [trial for trial in tuning.trials if trial.params and not trial.cut_short]

@@ -5,63 +5,64 @@ import math
 import numpy as np
 
 from pipeline.formatting import count, percent, quantity
+from pipeline.results import Params
 from pipeline.suite import Case
-from pipeline.tune.documents import Prediction, Trial, Tuning
-from pipeline.tune.knobs import changes, space_of
+from pipeline.tune.constants import CLIMBS, FOLDS, LIKELY_TO_WORK, Z_95
+from pipeline.tune.documents import Mode, Prediction, Trial, Tuning
+from pipeline.tune.knobs import changes, describe_setting, space_of
 from pipeline.tune.model import Model
-from pipeline.tune.outcome import spelled
-from pipeline.tune.space import Point, Space
-from pipeline.workloads.catalog import BUILTINS
+from pipeline.tune.space import Space
 
-FOLDS = 5  # also the fewest timed settings that it predicts from
-CLIMBS = 8  # rounds of looking near the best predictions so far, in a space too large to list
+_SEED = 0  # The same trials always give the same ranking.
 
 
-def predicted(blank: Tuning, case: Case, history: list[Trial]) -> Tuning:
-    """A tuning of mode `costmodel`."""
-    declared = BUILTINS[case.workload or ""].defaults(case.params) if case.builtin else case.params
-    usual = {name: values[0] for name, values in (case.tune or {}).items()} | declared
-    # The trials may come from a machine with GPUs or from one without, and a built-in's knobs differ.
-    spaces = [space_of(case, gpus, usual) for gpus in (case.gpus, 0)]
-    space = max(spaces, key=lambda space: sum(t.params.keys() == {k.name for k in space.knobs} for t in history))
-    tuning = blank.but(mode="costmodel", cv_error=cross_validated_error(space, history))
+def predict(blank: Tuning, case: Case, history: list[Trial]) -> Tuning:
+    """Fill in a tuning of mode `costmodel`."""
+    declared = case.target.effective_params(case.params)
+    space = _space_of_trials(case, declared, history)
+    tuning = blank.but(mode=Mode.COSTMODEL, cv_error=cross_validated_error(space, history))
     if tuning.cv_error is None:
         return tuning.but(reason=f"Nothing was predicted: that takes timed trials of {FOLDS} settings. Tune it first.")
     predictions = forecast(space, history, case.tune_limits.get("peak_memory"))
     if not predictions:
         return tuning.but(reason="Nothing was predicted: no setting is likely to run within the limits.")
-    first, error = predictions[0], percent(tuning.cv_error, signed=False)
+
+    fastest = predictions[0]
+    setting = describe_setting(changes(fastest.params, declared))
+    error = percent(tuning.cv_error, signed=False)
     reason = (
-        f"{spelled(changes(first.params, declared))} should be fastest, at {quantity(first.step_time, 's')} a step. "
+        f"{setting} should be fastest, at {quantity(fastest.step_time, 's')} a step. "
         f"From {count(len(history), 'trial')}, the cross-validated error is {error}. Nothing is promoted unmeasured."
     )
-    return tuning.but(predictions=predictions, best=first.params, reason=reason)
+    return tuning.but(predictions=predictions, best=fastest.params, reason=reason)
 
 
 def forecast(space: Space, trials: list[Trial], memory: float | None, most: int = 10) -> list[Prediction]:
-    """The fastest settings that are likely to work."""
-    rng = np.random.default_rng(0)
+    """The fastest settings that are likely to work, by hill climbing on the model's mean."""
+    rng = np.random.default_rng(_SEED)
     model = Model(space, [], memory, rng)
     model.learn(trials)
-    best: list[Point] = model.fastest(most)
+    best = model.fastest(most)
     for _ in range(CLIMBS):
-        points = np.array(list(dict.fromkeys(best + space.sample(rng, best))))
-        points = points[model.chance_to_work(points) >= 0.5]
-        if not len(points) or not (time := model.time(points)):
+        points = np.array(list(dict.fromkeys(best + space.sample(rng, near=best))))
+        points = points[model.chance_to_work(points) >= LIKELY_TO_WORK]
+        log_time = model.log_time(points) if len(points) else None
+        if not log_time:
             return []
-        order = np.argsort(time.mean)[:most]
-        means, deviations = time.mean[order], time.deviation[order]
+        order = np.argsort(log_time.mean)[:most]
+        means, deviations = log_time.mean[order], log_time.deviation[order]
         best = list(map(tuple, points[order].tolist()))
-    sizes = model.memory(np.array(best))
+
+    log_memory = model.log_memory(np.array(best))
     return [
         Prediction(
             params=space.params(point),
             step_time=model.items * math.exp(mean),
-            low=model.items * math.exp(mean - 1.96 * deviation),
-            high=model.items * math.exp(mean + 1.96 * deviation),
-            peak_memory=math.exp(sizes.mean[i]) if sizes else None,
+            low=model.items * math.exp(mean - Z_95 * deviation),
+            high=model.items * math.exp(mean + Z_95 * deviation),
+            peak_memory=math.exp(log_memory.mean[index]) if log_memory else None,
         )
-        for i, (point, mean, deviation) in enumerate(zip(best, means, deviations, strict=True))
+        for index, (point, mean, deviation) in enumerate(zip(best, means, deviations, strict=True))
     ]
 
 
@@ -70,12 +71,24 @@ def cross_validated_error(space: Space, trials: list[Trial]) -> float | None:
     timed = {point: trial for trial in trials if trial.throughput and (point := space.point(trial.params))}
     if len(timed) < FOLDS:
         return None
-    rng = np.random.default_rng(0)
+    rng = np.random.default_rng(_SEED)
     errors: list[float] = []
     for fold in range(FOLDS):
-        hidden = list(timed)[fold::FOLDS]
+        held_out = list(timed)[fold::FOLDS]
         model = Model(space, [], None, rng)
-        model.learn([trial for point, trial in timed.items() if point not in hidden])
-        if time := model.time(np.array(hidden)):
-            errors += list(abs(np.exp(time.mean) * [timed[point].throughput for point in hidden] - 1))
+        model.learn([trial for point, trial in timed.items() if point not in held_out])
+        if log_time := model.log_time(np.array(held_out)):
+            predicted_over_measured = np.exp(log_time.mean) * [timed[point].throughput for point in held_out]
+            errors += list(abs(predicted_over_measured - 1))
     return float(np.median(errors))
+
+
+def _space_of_trials(case: Case, declared: Params, trials: list[Trial]) -> Space:
+    """A built-in has other knobs on a GPU than on a CPU, so take the space that most of the trials were made in."""
+    default = {name: values[0] for name, values in (case.tune or {}).items()} | declared
+
+    def trials_in(space: Space) -> int:
+        names = {knob.name for knob in space.knobs}
+        return sum(trial.params.keys() == names for trial in trials)
+
+    return max((space_of(case, gpus, default) for gpus in (case.gpus, 0)), key=trials_in)

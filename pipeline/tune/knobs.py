@@ -1,15 +1,19 @@
-"""From a case to its space: a built-in's own knobs, or those under the case's `tune`."""
+"""From a case to its search space: a built-in's own knobs, or those under the case's `tune`."""
 
+import json
+
+from pipeline.masking import mask_params
 from pipeline.results import Params
 from pipeline.suite import Case
-from pipeline.tune.space import Space, key
-from pipeline.workloads.catalog import BUILTINS, Knob
+from pipeline.tune.space import Space, value_key
+from pipeline.workloads.catalog import Knob
 
 
 def knobs_of(case: Case, gpus: int) -> list[Knob]:
+    """The knobs that may be tuned. One that the case lists keeps what a built-in knows of it, such as its compiles."""
     if case.tune is False:
         return []
-    own = {knob.name: knob for knob in BUILTINS[case.workload or ""].knobs(case.params, gpus)} if case.builtin else {}
+    own = {knob.name: knob for knob in case.target.knobs(case.params, gpus)}
     listed = [
         own.get(name, Knob(name, ()))._replace(values=tuple(values), hungrier=False)
         for name, values in case.tune.items()
@@ -17,29 +21,49 @@ def knobs_of(case: Case, gpus: int) -> list[Knob]:
     return listed or list(own.values())
 
 
+def secret_knob(case: Case) -> str | None:
+    """The name of a knob that has a secret among its values. A setting is stored masked, so it could not run again."""
+    for name, values in (case.tune or {}).items():
+        if any(mask_params({name: value}) != {name: value} for value in [*values, case.params.get(name)]):
+            return name
+    return None
+
+
 def space_of(case: Case, gpus: int, default: Params, checkable: bool = True) -> Space:
-    """It always holds `default`, the parameters as they run. Precision stays where outputs are not `checkable`."""
+    """The case's space. It always holds `default`, the parameters as they run.
+
+    Precision is left alone where outputs are not `checkable`.
+    """
     knobs = []
     for knob in knobs_of(case, gpus):
-        usual = default.get(knob.name)
+        default_value = default.get(knob.name)
         if knob.changes_precision and not checkable:
-            knob = knob._replace(values=(usual,))
-        elif key(usual) not in map(key, knob.values):
-            knob = knob._replace(values=(*knob.values, usual), hungrier=False)
+            knob = knob._replace(values=(default_value,))
+        elif value_key(default_value) not in map(value_key, knob.values):
+            knob = knob._replace(values=(*knob.values, default_value), hungrier=False)
         knobs.append(knob)
-    return Space(knobs, lambda setting: not case.builtin or _makes_sense(case, gpus, setting, default))
+    if case.target.runs_user_code:  # Only a trial can tell what the user's code accepts.
+        return Space(knobs)
+    return Space(knobs, allowed=lambda setting: _can_run(case, gpus, setting, default))
 
 
 def changes(setting: Params, default: Params) -> Params:
-    return {name: value for name, value in setting.items() if key(value) != key(default.get(name))}
+    """The part of a setting that differs from the default."""
+    return {name: value for name, value in setting.items() if value_key(value) != value_key(default.get(name))}
 
 
-def _makes_sense(case: Case, gpus: int, setting: Params, default: Params) -> bool:
-    builtin, params = BUILTINS[case.workload or ""], case.params | changes(setting, default)
+def describe_setting(tuned: Params) -> str:
+    """For instance, "precision=bf16, compile=true"."""
+    words = [f"{name}={value if isinstance(value, str) else json.dumps(value)}" for name, value in tuned.items()]
+    return ", ".join(words) or "the default"
+
+
+def _can_run(case: Case, gpus: int, setting: Params, default: Params) -> bool:
+    target, params = case.target, case.params | changes(setting, default)
     try:
-        resolved = builtin.resolve(params)
+        effective = target.effective_params(params)
     except ValueError:
         return False
-    runs_here = resolved.ranks <= gpus if gpus else not resolved.needs_gpu()
+    runs_here = target.ranks(params) <= gpus if gpus else not target.needs_gpu(params)
     # One knob may imply another, and the setting would then not be what its label says.
-    return runs_here and all(getattr(resolved, name) == value for name, value in setting.items())
+    return runs_here and not changes(setting, effective)

@@ -1,45 +1,57 @@
 """What a winner's gain is, and what it means for the loss that the tuning was asked to win back."""
 
-import json
 import math
 
-from pipeline.results import Comparison, Params, Result
+from pipeline.results import Comparison, Params, Result, State
 from pipeline.tune.documents import Recovery, Trial, Tuning
 
-LITTLE, MOST = 0.25, 0.75  # of the loss
+# Shares of the loss, in logarithms of the step time.
+LITTLE_WON_BACK = 0.25
+MOST_WON_BACK = 0.75
 
 
-def spelled(tuned: Params) -> str:
-    words = [f"{name}={value if isinstance(value, str) else json.dumps(value)}" for name, value in tuned.items()]
-    return ", ".join(words) or "the default"
+def gain_in(comparison: Comparison, items_ratio: float, lower_bound: bool = False) -> float | None:
+    """B's gain in throughput over A, where its step does `items_ratio` times as much. 0.25 is 25% more.
 
-
-def gain_in(duel: Comparison, items: float, surely: bool = False) -> float | None:
-    """B's throughput over A's, less one, where its step does `items` times as much. `surely`: the least it may be."""
-    ratio = duel.high if surely else duel.ratio
-    if not ratio or not duel.a.state == duel.b.state == "ok":
+    `lower_bound` gives the low end of its 95% interval. It is None unless both sides ran.
+    """
+    time_ratio = comparison.high if lower_bound else comparison.ratio
+    if not time_ratio or not comparison.a.state == comparison.b.state == State.OK:
         return None
-    return items / ratio - 1
+    return items_ratio / time_ratio - 1
 
 
-def recovery(tuning: Tuning, good: Result, gain_then: float | None, history: list[Trial]) -> Recovery:
-    """Only what the winner gains today beyond what it gained before the loss is won back.
+def recovery(tuning: Tuning, good: Result, gain_before_loss: float | None, history: list[Trial]) -> Recovery:
+    """Judge how much of the loss is won back: only what the winner gains today beyond what it gained before.
 
-    Where `gain_then` could not be measured, earlier trials of the winner and the default stand in for it.
+    Where `gain_before_loss` could not be measured, earlier trials of the winner and the default stand in for it.
     """
     if not tuning.promoted or tuning.gain is None:
-        return "not_recovered"
-    before, after = good.value("step_time"), tuning.default_step_time
-    if not before or not after or after <= before:
-        return "unknown"
-    if gain_then is None:
-        winner = next((t for t in reversed(history) if t.params == tuning.best and t.throughput), None)
-        default = next((t for t in reversed(history) if t.params == tuning.default and t.throughput), None)
-        # Nearer to today's speed than to the good night's, those trials were made after the loss.
-        if not (winner and default and (default.step_time or math.inf) ** 2 < before * after):
-            return "unknown"
-        gain_then = (winner.throughput or 0) / (default.throughput or 1) - 1
-    share = math.log((1 + tuning.gain) / (1 + max(gain_then, 0))) / math.log(after / before)
-    if share >= MOST:
-        return "recovered"
-    return "always_faster" if share < LITTLE and gain_then > tuning.gain / 2 else "partly_recovered"
+        return Recovery.NOT_RECOVERED
+    good_step, slow_step = good.value("step_time"), tuning.default_step_time
+    if not good_step or not slow_step or slow_step <= good_step:
+        return Recovery.UNKNOWN
+    if gain_before_loss is None:
+        gain_before_loss = _gain_in_history(tuning, history, halfway=math.sqrt(good_step * slow_step))
+    if gain_before_loss is None:
+        return Recovery.UNKNOWN
+
+    new_gain = (1 + tuning.gain) / (1 + max(gain_before_loss, 0))
+    share_won_back = math.log(new_gain) / math.log(slow_step / good_step)
+    if share_won_back >= MOST_WON_BACK:
+        return Recovery.RECOVERED
+    if share_won_back < LITTLE_WON_BACK and gain_before_loss > tuning.gain / 2:
+        return Recovery.ALWAYS_FASTER
+    return Recovery.PARTLY_RECOVERED
+
+
+def _gain_in_history(tuning: Tuning, history: list[Trial], halfway: float) -> float | None:
+    """The winner's gain in earlier trials. A default that was slower than `halfway` was tried after the loss."""
+
+    def latest(setting: Params) -> Trial | None:
+        return next((trial for trial in reversed(history) if trial.params == setting and trial.throughput), None)
+
+    winner, default = latest(tuning.best), latest(tuning.default)
+    if not winner or not default or not default.step_time or default.step_time >= halfway:
+        return None
+    return (winner.throughput or 0) / (default.throughput or 1) - 1

@@ -1,27 +1,45 @@
-"""Try next the setting with the best chance of a real gain for each GPU second, until a limit is reached."""
+"""Cost-aware Bayesian optimisation with constraints: try next the best chance of a real gain for each GPU second.
+
+The acquisition function is the probability of improvement per unit cost, with cost cooling:
+
+    score(x) = P(x works)^2  P(x beats the leader by MIN_GAIN)  /  cost(x)^a
+
+P(x works) is squared, as a trial that fails also teaches nothing about speed. The exponent a is 1 until half of the
+patience is spent, and then falls to 0, or a promising compile would be put off for ever.
+"""
 
 import math
 import threading
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from queue import SimpleQueue
+from typing import NamedTuple
 
 import numpy as np
 
 from pipeline.formatting import count
 from pipeline.results import Params
-from pipeline.tune.documents import Trial
+from pipeline.tune import constants
+from pipeline.tune.documents import Trial, TrialState
 from pipeline.tune.model import Model
 from pipeline.tune.space import Point, Space
 
-GAIN = 0.03  # a smaller one is not searched for
-HOPE = 0.01  # the chance of one, over all settings, below which a quarter of the patience is enough
-PATIENCE = 20
-
-# Given a setting, the throughput to beat (None until a trial is ok) and the GPU seconds that it may spend.
+# Runs a trial, given its setting, the throughput to beat (None until a trial is ok) and the GPU seconds it may spend.
 Attempt = Callable[[Params, float | None, float], Trial]
-# Compiles as many of the settings at once as it can, within the GPU seconds given, and returns how many.
+# Compiles the first few of the settings at once, within the GPU seconds given, and returns how many. It may be none.
 Precompile = Callable[[list[Params], float], int]
+
+_OUT_OF_TIME = "the GPU time ran out"
+_LAUNCHES_OF_A_LEADER = 2  # A trial that takes the lead is run again, to check its outputs.
+
+
+class _Choice(NamedTuple):
+    point: Point
+    cost: float  # the seconds that its trial should take
+
+
+class _Stop(NamedTuple):
+    reason: str
 
 
 @dataclass
@@ -36,7 +54,7 @@ class Search:
     patience: float = math.inf
     seed: int = 0
     precompile: Precompile | None = None
-    ended: str = field(default="", init=False)  # why
+    ended: str = field(default="", init=False)  # why it stopped
 
     def __post_init__(self) -> None:
         self._rng = np.random.default_rng(self.seed)
@@ -45,14 +63,16 @@ class Search:
 
     @property
     def leader(self) -> Trial | None:
-        return max((t for t in self.trials if t.state == "ok"), key=lambda t: t.throughput or 0, default=None)
+        """The fastest trial that is ok."""
+        passed = [trial for trial in self.trials if trial.state == TrialState.OK]
+        return max(passed, key=lambda trial: trial.throughput or 0, default=None)
 
     def trial_of(self, params: Params) -> Trial | None:
         point = self.space.point(params)
         return next((trial for trial in self.trials if self.space.point(trial.params) == point), None)
 
     def run(self, attempt: Attempt, workers: int = 1) -> Iterator[Trial]:
-        """Yields each trial as it ends. Up to `workers` run side by side, and share what is left of the budget."""
+        """Yield each trial as it ends. Up to `workers` run side by side, and share what is left of the budget."""
         finished: SimpleQueue[tuple[Point, Trial | BaseException]] = SimpleQueue()
 
         def work(point: Point, to_beat: float | None, seconds: float) -> None:
@@ -62,15 +82,17 @@ class Search:
                 finished.put((point, error))
 
         while True:
-            while idle := workers - len(self._running):
-                if isinstance(choice := self._choose(), str):
-                    self.ended = choice
+            while idle_workers := workers - len(self._running):
+                choice = self._choose()
+                if isinstance(choice, _Stop):
+                    self.ended = choice.reason
                     break
-                point, cost = choice
-                seconds = self._running[point] = min(self._left(), max(self._left() / idle, 4 * cost))
-                arguments = (point, self._to_beat(), seconds)
-                if workers == 1:  # in this thread, where an interrupt reaches it
-                    work(*arguments)
+                left = self._seconds_left()
+                seconds = min(left, max(left / idle_workers, constants.COST_OVERRUN * choice.cost))
+                self._running[choice.point] = seconds
+                arguments = (choice.point, self._to_beat(), seconds)
+                if workers == 1:
+                    work(*arguments)  # It runs in this thread, where an interrupt reaches it.
                 else:
                     threading.Thread(target=work, args=arguments, daemon=True).start()
             if not self._running:
@@ -82,69 +104,92 @@ class Search:
             self.trials.append(outcome)
             yield outcome
 
-    def _choose(self) -> tuple[Point, float] | str:
-        """The next setting and the seconds that it should take, or why there is none."""
-        stale = self._stale()
-        if len(self.trials) + len(self._running) >= self.max_trials:
-            return f"the limit of {count(int(self.max_trials), 'trial')} was reached"
-        if stale >= self.patience:
-            return f"{count(stale, 'trial')} in a row gained nothing"
-        if self._left() <= 0:
-            return "the GPU time ran out"
+    def _choose(self) -> _Choice | _Stop:
+        """The next setting to try, or why there is none."""
+        if stop := self._limit_reached():
+            return stop
         tried = {self.space.point(trial.params) for trial in self.trials} | self._running.keys()
-        if starts := [point for point in map(self.space.point, self.starts) if point and point not in tried]:
-            return starts[0], 0
+        for point in map(self.space.point, self.starts):
+            if point and point not in tried:
+                return _Choice(point, cost=0)
 
-        # A running trial is taken to tie with the leader, so that the next one looks elsewhere.
-        to_beat = self._to_beat()
-        self._model.learn(self.trials + [Trial(params=self.space.params(p), throughput=to_beat) for p in self._running])
-        untried = [point for point in self.space.sample(self._rng, self._model.fastest(2)) if point not in tried]
-        points = np.array(untried)
-        # Squared, as a trial that fails also teaches nothing about speed.
-        if not untried or not (chance := self._model.chance_to_work(points) ** 2).any():
-            return "no setting that might work was left to try"
+        # The constant liar: a running trial is taken to tie with the leader, so that the next one looks elsewhere.
+        lies = [Trial(params=self.space.params(point), throughput=self._to_beat()) for point in self._running]
+        self._model.learn(self.trials + lies)
+        candidates = self.space.sample(self._rng, near=self._model.fastest(2))
+        return self._acquire([point for point in candidates if point not in tried])
 
-        if time := self._model.time(points):
-            chance *= 1e-12 + time.below(-math.log(to_beat) - GAIN if to_beat else time.mean.min())
-            if to_beat and stale >= self.patience / 4 and chance.sum() < HOPE:
-                return "no other setting is likely to gain"
-        cost = self._model.cost(points, time)
-        # A trial that takes the lead is run again to check its outputs, so it must fit twice.
-        chance[2 * cost > self._left()] = 0
+    def _limit_reached(self) -> _Stop | None:
+        if len(self.trials) + len(self._running) >= self.max_trials:
+            return _Stop(f"the limit of {count(int(self.max_trials), 'trial')} was reached")
+        if (fruitless := self._trials_since_gain()) >= self.patience:
+            return _Stop(f"{count(fruitless, 'trial')} in a row gained nothing")
+        return _Stop(_OUT_OF_TIME) if self._seconds_left() <= 0 else None
+
+    def _acquire(self, candidates: list[Point]) -> _Choice | _Stop:
+        """Maximise the acquisition function. Each array has one entry for each candidate."""
+        points = np.array(candidates)
+        chance = self._model.chance_to_work(points) ** 2 if candidates else np.zeros(0)
         if not chance.any():
-            return "the GPU time ran out"
-        # Cost counts for less as patience runs out, or a promising compile would be put off for ever.
-        thrift = min(2 * (1 - (stale + 1) / self.patience), 1)
-        worth = chance / (cost + 1e-3) ** thrift
-        best = np.argmax(worth * self._rng.uniform(1, 1.001, len(worth)))  # ties owe nothing to the order of knobs
-        if 3 * cost[chance.argmax()] > self._left() - 2 * cost[best]:  # the last call for the likeliest
-            best = chance.argmax()
-        if self.precompile and self._model.needs_compile(untried[best]):
-            self._precompile(self.precompile, [untried[i] for i in (best, *np.argsort(-chance)) if chance[i]])
-            return self._choose()
-        return untried[best], cost[best]
+            return _Stop("no setting that might work was left to try")
 
-    def _precompile(self, precompile: Precompile, likeliest: list[Point]) -> None:
-        """A compile keeps few cores busy, so the next likeliest cost little beside it."""
-        distinct: dict[Point | None, Point] = {}
+        to_beat = self._to_beat()
+        log_time = self._model.log_time(points)
+        if log_time:
+            target = -math.log(to_beat) - constants.MIN_GAIN if to_beat else log_time.mean.min()
+            chance *= constants.LEAST_CHANCE + log_time.chance_below(target)
+            waited_enough = self._trials_since_gain() >= self.patience * constants.PATIENCE_WITHOUT_HOPE
+            if to_beat and waited_enough and chance.sum() < constants.LEAST_HOPE:
+                return _Stop("no other setting is likely to gain")
+
+        cost = self._model.cost(points, log_time)
+        chance[_LAUNCHES_OF_A_LEADER * cost > self._seconds_left()] = 0
+        if not chance.any():
+            return _Stop(_OUT_OF_TIME)
+        best = self._best_for_its_cost(chance, cost)
+
+        if self._model.needs_compile(candidates[best]):
+            likeliest = [candidates[index] for index in (best, *np.argsort(-chance)) if chance[index]]
+            if self._precompile(likeliest):
+                return self._choose()  # Those settings are cheaper now, and time has passed.
+        return _Choice(candidates[best], cost[best])
+
+    def _best_for_its_cost(self, chance: np.ndarray, cost: np.ndarray) -> int:
+        patience_left = 1 - (self._trials_since_gain() + 1) / self.patience
+        cost_exponent = min(2 * patience_left, 1)
+        scores = chance / (cost + constants.SHORTEST_SECONDS) ** cost_exponent
+        best = int(np.argmax(scores * self._rng.uniform(1, constants.TIE_BREAK, len(scores))))
+
+        # If the likeliest setting would no longer fit afterwards with a launch to spare, this is its last chance.
+        likeliest = int(chance.argmax())
+        left_afterwards = self._seconds_left() - _LAUNCHES_OF_A_LEADER * cost[best]
+        return likeliest if (_LAUNCHES_OF_A_LEADER + 1) * cost[likeliest] > left_afterwards else best
+
+    def _precompile(self, likeliest: list[Point]) -> int:
+        """Compile the first few settings at once, and return how many. One compile keeps few cores busy."""
+        if not self.precompile:
+            return 0
+        one_for_each_compile: dict[Point | None, Point] = {}
         for point in filter(self._model.needs_compile, likeliest):
-            distinct.setdefault(self.space.compiled(point), point)
-        points = list(distinct.values())
-        self._model.precompiled(
-            points[: precompile([self.space.params(point) for point in points], 0.75 * self._left())]
-        )
+            one_for_each_compile.setdefault(self.space.compile_key(point), point)
+        points = list(one_for_each_compile.values())
+        settings = [self.space.params(point) for point in points]
+        compiled = self.precompile(settings, constants.PRECOMPILE_SHARE * self._seconds_left())
+        self._model.note_precompiled(points[:compiled])
+        return compiled
 
     def _to_beat(self) -> float | None:
         return self.leader.throughput if self.leader else None
 
-    def _left(self) -> float:
+    def _seconds_left(self) -> float:
+        """The GPU seconds that no running trial may still spend."""
         return self.left() - sum(self._running.values())
 
-    def _stale(self) -> int:
-        """How many trials have run since the last gain."""
-        record, stale = 0.0, 0
+    def _trials_since_gain(self) -> int:
+        record, since = 0.0, 0
         for trial in self.trials:
-            stale += 1
-            if trial.state == "ok" and (trial.throughput or 0) > record * (1 + GAIN):
-                record, stale = trial.throughput or 0, 0
-        return stale
+            since += 1
+            throughput = trial.throughput or 0
+            if trial.state == TrialState.OK and throughput > record * (1 + constants.MIN_GAIN):
+                record, since = throughput, 0
+        return since

@@ -11,8 +11,9 @@ import pytest
 from pipeline.measure import Bench, measure
 from pipeline.results import now
 from pipeline.suite import Case
-from pipeline.tune import knobs, trials
+from pipeline.tune import knobs
 from pipeline.tune.journal import Journal, interrupted
+from pipeline.tune.precompile import Precompiler
 from pipeline.tune.session import TuneRequest, tunable, tune
 from pipeline.workloads.catalog import Knob
 
@@ -98,6 +99,7 @@ def test_trials_that_run_out_of_memory_late_hang_or_crash_are_recorded_and_the_s
     lost = {"hungry": "out_of_memory", "hangs": "timed_out", "crashes": "crashed"}
     assert states(tuning) == {"slow": "ok", "fast": "ok"} | lost
     assert tuning.tuned == {"way": "fast"} and tuning.gpu_seconds < 120
+    assert [trial.params["way"] for trial in tuning.trials if trial.hung] == ["hangs"]
     [crashed] = [trial for trial in tuning.trials if trial.state == "crashed"]
     assert "last words" in Path(crashed.log).read_text()
 
@@ -105,6 +107,11 @@ def test_trials_that_run_out_of_memory_late_hang_or_crash_are_recorded_and_the_s
 def test_a_hang_ends_with_the_budget_however_long_the_time_limit(case):
     tuning = tuned(case("hangs", body='if way == "hangs": time.sleep(1000)', timeout="1h"), budget=5)
     assert states(tuning)["hangs"] == "timed_out" and not tuning.promoted
+
+
+def test_a_present_setting_that_the_budget_cut_short_is_not_given_up(case):
+    tuning = tuned(case("late", body='if way == "late": time.sleep(1000)'), current={"way": "late"}, budget=5)
+    assert tuning.trials[0].cut_short and tuning.best == {"way": "late"}
 
 
 @pytest.mark.parametrize("wrong", ["1.6", "float('nan')"])
@@ -180,17 +187,20 @@ def killed_after_two_trials(request, monkeypatch):
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(Journal, "write", write_and_die)
         tune(request)
-    return Journal(request.id).read()
+    return Journal(request).read()
 
 
-def test_a_killed_tuning_resumes_and_an_ended_one_is_not_run_again(case, monkeypatch):
+def test_a_killed_tuning_resumes_and_an_ended_one_is_measured_afresh(case, monkeypatch):
     request = TuneRequest(id="manual-1", case=case("slower", "fast"))
     before = killed_after_two_trials(request, monkeypatch)
-    assert interrupted(request.case, "manual-") == request.id
+    assert interrupted(request, "manual-") == request.id
     tuning = tune(request)
     assert tuning.trials[:2] == before.trials and len(tuning.trials) == 3
     assert tuning.promoted and tuning.gpu_seconds > before.gpu_seconds
-    assert tune(request) == tuning and interrupted(request.case, "manual-") is None
+    assert interrupted(request, "manual-") is None
+    again = tune(request.but(max_trials=1))
+    assert again.started_at > tuning.started_at and not again.promoted
+    assert len(again.trials) == 1 and again.trials[0] not in tuning.trials
 
 
 def test_a_tuning_that_found_the_window_closed_runs_when_it_is_ordered_again(case):
@@ -233,7 +243,7 @@ def test_free_gpus_run_trials_side_by_side_and_never_two_on_one(case, two_cards)
 def test_compiles_are_paid_side_by_side_and_their_outputs_still_checked(case, two_cards, monkeypatch, caplog):
     caplog.set_level("INFO", "pipeline")
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0")
-    monkeypatch.setattr(trials.TrialRunner, "room_to_compile", lambda self, bench: 2)
+    monkeypatch.setattr(Precompiler, "room", lambda self: 2)
     compiled = Knob("way", ("slow", "cheat", "fast"), compiles=("cheat", "fast"))
     monkeypatch.setattr(knobs, "knobs_of", lambda case, gpus: [compiled])
     tuning = tuned(case("fast", body='if way == "cheat": return 9'))
@@ -245,3 +255,10 @@ def test_a_command_is_tuned_through_its_placeholders(case, tmp_path):
     command = Case(name="nap", command=["sleep", "{s}"], params={"s": 0.4}, tune={"s": [0.02]}, root=tmp_path)
     tuning = tuned(command)
     assert tuning.tuned == {"s": 0.02} and not tuning.verified
+
+
+def test_a_compile_that_finds_no_room_left_is_paid_in_its_trial(case, two_cards, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0")
+    monkeypatch.setattr(Precompiler, "room", lambda self: 0)
+    monkeypatch.setattr(knobs, "knobs_of", lambda case, gpus: [Knob("way", ("slow", "slower"), compiles=("slower",))])
+    assert states(tuned(case("slower"))) == {"slow": "ok", "slower": "pruned"}

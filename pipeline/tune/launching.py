@@ -1,0 +1,27 @@
+"""Start one setting of a case on a bench."""
+
+import contextlib
+import statistics
+from dataclasses import replace
+
+from pipeline.launchers.launch import ActiveLaunch
+from pipeline.launchers.side import Side
+from pipeline.measure import Bench
+from pipeline.measure.record import ResultBuilder
+from pipeline.results import Params, Result
+from pipeline.time_limit import TimeLimit
+
+
+def launch(
+    bench: Bench, tuned: Params, limit: TimeLimit, record: ResultBuilder | None = None, checking: bool = False
+) -> contextlib.AbstractContextManager[ActiveLaunch]:
+    """Launch the bench's case with the changes `tuned`. `checking` switches dropout off."""
+    case = bench.plan.side.case
+    plan = replace(bench.plan, side=Side(case, tuned))
+    return bench.launch(plan, limit.within(case.timeout), record, checking)
+
+
+def items_per_step(running: ActiveLaunch, result: Result) -> float:
+    """The items of one step, from the throughput. Rounding lets two launches of the same work compare equal."""
+    items = result.readings("throughput")[0] * statistics.fmean(running.steady)
+    return float(f"{items:.9g}")
