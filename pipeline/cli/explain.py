@@ -18,12 +18,14 @@ from pipeline.errors import NO_ANSWER, InputError, nearest
 from pipeline.formatting import percent, quantity
 
 if TYPE_CHECKING:
-    from pipeline.explain import Explanation, KernelDiff
+    from pipeline.explain import Cause, Explanation, KernelDiff
     from pipeline.results import Result
 
 app = typer.Typer()
 
 MOST_CAUSES = 15
+# The most characters that a table shows of each of these.
+OPERATOR_WIDTH, KERNEL_WIDTH, VERSION_WIDTH = 60, 44, 40
 
 
 @app.command()
@@ -33,10 +35,12 @@ def diff(
     as_json: JsonOption = False,
 ) -> None:
     """Say what got slower between two profiler traces."""
-    from pipeline.explain import diff_profiles
+    from pipeline.explain import KernelDiff, diff_profiles
     from pipeline.formats.traces import read_trace
+    from pipeline.masking import mask_document
 
     found = diff_profiles(read_trace(before), read_trace(after))
+    found = KernelDiff.model_validate(mask_document(found.model_dump()))  # An annotation may quote anything.
     if as_json:
         print_json(found)
     else:
@@ -55,7 +59,7 @@ def bisect(
     as_json: JsonOption = False,
 ) -> None:
     """Find the commit, package, file or variable that made a case slower."""
-    from pipeline.explain import explaining
+    from pipeline.explain import Blame, explaining
     from pipeline.results import METRICS, OUTPUTS
     from pipeline.suite import load_suite
 
@@ -63,26 +67,26 @@ def bisect(
     if good.endswith(".json") != bad.endswith(".json"):
         raise InputError("give two revisions or two result files, not one of each")
     if good.endswith(".json"):
-        old, new = (_result(Path(file), [chosen.name, *chosen.previous_names]) for file in (good, bad))
+        old, new = (_read_result(Path(file), [chosen.name, *chosen.previous_names]) for file in (good, bad))
         if metric not in (known := [*new.metrics, OUTPUTS]):
             raise InputError(f"--metric: {bad} has no {metric!r}; {nearest(metric, known)}")
         found = explaining.explain(chosen, old, new, None, budget=seconds, metric=metric)
     else:
-        if not chosen.builtin and metric not in (known := [*METRICS, OUTPUTS]):
+        if chosen.target.runs_user_code and metric not in (known := [*METRICS, OUTPUTS]):
             raise InputError(f"--metric: {metric!r} is unknown; {nearest(metric, known)}")
         found = explaining.explain_revisions(chosen, good, bad, budget=seconds, metric=metric)
     if as_json:
         print_json(found)
     else:
         print_explanation(found)
-    if found.conclusion != "machine" and not (found.culprit and found.culprit.checked):
+    if found.conclusion != Blame.MACHINE and not (found.culprit and found.culprit.checked):
         raise typer.Exit(NO_ANSWER)
 
 
-def _result(path: Path, names: list[str]) -> "Result":
+def _read_result(path: Path, names: list[str]) -> "Result":
     from pydantic import ValidationError
 
-    from pipeline.results import Result
+    from pipeline.results import Result, State
 
     try:
         result = Result.model_validate_json(path.read_text("utf-8-sig"))
@@ -92,7 +96,7 @@ def _result(path: Path, names: list[str]) -> "Result":
         raise InputError(f"{path}: this is not a result; `nightbench measure --out DIR` writes them") from None
     if result.case not in names:
         raise InputError(f"{path}: this is a result of {result.case}, not of {names[0]}")
-    if result.state != "ok":
+    if result.state != State.OK:
         raise InputError(f"{path}: this result is {result.state}: {result.reason}")
     return result
 
@@ -102,7 +106,7 @@ def print_explanation(found: "Explanation") -> None:
     if found.what_changed and not (found.culprit and found.culprit.checked):
         console().print(f"What changed: {found.what_changed}.")
     if found.changes:
-        rows = [(each.kind, each.name, each.before[:40], each.after[:40]) for each in found.changes]
+        rows = [(each.kind, each.name, each.before[:VERSION_WIDTH], each.after[:VERSION_WIDTH]) for each in found.changes]
         print_table(["changed", "name", "before", "after"], rows)
     if found.probes:
         probes = [
@@ -117,28 +121,41 @@ def print_explanation(found: "Explanation") -> None:
 
 
 def print_diff(found: "KernelDiff") -> None:
-    def signed(ms: float) -> str:
-        return f"{ms:+,.2f} ms" if abs(ms) >= 0.1 else f"{ms * 1e3:+.0f} µs"
+    from pipeline.explain.kernel_summary import describe_replacement
 
-    times = " to ".join(quantity(ms / 1e3, "s") for ms in (found.before_ms, found.after_ms))
-    share = f" ({percent(found.after_ms / found.before_ms - 1)})" if found.before_ms else ""
     for warning in found.warnings:
         console().print(warning, style="yellow")
-    console().print(f"A step went from {times}{share}: {found.summary or 'nothing changed beyond noise'}.")
-    console().print("By kind: " + ", ".join(f"{kind} {signed(ms)}" for kind, ms in found.split.items()), style="dim")
-    rows = [
-        (
-            cause.name[:60],
-            cause.kind,
-            cause.change,
-            signed(cause.delta_ms),
-            f"{cause.calls_before:,.0f} → {cause.calls_after:,.0f}",
-            cause.phase if cause.kind != "idle" else "",
-            " → ".join(name[:44] for name in (cause.kernel_before, cause.kernel_after) if name and name != cause.name),
-        )
-        for cause in found.causes[:MOST_CAUSES]
-    ]
-    if rows:
-        print_table(["cause", "kind", "change", ">a step", ">calls", "phase", "kernels"], rows)
+    before, after = quantity(found.before_ms / 1e3, "s"), quantity(found.after_ms / 1e3, "s")
+    share = f" ({percent(found.after_ms / found.before_ms - 1)})" if found.before_ms else ""
+    console().print(f"A step went from {before} to {after}{share}: {found.summary or 'nothing changed beyond noise'}.")
+    for clause in map(describe_replacement, found.replacements):
+        if clause != found.summary:
+            console().print(f"Also, {clause}.")
+    by_kind = ", ".join(f"{kind} {_signed(ms)}" for kind, ms in found.split.items())
+    console().print(f"By kind: {by_kind}", style="dim")
+
+    if found.causes:
+        headings = ["cause", "kind", "change", ">a step", ">calls", "where", "kernels"]
+        print_table(headings, [_cause_row(cause) for cause in found.causes[:MOST_CAUSES]])
     if len(found.causes) > MOST_CAUSES:
         console().print(f"--json lists {len(found.causes) - MOST_CAUSES} more.", style="dim")
+
+
+def _cause_row(cause: "Cause") -> list[str]:
+    from pipeline.explain.documents import CauseKind
+
+    phase = "" if cause.kind == CauseKind.IDLE else cause.phase  # The name of idle time already holds its phase.
+    kernels = [name[:KERNEL_WIDTH] for name in (cause.kernel_before, cause.kernel_after) if name and name != cause.name]
+    return [
+        cause.name[:OPERATOR_WIDTH],
+        cause.kind,
+        cause.change,
+        _signed(cause.delta_ms),
+        f"{cause.calls_before:,.0f} → {cause.calls_after:,.0f}",
+        cause.where or phase,
+        " → ".join(kernels),
+    ]
+
+
+def _signed(ms: float) -> str:
+    return f"{ms:+,.2f} ms" if abs(ms) >= 0.1 else f"{ms * 1e3:+.0f} µs"

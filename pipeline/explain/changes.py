@@ -9,7 +9,8 @@ from pipeline.explain.documents import Change, ChangeKind, Culprit
 from pipeline.formatting import count
 from pipeline.results import Result, Software
 
-_CLOCK_NOISE = 0.03
+_CLOCK_NOISE = 0.03  # A clock that moved by a smaller share is not listed.
+_MACHINE_PARTS = {"driver": "the driver", "cuda": "CUDA", "cpu": "the processor", "host": "the host"}
 
 
 def software_changes(good: Software, bad: Software) -> list[Change]:
@@ -97,14 +98,11 @@ def describe(change: Change) -> str:
             return f'commit {after[:10]} ("{change.subject}") landed'
         return f"the source went from {before[:10]} to {after[:10]}"
     if change.kind == "file":
-        return (
-            f"{name} {'was edited' if before and after else 'is newly imported' if after else 'is no longer imported'}"
-        )
+        if before and after:
+            return f"{name} was edited"
+        return f"{name} is newly imported" if after else f"{name} is no longer imported"
     if before and after:
-        name = {"driver": "the driver", "cuda": "CUDA", "cpu": "the processor", "host": "the host"}.get(
-            change.kind, name
-        )
-        return f"{name} went from {before} to {after}"
+        return f"{_MACHINE_PARTS.get(change.kind, name)} went from {before} to {after}"
     if change.kind == "package":
         return f"{name} {after} was installed" if after else f"{name} {before} was removed"
     if change.kind == "variable":

@@ -2,13 +2,17 @@
 
 import math
 import statistics
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
+from pipeline.explain.documents import ProbeOutcome
 from pipeline.formatting import percent
 from pipeline.results import METRICS, OUTPUTS, Comparison, Result, same_outputs
 
-SPEED = ("step_time", "throughput")  # what an A/B settles by itself
-_LONE_READING = 0.1  # how far a time that was read only once is taken to stray, relatively
+SPEED = ("step_time", "throughput")  # the metrics that an A/B settles by itself
+
+_LONE_READING_MARGIN = 0.1  # how far a time that was read only once is taken to stray, relatively
+_EXACT_UNITS = ("B", "count")  # One reading of these has no noise.
+_OTHER_OUTPUTS = 2  # Outputs match or do not. Any ratio above 1 can stand for "do not".
 
 
 class Effect(NamedTuple):
@@ -18,43 +22,66 @@ class Effect(NamedTuple):
     low: float
     high: float
 
-    def against(self, whole: float) -> Literal["good", "bad", "unsure"]:
-        """Whether it is no change or a regression of size `whole`: it must be nearer to one, and rule out the other."""
-        if self.ratio >= math.sqrt(whole):
-            return "bad" if self.low > 1 else "unsure"
-        return "good" if self.high < whole else "unsure"
+    def classify(self, regression: float) -> ProbeOutcome:
+        """Decide between no change and a regression of this ratio. It must be nearer to one, and rule out the other."""
+        halfway = math.sqrt(regression)
+        if self.ratio >= halfway:
+            return ProbeOutcome.BAD if self.low > 1 else ProbeOutcome.UNSURE
+        return ProbeOutcome.GOOD if self.high < regression else ProbeOutcome.UNSURE
 
-    def words(self, metric: str) -> str:
-        """What stands between the names of B and A in a sentence."""
+    def describe(self, metric: str) -> str:
+        """The words between the names of B and A in a sentence, such as "is 8.0% slower than"."""
         if metric == OUTPUTS:
             return "gives other outputs than" if self.ratio > 1 else "gives the same outputs as"
         worse, better = ("slower", "faster") if metric in SPEED else (f"worse in {metric}", f"better in {metric}")
-        return f"is {percent(abs(self.ratio - 1), signed=False)} {worse if self.ratio >= 1 else better} than"
+        size = percent(abs(self.ratio - 1), signed=False)
+        return f"is {size} {worse if self.ratio >= 1 else better} than"
 
 
 def effect_in(comparison: Comparison, metric: str) -> Effect | None:
-    if metric in SPEED and comparison.ratio and comparison.low and comparison.high:
+    """The effect of B against A in an A/B. None where it gave no answer."""
+    if metric not in SPEED:
+        return effect_between(comparison.a, comparison.b, metric)
+    if comparison.ratio and comparison.low and comparison.high:
         return Effect(comparison.ratio, comparison.low, comparison.high)
-    if metric in SPEED:
-        return None
-    return effect_between(comparison.a, comparison.b, metric)
+    return None
 
 
 def effect_between(a: Result, b: Result, metric: str) -> Effect | None:
-    """From the launches of each side. None where one has no reading."""
-    from scipy.special import stdtrit  # slow to import, and `diff` has no use for it
-
+    """The ratio of the two results' medians over their launches. None where one has no reading."""
     if metric == OUTPUTS:
-        size = 1 if same_outputs(a.fingerprint, b.fingerprint, max(a.tolerance, b.tolerance)) else 2
-        return Effect(size, size, size) if a.fingerprint and b.fingerprint else None
+        return _effect_on_outputs(a, b)
     meaning = b.metrics.get(metric) or METRICS.get(metric)
-    sides = [[math.log(value) for value in side.readings(metric) if 0 < value < math.inf] for side in (a, b)]
-    if not meaning or not all(sides):
+    logs_a, logs_b = _log_readings(a, metric), _log_readings(b, metric)
+    if not meaning or not logs_a or not logs_b:
         return None
-    change = (statistics.median(sides[1]) - statistics.median(sides[0])) * (-1 if meaning.better == "higher" else 1)
-    if freedom := len(sides[0]) + len(sides[1]) - 2:
-        variance = sum(statistics.pvariance(side) * len(side) for side in sides) / freedom
-        margin = float(stdtrit(freedom, 0.975)) * math.sqrt(variance * sum(1 / len(side) for side in sides))
+
+    log_ratio = statistics.median(logs_b) - statistics.median(logs_a)
+    if meaning.better == "higher":
+        log_ratio = -log_ratio
+    if len(logs_a) == len(logs_b) == 1:
+        margin = 0 if meaning.unit in _EXACT_UNITS else _LONE_READING_MARGIN
     else:
-        margin = 0 if meaning.unit in ("B", "count") else _LONE_READING
-    return Effect(math.exp(change), math.exp(change - margin), math.exp(change + margin))
+        margin = _pooled_t_margin(logs_a, logs_b)
+    return Effect(math.exp(log_ratio), math.exp(log_ratio - margin), math.exp(log_ratio + margin))
+
+
+def _effect_on_outputs(a: Result, b: Result) -> Effect | None:
+    if not a.fingerprint or not b.fingerprint:
+        return None
+    ratio = 1 if same_outputs(a.fingerprint, b.fingerprint, max(a.tolerance, b.tolerance)) else _OTHER_OUTPUTS
+    return Effect(ratio, ratio, ratio)
+
+
+def _log_readings(result: Result, metric: str) -> list[float]:
+    return [math.log(value) for value in result.readings(metric) if 0 < value < math.inf]
+
+
+def _pooled_t_margin(a: list[float], b: list[float]) -> float:
+    """Half the width of Student's two-sample 95% interval, with pooled variance."""
+    from scipy.special import stdtrit  # It is slow to import, and `diff` has no use for it.
+
+    degrees_of_freedom = len(a) + len(b) - 2
+    pooled_variance = (statistics.pvariance(a) * len(a) + statistics.pvariance(b) * len(b)) / degrees_of_freedom
+    standard_error = math.sqrt(pooled_variance * (1 / len(a) + 1 / len(b)))
+    return float(stdtrit(degrees_of_freedom, 0.975)) * standard_error

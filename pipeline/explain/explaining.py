@@ -1,5 +1,6 @@
 """The explain stage: software or machine, which change, and where the time went. It touches no database."""
 
+import json
 import logging
 import math
 import shlex
@@ -11,14 +12,17 @@ from pipeline import paths
 from pipeline.environments import builder
 from pipeline.environments.source import History
 from pipeline.errors import InputError, SetupError
-from pipeline.explain import Change, Culprit, Explanation, bisection, changes, conclusion, diff_profiles
+from pipeline.explain import Blame, Change, Culprit, Explanation, bisection, changes, conclusion, diff_profiles
+from pipeline.explain.bisection import Ending
 from pipeline.explain.effects import SPEED, Effect, effect_in
 from pipeline.explain.unrecorded import written_between
+from pipeline.files import write_durably
 from pipeline.formatting import count
 from pipeline.gpus.discovery import gpu_count
 from pipeline.launchers.side import Side
+from pipeline.masking import mask_document
 from pipeline.measure import compare
-from pipeline.results import LOCAL, Comparison, Result, now
+from pipeline.results import LOCAL, Comparison, Result, State, now
 from pipeline.suite import Case
 
 log = logging.getLogger(__name__)
@@ -44,28 +48,31 @@ def explain(
     metric: str = "step_time",
     likely: Culprit | None = None,
 ) -> Explanation:
-    """`control` is the good software (A) against the bad (B), and is run here if it is missing and they differ.
+    """Say why `bad` is worse than `good`.
 
+    `control` is the good software (A) against the bad (B), and is run here if it is missing and they differ.
     `likely` is tried first: the culprit of another case that saw the same changes.
     """
     again = _command(case, "measure", "--out=reproduced", f"--case={case.name}")
     if not good or not changes.recorded(good.software) or not changes.recorded(bad.software):
         reason = "There is no record of the software on both nights, so the good one cannot be rebuilt."
-        return Explanation(conclusion="undecided", reason=reason, reproduce=again)
+        return Explanation(conclusion=Blame.UNDECIDED, reason=reason, reproduce=again).without_secrets()
 
+    # An older release may have recorded a secret variable, which would be listed among the changes.
+    good, bad = _without_secret_variables(good), _without_secret_variables(bad)
     software, machine = changes.software_changes(good.software, bad.software), changes.machine_changes(good, bad)
     search = _Search(case, metric, budget, deadline)
     first = Side(case, bad.tuned, good.software)
     if software:
-        control = control or search.turns(first, Side(case, bad.tuned, bad.software), case.min_change)
+        control = control or search.take_turns(first, Side(case, bad.tuned, bad.software), case.min_change)
         blame, reason = conclusion.from_control(good, bad, control, metric, case.min_change)
     else:
         blame, reason = conclusion.without_control(good, bad, metric)
     found = Explanation(conclusion=blame, reason=reason, changes=software + machine, reproduce=again)
 
-    if blame == "software" and control:
+    if blame == Blame.SOFTWARE and control:
         found = search.narrow(found, control, first, _steps(case, good, bad, software), likely)
-    elif blame == "machine":
+    elif blame == Blame.MACHINE:
         seen = changes.describe_all(machine)
         what = f"the machine changed: {seen}" if seen else "it is the machine or something that is not recorded"
         if written := written_between(case, good, bad):
@@ -78,11 +85,11 @@ def explain(
         found = _with_kernels(found.but(what_changed=what and f"{what} (not shown to be the cause)"), good, bad, metric)
         if software:
             found = found.but(reproduce=_replay(case, good, bad, metric))
-    return found.but(gpu_seconds=search.spent)
+    return found.but(gpu_seconds=search.spent).without_secrets()
 
 
 def explain_revisions(case: Case, good: str, bad: str, *, budget: float, metric: str = "step_time") -> Explanation:
-    """Over the commits of the environment's `source`, or else of the repository that holds the workload."""
+    """Bisect the commits of the environment's `source`, or else of the repository that holds the workload."""
     try:
         history = _history(case)
         good, bad = history.commit(good), history.commit(bad)
@@ -93,13 +100,13 @@ def explain_revisions(case: Case, good: str, bad: str, *, budget: float, metric:
         raise InputError(f"{bad[:10]} does not come after {good[:10]}; give the good revision first")
     search, first = _Search(case, metric, budget, None), Side(case, revision=good)
     steps = [_Step(commit, Side(case, revision=commit.after)) for commit in commits]
-    control = search.turns(first, steps[-1].side, case.min_change)
+    control = search.take_turns(first, steps[-1].side, case.min_change)
     blame, reason = conclusion.from_control(control.a, control.b, control, metric, case.min_change)
     moved = Change(kind="revision", name="source", before=good, after=bad)
     found = Explanation(conclusion=blame, reason=reason, changes=[moved])
-    if blame == "software":
+    if blame == Blame.SOFTWARE:
         found = search.narrow(found, control, first, steps, None)
-    return found.but(gpu_seconds=search.spent)
+    return found.but(gpu_seconds=search.spent).without_secrets()
 
 
 @dataclass
@@ -110,7 +117,7 @@ class _Search:
     deadline: datetime | None
     spent: float = 0
 
-    def turns(self, a: Side, b: Side, threshold: float, most: float = math.inf, repeat: bool = True) -> Comparison:
+    def take_turns(self, a: Side, b: Side, threshold: float, most: float = math.inf, repeat: bool = True) -> Comparison:
         budget = min(self.budget - self.spent, self.case.timeout, most)
         threshold = threshold if self.metric in SPEED else _ANY_SPEED
         deadline = self.deadline if budget > 0 else now()
@@ -123,8 +130,8 @@ class _Search:
     ) -> Explanation:
         sides = [first, *(step.side for step in steps)]
         labels = ["good", *(changes.label(step.change) for step in steps)]
-        whole = effect_in(control, self.metric)
-        assert whole  # or the software would not have been blamed
+        regression = effect_in(control, self.metric)
+        assert regression  # or the software would not have been blamed
         comparisons = {(0, len(steps)): control}
 
         def ask(a: int, b: int) -> Effect | str:
@@ -133,16 +140,16 @@ class _Search:
             log.info("%s: %s against %s", self.case.name, labels[b], labels[a])
             # One state that will not settle must leave time for the others. The last A/B checks them all.
             most = max(self.budget / 4, 2 * control.gpu_seconds)
-            turns = self.turns(sides[a], sides[b], math.sqrt(whole.ratio) - 1, most, repeat=False)
-            if turns.a.state == turns.b.state == "ok" and (effect := effect_in(turns, self.metric)):
+            turns = self.take_turns(sides[a], sides[b], math.sqrt(regression.ratio) - 1, most, repeat=False)
+            if turns.a.state == turns.b.state == State.OK and (effect := effect_in(turns, self.metric)):
                 comparisons[a, b] = turns
                 return effect
             return turns.reason
 
         guess = labels.index(changes.label(likely)) if likely and changes.label(likely) in labels else None
-        finding = bisection.bisect(labels, whole.ratio, ask, guess)
+        finding = bisection.bisect(labels, regression.ratio, ask, guess)
         left = [step.change for step in steps[finding.good : finding.bad]]
-        last = comparisons.get((finding.good, finding.bad)) if finding.end == "checked" else None
+        last = comparisons.get((finding.good, finding.bad)) if finding.end == Ending.CHECKED else None
         culprit, said, what = _outcome(finding, left, [step.change for step in steps])
         shown = last or control
         found = found.but(culprit=culprit, probes=finding.probes, reason=f"{found.reason} {said}", what_changed=what)
@@ -158,14 +165,14 @@ def _outcome(
     finding: bisection.BisectionResult, left: list[Culprit], every: list[Culprit]
 ) -> tuple[Culprit | None, str, str]:
     """The culprit, a sentence on how the search ended, and the clause on what changed."""
-    if finding.end == "refuted":
+    if finding.end == Ending.REFUTED:
         return None, f"No one of its {len(every)} changes does that alone.", changes.describe_range(every)
     if len(left) == 1:
-        checked, what = finding.end == "checked", changes.describe(left[0])
+        checked, what = finding.end == Ending.CHECKED, changes.describe(left[0])
         said = f"An A/B of one change alone shows it: {what}." if checked else f"No last A/B has checked that {what}."
         return left[0].but(checked=checked), said, what if checked else f"probably because {what}"
     what = changes.describe_range(left)
-    if finding.end == "out_of_budget":
+    if finding.end == Ending.OUT_OF_BUDGET:
         return None, f"The search ran out of time with {count(len(left), 'change')} left.", what
     culprit = left[-1].but(untested=[changes.label(change) for change in left[:-1]])
     return culprit, f"{len(left)} changes could not be built or told apart one by one.", what
@@ -188,11 +195,16 @@ def _steps(case: Case, good: Result, bad: Result, software: list[Change]) -> lis
     return steps
 
 
+def _without_secret_variables(result: Result) -> Result:
+    kept = mask_document({"variables": result.software.variables})["variables"]
+    return result.but(software=result.software.but(variables=kept))
+
+
 def _history(case: Case) -> History:
     environment = builder.for_machine(case.environment, gpu=bool(case.gpus and gpu_count()))
     if environment.source:
         return builder.repository(environment, case.root)
-    if case.builtin or not case.workload:
+    if not case.target.has_revisions:
         raise SetupError(f"{case.name} has no revisions: give its environment a `source`")
     return History(case.root)
 
@@ -220,7 +232,7 @@ def _replay(case: Case, a: Result, b: Result, metric: str) -> str:
     try:
         files[0].parent.mkdir(exist_ok=True)
         for file, side in zip(files, (a, b), strict=True):
-            file.write_text(side.model_dump_json(), "utf-8")
+            write_durably(file, json.dumps(mask_document(json.loads(side.model_dump_json()))))
     except OSError as error:
         log.info("%s: cannot keep what reproduces it: %s", case.name, error)
         return ""

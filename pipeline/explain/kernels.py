@@ -126,7 +126,9 @@ def _cause(kind: CauseKind, name: str, old: list[ProfileRow], new: list[ProfileR
         change = CauseChange.SLOWER if after_ms > before_ms else CauseChange.FASTER
 
     by_phase = _change_by(lambda row: row.phase, old, new)
-    by_kernel = _change_by(lambda row: row.name, old, new) if kind in (CauseKind.KERNEL, CauseKind.COMMUNICATION) else {}
+    by_kernel = (
+        _change_by(lambda row: row.name, old, new) if kind in (CauseKind.KERNEL, CauseKind.COMMUNICATION) else {}
+    )
     cause = Cause(
         name=name,
         kind=kind,

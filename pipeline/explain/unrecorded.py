@@ -16,7 +16,7 @@ MOST_NAMED = 3  # more than that is a fresh checkout or a folder of outputs, and
 
 def written_between(case: Case, good: Result, bad: Result) -> list[str]:
     """What a workload writes itself is left out, as tonight's launches have written it again."""
-    if case.builtin:
+    if not case.target.runs_user_code:
         return []
     written = []
     for file in itertools.islice(_files(case.root), MOST_SEEN):

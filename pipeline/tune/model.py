@@ -125,7 +125,9 @@ class Model:
         A first guess is the quickest start-up seen, plus the compile that the setting needs. The Gaussian process
         models the logarithm of the true time over that guess.
         """
-        started = [tried for tried in self._tried if tried.trial.setup_time or tried.trial.state == TrialState.TIMED_OUT]
+        started = [
+            tried for tried in self._tried if tried.trial.setup_time or tried.trial.state == TrialState.TIMED_OUT
+        ]
         if not started:
             return np.zeros(len(points))
         seconds = [max(trial.setup_time or trial.gpu_seconds, constants.SHORTEST_SECONDS) for _, trial, _ in started]
@@ -158,5 +160,7 @@ class Model:
         return self._earlier + self._today
 
     def _latest_of_each_setting(self, trials: list[Trial], earlier: bool) -> list[_Tried]:
-        latest = {point: _Tried(point, trial, earlier) for trial in trials if (point := self._space.point(trial.params))}
+        latest = {
+            point: _Tried(point, trial, earlier) for trial in trials if (point := self._space.point(trial.params))
+        }
         return list(latest.values())[-constants.MOST_SETTINGS_FITTED :]

@@ -151,6 +151,14 @@ def test_a_trace_reads_the_same_however_it_was_saved(tmp_path, profile, save):
     assert read_trace(tmp_path / "saved") == profile(torch_trace([MATMUL]))
 
 
+@pytest.mark.parametrize("name", [b'{"k": 1}(1): run', b"lib\\mod.py(3): run", b"f.py(0): \xa8", b"f.py(0): \x02\n"])
+def test_the_name_of_a_python_frame_need_not_be_escaped(tmp_path, profile, name):
+    trace = torch_trace([MATMUL])
+    trace["traceEvents"].insert(1, span("python_function", "FRAME", 1, 2))
+    (tmp_path / "saved").write_bytes(json.dumps(trace).encode().replace(b"FRAME", name))
+    assert read_trace(tmp_path / "saved") == profile(torch_trace([MATMUL]))
+
+
 @pytest.mark.parametrize(
     ("content", "message"),
     [

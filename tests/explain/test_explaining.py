@@ -134,3 +134,17 @@ def test_a_data_file_that_changed_between_the_nights_is_named(explain, tmp_path)
         (tmp_path / name).touch()
         os.utime(tmp_path / name, ((now() - timedelta(days=ago)).timestamp(),) * 2)
     assert explain(None, good, bad).what_changed.endswith("recorded: sizes.csv changed since the last good night")
+
+
+def test_a_secret_reaches_neither_the_explanation_nor_the_files_that_reproduce_it(explain):
+    secret = "hunter2-hunter2"
+
+    def machine(software):
+        if software.packages["p4"] != software.packages["p5"]:
+            return result(software, state="failed", reason=f"no answer from https://host/wheel?token={secret}")
+        return P5(software).but(params={"api_key": secret})
+
+    found = explain(machine, bad=machine(NEW.but(variables={"MYSQL_PWD": secret})))
+    assert any("token=***" in probe.reason for probe in found.probes)
+    files = [Path(file).read_text() for file in shlex.split(found.reproduce)[-2:]]
+    assert not any(secret in text for text in [found.model_dump_json(), *files])
