@@ -106,7 +106,9 @@ def print_explanation(found: "Explanation") -> None:
     if found.what_changed and not (found.culprit and found.culprit.checked):
         console().print(f"What changed: {found.what_changed}.")
     if found.changes:
-        rows = [(each.kind, each.name, each.before[:VERSION_WIDTH], each.after[:VERSION_WIDTH]) for each in found.changes]
+        rows = [
+            (each.kind, each.name, each.before[:VERSION_WIDTH], each.after[:VERSION_WIDTH]) for each in found.changes
+        ]
         print_table(["changed", "name", "before", "after"], rows)
     if found.probes:
         probes = [

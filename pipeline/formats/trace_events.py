@@ -129,7 +129,7 @@ def _decode(text: memoryview) -> _TraceFile | list[Event]:
     except (msgspec.DecodeError, UnicodeDecodeError):
         # With `with_stack=True`, PyTorch writes the names of Python frames unescaped, which can break the JSON.
         # A profile does not use those names, so they are left out.
-        return decoder.decode(_FRAME_NAME.sub(rb"\1\2", text))
+        return decoder.decode(_FRAME_NAME.sub(rb"\1\2", text.tobytes()))
 
 
 def _sort_by_role(file: _TraceFile) -> Trace:

@@ -69,7 +69,9 @@ def profile(tmp_path):
 
 
 def rows(*found):
-    rows = [ProfileRow(kind="kernel", name=f"{op}_kernel", operator=op, calls=1, ms=ms, **more) for op, ms, more in found]
+    rows = [
+        ProfileRow(kind="kernel", name=f"{op}_kernel", operator=op, calls=1, ms=ms, **more) for op, ms, more in found
+    ]
     busy = sum(row.ms for row in rows)
     return Profile(steps=1, step_ms=busy, busy_ms=busy, rows=rows)
 
@@ -89,7 +91,9 @@ def test_the_labelled_step_places_kernels_of_both_passes_and_changes_no_time(pro
 def test_the_sentence_leads_with_what_replaced_what(profile):
     fused, plain = (profile(cuda_trace([*attention, MLP])) for attention in (FUSED, PLAIN))
     assert diff_profiles(fused, plain).summary == "in h.*.attn, fused attention was replaced by bmm and softmax: +30 ms"
-    assert diff_profiles(plain, fused).summary == "in h.*.attn, bmm and softmax were replaced by fused attention: -30 ms"
+    assert (
+        diff_profiles(plain, fused).summary == "in h.*.attn, bmm and softmax were replaced by fused attention: -30 ms"
+    )
 
 
 def test_a_stored_profile_with_no_places_still_shows_the_replacement(profile):
