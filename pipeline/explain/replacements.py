@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from pipeline.explain.documents import Replacement
+from pipeline.explain.kernel_summary import OTHER_CALL_COUNT
 from pipeline.explain.places import describe_place, has_places, is_within, place_of, total_calls, total_ms
 from pipeline.results import ProfileRow
 
@@ -60,12 +61,20 @@ def _replacement(place: str, before: list[ProfileRow], after: list[ProfileRow], 
     happened_here = not place or any(place_of(row) == place for rows in vanished.values() for row in rows)
     if not vanished or not appeared or not happened_here:
         return None
-    new_rows = [row for rows in appeared.values() for row in rows]
+    old_rows, new_rows = ([row for rows in group.values() for row in rows] for group in (vanished, appeared))
+    old_phases, new_phases = ({row.phase for row in rows} for rows in (old_rows, new_rows))
+    if not place and not old_phases & new_phases:  # Nothing suggests that the two have to do with each other.
+        return None
+
+    # A rewrite also calls some old operations more often. One that merely got slower is another matter.
+    phases = old_phases | new_phases
+    old, new = (_by_operation([row for row in rows if row.phase in phases]) for rows in (before, after))
+    involved = _recounted(old, new, by_share=OTHER_CALL_COUNT)
     return Replacement(
         where=[describe_place(place, new_rows)] if place else [],
         old=_telling_names(vanished),
         new=_telling_names(appeared),
-        delta_ms=sum(total_ms(new[name]) - total_ms(old[name]) for name in _recounted(old, new)),
+        delta_ms=sum(total_ms(new[name]) - total_ms(old[name]) for name in involved),
     )
 
 
@@ -76,10 +85,14 @@ def _by_operation(rows: list[ProfileRow]) -> _Operations:
     return groups
 
 
-def _recounted(old: _Operations, new: _Operations) -> set[str]:
-    """The operations whose number of calls changed."""
-    names = old.keys() | new.keys()
-    return {name for name in names if abs(total_calls(new[name]) - total_calls(old[name])) >= _CALL_TOLERANCE}
+def _recounted(old: _Operations, new: _Operations, by_share: float = 0) -> set[str]:
+    """The operations whose number of calls changed, by at least this share."""
+    names = set()
+    for name in old.keys() | new.keys():
+        before, after = total_calls(old[name]), total_calls(new[name])
+        if abs(after - before) >= max(_CALL_TOLERANCE, by_share * before):
+            names.add(name)
+    return names
 
 
 def _telling_names(operations: dict[str, list[ProfileRow]]) -> list[str]:

@@ -140,6 +140,15 @@ def test_a_small_replacement_does_not_hide_a_large_loss_and_a_new_shape_is_said(
     assert [(each.old, each.new) for each in found.replacements] == [(["relu"], ["gelu"])]
 
 
+def test_a_loss_beside_a_replacement_is_not_put_down_to_it():
+    def model(products, ms, update):
+        return rows(*[("aten::mm", ms, {})] * products, (update, 5, {}))
+
+    found = diff_profiles(model(100, 1, "aten::_fused_adamw_"), model(101, 2, "aten::lerp_"))
+    assert found.summary.startswith("aten::mm takes 102 ms more")
+    assert [each.delta_ms for each in found.replacements] == [0]
+
+
 GPT2 = """
 import torch
 from transformers import GPT2Config, GPT2LMHeadModel
