@@ -71,8 +71,8 @@ class Promotion:
 
         leader = search.leader
         if leader is None:
-            problem = "no setting ran within the limits" if self.request.case.tune_limits else "no setting ran"
-            return tuning.but(reason=f"Nothing won: {problem}; {search.ended}.")
+            none_ran = "no setting ran within the limits" if self.request.case.tune_limits else "no setting ran"
+            return tuning.but(reason=f"Nothing won: {none_ran}; {search.ended}.")
         tuned = changes(leader.params, tuning.default)
         if problem := self._lost_in_the_search(leader, tuned, rivals):
             return tuning.but(reason=f"Nothing won: {problem}; {search.ended}.")

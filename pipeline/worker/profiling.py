@@ -149,8 +149,11 @@ class _Labeller:
     def _path_of(self, module: Any) -> str:
         """Its path from the outermost module that was called, which itself goes by the name of its class."""
         if id(module) not in self._paths:
+            root = type(module).__name__
             for path, each in module.named_modules():
-                self._paths.setdefault(id(each), (path or type(module).__name__, each))
+                if path[:1].isdigit():  # A bare index, as in a Sequential, would mean nothing to a reader.
+                    path = f"{root}.{path}"
+                self._paths.setdefault(id(each), (path or root, each))
         return self._paths[id(module)][0]
 
     def _shape_of(self, inputs: list[Any]) -> str:
