@@ -1,6 +1,7 @@
 """Reads the user's commits, with the files of their submodules, from whichever repository has them."""
 
 import os
+import shlex
 import tempfile
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
@@ -131,7 +132,9 @@ def missing_revision(folder: Path, git: Git | None, ref: str) -> str:
             "or `GIT_DEPTH: 0` on GitLab"
         )
     name = ref.removeprefix("origin/").partition("~")[0].partition("^")[0]
-    return f"{problem}. Check the spelling, or run `git fetch origin {name}` there"
+    if not name or git.find_commit(name):
+        return problem  # fetching would not help
+    return f"{problem}. Check the spelling, or run `git fetch origin {shlex.quote(name)}` there"
 
 
 def is_shallow(git: Git) -> bool:

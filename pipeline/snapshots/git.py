@@ -112,8 +112,10 @@ class Git:
     def find_commit(self, ref: str) -> str:
         """The commit's full hash, or "" where this repository lacks it."""
         found = self.ask("rev-parse", "--quiet", "--verify", "--end-of-options", ref)
+        if not found.isalnum():  # nothing, or an exclusion such as "^main"
+            return ""
         # Peeled in a second step, as a suffix would become part of a search such as ":/fix".
-        return found and self.ask("rev-parse", "--quiet", "--verify", f"{found}^{{commit}}")
+        return self.ask("rev-parse", "--quiet", "--verify", f"{found}^{{commit}}")
 
     def has(self, name: str) -> bool:
         return bool(self.ask("cat-file", "-t", name))

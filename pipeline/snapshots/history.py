@@ -89,7 +89,7 @@ def _commits(history: Commits, good: Snapshot, bad: Snapshot) -> list[tuple[Comm
         lacking = good if holders[0] else bad
         raise SetupError(missing_revision(history.folder, history.user, lacking.commit))
     span = f"{good.commit}..{bad.commit}"
-    commits = []
+    commits: list[tuple[Commit, CommittedFiles]] = []
     for line in git.text("rev-list", "--reverse", "--first-parent", "--parents", span, "--").splitlines():
         name, *parents = line.split()
         if not parents and is_shallow(git):
