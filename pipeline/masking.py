@@ -57,8 +57,12 @@ def is_secret_name(name: str) -> bool:
 
 
 def is_secret_variable(name: str) -> bool:
-    """Whether an environment variable of this name holds a secret."""
-    return bool(_SECRET_VARIABLE.search(name)) or is_secret_name(name) or name in _suite_variables
+    """Whether an environment variable holds a secret, by its name or because the suite refers to it."""
+    return _is_named_as_secret(name) or name in _suite_variables
+
+
+def _is_named_as_secret(variable: str) -> bool:
+    return bool(_SECRET_VARIABLE.search(variable)) or is_secret_name(variable)
 
 
 # Secrets by their place.
@@ -196,6 +200,13 @@ def _secrets_in(name: str, value: Any) -> Iterator[str]:
             yield from (value[start:end] for start, end in _secret_spans(value))
 
 
+@lru_cache(maxsize=1024)  # every launch asks about every variable
+def _secrets_of_variable(name: str, value: str, is_referenced: bool) -> list[str]:
+    secrets = [value] if is_referenced or _is_named_as_secret(name) else []
+    secrets += [value[start:end] for start, end in _secret_spans(value)]
+    return [secret for secret in secrets if len(secret) >= SHORTEST_SECRET and not _STAND_IN.search(secret)]
+
+
 def _encodings(secret: str) -> set[str]:
     """The forms in which a program may print a secret: as it is, line by line, in JSON, in a repr or in a URL."""
     forms = set()
@@ -211,14 +222,11 @@ class Mask:
         self._labels: dict[str, str] = {}  # for source code: a label that names the variable, and its secret
         replacements = dict.fromkeys(_suite_secrets, MASK)
         for name, value in sorted({**os.environ, **variables}.items()):
-            secrets = [value[start:end] for start, end in _secret_spans(value)]
-            if is_secret_variable(name):
-                secrets.insert(0, value)
-            secrets = [secret for secret in secrets if len(secret) >= SHORTEST_SECRET and not _STAND_IN.search(secret)]
+            secrets = _secrets_of_variable(name, value, name in _suite_variables)
             for number, secret in enumerate(secrets):
                 self._labels[f"{MASK}{name}{number or ''}{MASK}"] = secret
                 replacements[secret] = MASK
-            if name in _suite_variables and value in secrets and not _SECRET_VARIABLE.search(name):
+            if name in _suite_variables and value in secrets and not _is_named_as_secret(name):
                 replacements[value] = f"${{{name}}}"  # a path below ${HOME} stays usable
         encoded = {form: shown for secret, shown in replacements.items() for form in _encodings(secret)}
         self._replacements = sorted(encoded.items(), key=lambda item: len(item[0]), reverse=True)

@@ -11,6 +11,7 @@ from typing import Any, Literal, Self
 from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, model_validator
 
 from pipeline.files import write_durably
+from pipeline.masking import mask_document
 
 Params = dict[str, Any]
 Variant = Literal["default", "tuned"]
@@ -63,6 +64,10 @@ class Document(BaseModel):
     def but(self, **changes: Any) -> Self:
         """A copy with these fields changed."""
         return self.model_copy(update=changes)
+
+    def without_secrets(self) -> Self:
+        """A copy that may be stored or shown."""
+        return self.model_validate(mask_document(self.model_dump()))
 
 
 class Metric(Document):

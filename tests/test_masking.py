@@ -83,6 +83,7 @@ def test_a_document_keeps_its_ids_numbers_and_code(monkeypatch):
         launches=[Launch(metrics={"t": 0.123456}, samples=[123456])],
     )
     masked = Result.model_validate(mask_document(result.model_dump(mode="json")))
+    assert result.without_secrets() == masked
     software = Software(variables={"N": "1"}, **kept)
     assert masked == result.but(params={"api_key": "***"}, reason="*** was refused", software=software)
 
@@ -101,7 +102,9 @@ def test_a_suites_secrets_are_in_no_name_and_no_later_text(tmp_path, monkeypatch
         'notify = "slack://${CHANNEL}"\n[cases.a]\ncommand = ["x", "--api-key", "sesame-flag"]\n'
         'matrix = { api_key = ["sesame-one", "sesame-two"] }'
     )
-    assert [case.name for case in load_suite(tmp_path / "suite.toml").cases] == ["a[api_key=***]", "a[api_key=***2]"]
+    suite = load_suite(tmp_path / "suite.toml")
+    assert suite.select(["a[api_key=***]"]) == suite.cases[:1]
+    assert [case.name for case in suite.cases] == ["a[api_key=***]", "a[api_key=***2]"]
     assert mask_text("sesame-channel sesame-flag sesame-two") == "${CHANNEL} *** ***"
 
 

@@ -138,19 +138,21 @@ def _print_results(results: "list[Result]") -> None:
 
 
 def _print_profile(heading: str, named_rows: "list[tuple[str, ProfileRow]]", total_ms: float, top: int) -> None:
-    """Sum the rows by name, and print the `top` that take the most time."""
-    ms: dict[str, float] = defaultdict(float)
-    calls: dict[str, float] = defaultdict(float)
+    """Sum the rows by name and by their place in the model, and print the `top` that take the most time."""
+    ms: dict[tuple[str, str], float] = defaultdict(float)
+    calls: dict[tuple[str, str], float] = defaultdict(float)
     for name, row in named_rows:
-        ms[name] += row.ms
-        calls[name] += row.calls
-    slowest = sorted(ms, key=lambda name: (ms[name], calls[name]), reverse=True)[:top]
+        key = name, row.module or row.source
+        ms[key] += row.ms
+        calls[key] += row.calls
+    slowest = sorted(ms, key=lambda key: (ms[key], calls[key]), reverse=True)[:top]
     rows = []
-    for name in slowest:
-        time, share = quantity(ms[name] / 1000, "s"), percent(ms[name] / total_ms, signed=False)
-        rows.append([name[:_LONGEST_NAME], f"{calls[name]:g}", time, share])
+    for key in slowest:
+        name, where = key
+        time, share = quantity(ms[key] / 1000, "s"), percent(ms[key] / total_ms, signed=False)
+        rows.append([name[:_LONGEST_NAME], where, f"{calls[key]:g}", time, share])
     if rows:
-        common.print_table([heading, ">calls", ">a step", ">share"], rows)
+        common.print_table([heading, "where", ">calls", ">a step", ">share"], rows)
 
 
 def _summary(result: "Result") -> dict[str, object]:

@@ -50,11 +50,6 @@ class Bench:
             running.steps(CHECKED_STEPS)
             return running.finish()
 
-    def fill_cache(self, changes: Params, *, timeout: float | None = None) -> float:
-        """Take only the first step, which compiles, and return its seconds. Threads may call this at once."""
-        with self.start(changes, timeout=timeout) as running:
-            return running.steps(1)[0]
-
     @contextlib.contextmanager
     def launch(
         self, plan: PreparedSide, limit: TimeLimit, record: ResultBuilder | None = None, checking: bool = False

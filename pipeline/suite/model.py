@@ -237,6 +237,8 @@ class Suite(SuiteSettings):
         for pattern in patterns or ["*"]:
             glob = pattern.replace("[", "[[]")
             found = {name for name in names if fnmatch.fnmatchcase(name, glob) or name.startswith(f"{pattern}[")}
+            if "*" in pattern and pattern in names:  # the stars are a masked secret
+                found = {pattern}
             if not found:
                 raise InputError(f"no case matches {pattern!r}; {nearest(pattern, names)}")
             chosen |= found

@@ -5,7 +5,6 @@ from __future__ import annotations
 import random
 import resource
 import sys
-from pathlib import Path
 from typing import Any, Callable
 
 SEED = 42
@@ -83,28 +82,3 @@ def switch_dropout_off() -> None:
         # This one draws its masks without passing through the names above.
         functional = torch.nn.functional
         functional.multi_head_attention_forward = without(functional.multi_head_attention_forward, 10, "dropout_p")
-
-
-def write_trace(step: Callable[[], object], steps: int, path: Path) -> None:
-    """A Chrome trace of `steps` steps, after one that absorbs the profiler's own start."""
-    if "paddle" in sys.modules and not torch_on_gpu():
-        from paddle import profiler
-
-        targets = [profiler.ProfilerTarget.CPU] + [profiler.ProfilerTarget.GPU] * bool(paddle_on_gpu())
-        recorder = profiler.Profiler(
-            targets=targets, scheduler=(1, 1 + steps), on_trace_ready=lambda done: done.export(str(path), "json")
-        )
-    elif "torch" in sys.modules:
-        from torch import profiler
-
-        recorder = profiler.profile(
-            activities=[profiler.ProfilerActivity.CPU] + [profiler.ProfilerActivity.CUDA] * bool(torch_on_gpu()),
-            schedule=profiler.schedule(wait=0, warmup=1, active=steps, repeat=1),
-            on_trace_ready=lambda done: done.export_chrome_trace(str(path)),
-        )
-    else:
-        raise RuntimeError("only workloads on torch or Paddle can be profiled")
-    with recorder:
-        for _ in range(1 + steps):
-            step()
-            recorder.step()

@@ -22,7 +22,7 @@ from pathlib import Path
 from time import perf_counter, process_time
 from typing import Any, Callable, NoReturn
 
-from . import frameworks
+from . import frameworks, profiling
 from .clock import Clock, host_loop
 from .contract import Context, Unsupported, Workload
 from .fingerprint import fingerprint, precision
@@ -168,14 +168,8 @@ class LaunchHandler:
         )
 
     def trace(self, count: int, path: str) -> Answer:
-        def step() -> None:
-            self._clock.run(1)
-
-        if self._context.rank == 0:
-            frameworks.write_trace(step, count, Path(path))
-        else:
-            for _ in range(1 + count):
-                step()
+        """Profile that many steps. Every rank takes them, and the first writes the trace."""
+        profiling.profile_steps(lambda: self._clock.run(1), count, Path(path) if self._context.rank == 0 else None)
         return Answer()
 
 
