@@ -43,15 +43,6 @@ def torch_trace(work, steps=2, card="NVIDIA H200", graph=False, wait=True):
 
 
 @pytest.fixture
-def profile(tmp_path):
-    def read(trace):
-        (tmp_path / "trace.json").write_text(json.dumps(trace))
-        return read_trace(tmp_path / "trace.json")
-
-    return read
-
-
-@pytest.fixture
 def diff(profile):
     return lambda a, b, **how: diff_profiles(profile(torch_trace(a)), profile(torch_trace(b, **how)))
 

@@ -1,11 +1,8 @@
 """Where the time went, in the user's terms: modules, source lines, and what replaced what."""
 
-import json
-
 import pytest
 
 from pipeline.explain import diff_profiles
-from pipeline.formats.traces import read_trace
 from pipeline.measure import measure
 from pipeline.results import Profile, ProfileRow
 from pipeline.suite import load_suite
@@ -57,15 +54,6 @@ def cuda_trace(layer, labelled=True):
         add("user_annotation", f"ProfilerStep#{step}", clock - began, start=began)
         clock += 1
     return events
-
-
-@pytest.fixture
-def profile(tmp_path):
-    def read(events):
-        (tmp_path / "trace.json").write_text(json.dumps(events))
-        return read_trace(tmp_path / "trace.json")
-
-    return read
 
 
 def rows(*found):
