@@ -35,12 +35,10 @@ def diff(
     as_json: JsonOption = False,
 ) -> None:
     """Say what got slower between two profiler traces."""
-    from pipeline.explain import KernelDiff, diff_profiles
+    from pipeline.explain import diff_profiles
     from pipeline.formats.traces import read_trace
-    from pipeline.masking import mask_document
 
-    found = diff_profiles(read_trace(before), read_trace(after))
-    found = KernelDiff.model_validate(mask_document(found.model_dump()))  # An annotation may quote anything.
+    found = diff_profiles(read_trace(before), read_trace(after)).without_secrets()  # An annotation may quote anything.
     if as_json:
         print_json(found)
     else:

@@ -1,9 +1,8 @@
 """What an explanation says. It is stored as JSON, and shown in views, pages and notifications."""
 
 from enum import StrEnum
-from typing import Literal, Self
+from typing import Literal
 
-from pipeline.masking import mask_document
 from pipeline.results import Document
 
 ChangeKind = Literal["package", "revision", "file", "variable", "python", "host", "driver", "cuda", "cpu", "clock"]
@@ -118,6 +117,3 @@ class Explanation(Document):
     what_changed: str = ""  # clauses for the incident's first sentence; empty where unknown
     where_time_went: str = ""
     reproduce: str = ""  # a shell command
-
-    def without_secrets(self) -> Self:
-        return self.model_validate(mask_document(self.model_dump()))

@@ -1,6 +1,5 @@
 """The explain stage: software or machine, which change, and where the time went. It touches no database."""
 
-import json
 import logging
 import math
 import shlex
@@ -232,7 +231,7 @@ def _replay(case: Case, a: Result, b: Result, metric: str) -> str:
     try:
         files[0].parent.mkdir(exist_ok=True)
         for file, side in zip(files, (a, b), strict=True):
-            write_durably(file, json.dumps(mask_document(json.loads(side.model_dump_json()))))
+            write_durably(file, side.without_secrets().model_dump_json())
     except OSError as error:
         log.info("%s: cannot keep what reproduces it: %s", case.name, error)
         return ""

@@ -2,11 +2,10 @@
 
 from collections.abc import Iterable
 from enum import StrEnum
-from typing import Self
 
 from pydantic import AwareDatetime, Field
 
-from pipeline.masking import mask_document, mask_params
+from pipeline.masking import mask_params
 from pipeline.results import LOCAL, Document, Hardware, Params, Software, new_id, now
 
 
@@ -109,9 +108,6 @@ class Tuning(Document):
     def has_answer(self) -> bool:
         """Whether anything was measured or predicted."""
         return bool(self.predictions) or any(trial.throughput for trial in self.trials)
-
-    def without_secrets(self) -> Self:
-        return self.model_validate(mask_document(self.model_dump()))
 
 
 def comparable_tunings(tunings: Iterable[Tuning], params: Params) -> list[Tuning]:
