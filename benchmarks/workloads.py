@@ -1,8 +1,9 @@
 """The fastest torch setting of each workload beside its hand-made peers, in one run and with matching outputs.
 
-    python benchmarks/workloads.py [WORKLOAD...] [--out results.json]
+    python benchmarks/workloads.py [WORKLOAD...] [--max-autotune] [--out results.json]
 
 It takes under two minutes on a Hopper GPU with 16 cores. Without a GPU it only checks outputs, at tiny size.
+`--max-autotune` compiles our side with Inductor's max-autotune, which takes much longer.
 """
 
 import argparse
@@ -16,14 +17,22 @@ from workloads_sides import Side, enter_torch_environment, run
 
 from pipeline.workloads.catalog import count_gpus
 
-TOLERANCE, WARMUP = 0.02, 3
-PEAK_TFLOPS = 989  # dense half precision, H100 SXM and H200
+TOLERANCE = 0.02  # By this share our outputs may differ from the plainest peer's.
+WARMUP = 3  # Steps that are not timed.
+KERNELS_SHOWN = 8  # Where a goal is missed.
+PEAK_TFLOPS = 989  # Dense half precision, on the H100 SXM and the H200.
+
+
+class Peer(NamedTuple):
+    function: str  # Of workloads_peers.
+    params: dict[str, Any]
+    speedup_wanted: float | None = None
 
 
 class Goal(NamedTuple):
-    base: dict[str, Any]
+    base: dict[str, Any]  # The parameters of all sides.
     ours: dict[str, Any]
-    peers: dict[str, tuple[str, dict[str, Any], float | None]]  # function, parameters, speed-up wanted; plainest first
+    peers: dict[str, Peer]  # The plainest comes first.
     steps: int
 
 
@@ -35,52 +44,56 @@ GOALS = {
         {"model": "bert-base-uncased"},
         _WHOLE,
         {
-            "eager": ("train", {}, None),
-            "reduce-overhead": ("train_reduce_overhead", {"compile": True}, 2),
-            "reduce-overhead, bf16, fused": ("train_reduce_overhead", _FUSED, 2),
-            "compile, bf16, graph by hand": ("train", _WHOLE, 1),
+            "eager": Peer("train", {}),
+            "reduce-overhead": Peer("train_reduce_overhead", {"compile": True}, 2),
+            "reduce-overhead, bf16, fused": Peer("train_reduce_overhead", _FUSED, 2),
+            "compile, bf16, graph by hand": Peer("train", _WHOLE, 1),
         },
         steps=60,
     ),
     "generate": Goal(
         {"model": "gpt2-medium-en", "precision": "fp16"},
         {"compile": True, "cuda_graph": True},
-        {"eager": ("generation", {}, None), "static cache": ("generation", {"static_cache": True}, 2)},
+        {"eager": Peer("generation", {}), "static cache": Peer("generation", {"static_cache": True}, 2)},
         steps=5,
     ),
-    "moe": Goal({}, _COMPILED | {"kernel": "grouped", "cuda_graph": True}, {"eager": ("experts", {}, 1.5)}, steps=100),
+    "moe": Goal(
+        {}, _COMPILED | {"kernel": "grouped", "cuda_graph": True}, {"eager": Peer("experts", {}, 1.5)}, steps=100
+    ),
     "pretrain": Goal(
         {},
         _WHOLE | {"masked_only": True, "pure_half": True},
         {
-            "eager fp16": ("pretraining", {}, 2),
-            "eager fp16, fused attention": ("pretraining", {"fused_attention": True}, 2),
+            "eager fp16": Peer("pretraining", {}, 2),
+            "eager fp16, fused attention": Peer("pretraining", {"fused_attention": True}, 2),
         },
         steps=10,
     ),
 }
 
 
-def sides_of(workload: str, gpu: bool) -> list[Side]:
-    """Our outputs, the plainest peer's outputs, and then the timed sides with ours first."""
+def sides_of(workload: str, gpu: bool, max_autotune: bool) -> list[Side]:
+    """Return the sides that give our outputs and the plainest peer's, and then the timed sides with ours first."""
     goal = GOALS[workload]
 
-    def side(name: str, peer: str, params: dict[str, Any]) -> Side:
-        slow_compile = (params.get("compile") or params.get("static_cache")) and workload != "moe"
+    def make_side(name: str, peer: str, params: dict[str, Any]) -> Side:
+        # Sides that compile for long all do so at once, before any is timed. A plain compile of `moe` is quick.
+        compiles = params.get("compile") or params.get("static_cache")
+        slow_compile = compiles and (workload != "moe" or params.get("max_autotune"))
         early = WARMUP if slow_compile else 0
         return Side(name, workload, goal.base | params, peer, early=early, steps=WARMUP - early + goal.steps)
 
-    ours = replace(side("nightbench", "", goal.ours), profile=True)
-    peers = [side(name, peer, params) for name, (peer, params, _) in goal.peers.items()]
-    less = {"batch_size": 16} if workload == "pretrain" else {}  # so that all sides fit on a card of 80 GB
+    ours = replace(make_side("nightbench", "", goal.ours | {"max_autotune": max_autotune}), profile=True)
+    peers = [make_side(name, peer.function, peer.params) for name, peer in goal.peers.items()]
+    smaller = {"batch_size": 16} if workload == "pretrain" else {}  # So that all sides fit on a card of 80 GB.
     checks = [
-        replace(each, params=each.params | less, checking=True, steps=WARMUP - each.early, profile=False)
-        for each in (ours, peers[0])
+        replace(side, params=side.params | smaller, checking=True, steps=WARMUP - side.early, profile=False)
+        for side in (ours, peers[0])
     ]
     if gpu:
         return [*checks, ours, *peers]
-    slow = {"size": "tiny", "compile": False, "cuda_graph": False}
-    return [replace(side, params=side.params | slow) for side in checks]
+    on_cpu = {"size": "tiny", "compile": False, "max_autotune": False, "cuda_graph": False}
+    return [replace(side, params=side.params | on_cpu) for side in checks]
 
 
 def median_ms(found: dict[str, Any]) -> float:
@@ -89,40 +102,57 @@ def median_ms(found: dict[str, Any]) -> float:
 
 def show(workload: str, results: list[tuple[Side, dict[str, Any]]]) -> bool:
     """Print one workload's rows, and say whether its outputs match."""
-    if errors := [f"{workload}, {side.name}: {found['error']}" for side, found in results if "error" in found]:
+    errors = [f"{workload}, {side.name}: {found['error']}" for side, found in results if "error" in found]
+    if errors:
         print(*errors, sep="\n")
         return False
-    got, wanted = ([number for step in found["outputs"] for number in step] for _, found in results[:2])
-    typical = statistics.median(map(abs, wanted))
-    off = max(abs(a - b) / max(abs(b), typical) for a, b in zip(got, wanted, strict=True))
-    print(f"{workload}: outputs differ from eager's by {off:.2%} at most; {TOLERANCE:.0%} is allowed")
-    if results[2:]:
-        (side, found), *peers = results[2:]
-        ours = median_ms(found)
-        tflops = found["flops"] / ours / 1e9
-        print(f"  {side.name:30} {ours:8.2f} ms  {tflops:.0f} TFLOP/s, {tflops / PEAK_TFLOPS:.0%} of Hopper's peak")
-        short = False
-        for side, theirs in peers:
-            ms, goal = median_ms(theirs), GOALS[workload].peers[side.name][2]
-            short |= bool(goal and ms / ours < goal)
-            print(
-                f"  {side.name:30} {ms:8.2f} ms  we are {ms / ours:.2f}x" + (f"; the goal is {goal}x" if goal else "")
-            )
-        for ms, calls, name in found["kernels"][: 8 if short else 0]:
-            print(f"    {ms:8.2f} ms {calls:5} x {name[:90]}")
-    return off <= TOLERANCE
+    (_, our_check), (_, peer_check), *timed = results
+    difference = largest_difference(our_check["outputs"], peer_check["outputs"])
+    print(f"{workload}: outputs differ from eager's by {difference:.2%} at most; {TOLERANCE:.0%} is allowed")
+    if timed:
+        show_times(GOALS[workload], timed)
+    return difference <= TOLERANCE
+
+
+def largest_difference(our_steps: list[list[float]], peer_steps: list[list[float]]) -> float:
+    """Return the largest relative difference. A number near 0 is held to the size of a typical one."""
+    ours = [number for step in our_steps for number in step]
+    theirs = [number for step in peer_steps for number in step]
+    typical = statistics.median(map(abs, theirs))
+    return max(abs(got - wanted) / max(abs(wanted), typical) for got, wanted in zip(ours, theirs, strict=True))
+
+
+def show_times(goal: Goal, timed: list[tuple[Side, dict[str, Any]]]) -> None:
+    """Print our step time and each peer's, and our slowest kernels if a goal is missed."""
+    (our_side, ours), *peers = timed
+    our_ms = median_ms(ours)
+    tflops = ours["flops"] / our_ms / 1e9
+    print(f"  {our_side.name:30} {our_ms:8.2f} ms  {tflops:.0f} TFLOP/s, {tflops / PEAK_TFLOPS:.0%} of Hopper's peak")
+    missed = False
+    for side, theirs in peers:
+        speedup = median_ms(theirs) / our_ms
+        line = f"  {side.name:30} {median_ms(theirs):8.2f} ms  we are {speedup:.2f}x"
+        if wanted := goal.peers[side.name].speedup_wanted:
+            line += f"; the goal is {wanted}x"
+            missed |= speedup < wanted
+        print(line)
+    if missed:
+        for milliseconds, calls, name in ours["kernels"][:KERNELS_SHOWN]:
+            print(f"    {milliseconds:8.2f} ms {calls:5} x {name[:90]}")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workloads", nargs="*", default=list(GOALS))
     parser.add_argument("--out", type=Path, help="keep every sample and profile here")
+    parser.add_argument("--max-autotune", action="store_true", help="compile our side with Inductor's max-autotune")
     arguments = parser.parse_args()
     enter_torch_environment()
-    sides = [side for workload in arguments.workloads for side in sides_of(workload, bool(count_gpus()))]
-    sides.sort(key=lambda side: not side.early)  # the others are built once these have left the card
+    gpu = count_gpus() > 0
+    sides = [side for workload in arguments.workloads for side in sides_of(workload, gpu, arguments.max_autotune)]
+    sides.sort(key=lambda side: not side.early)  # The others are built once these have left the card.
     results = []
-    for pair in zip(sides, run(sides), strict=True):
+    for pair in zip(sides, run(sides, one_at_a_time=arguments.max_autotune), strict=True):
         results.append(pair)
         if arguments.out:
             arguments.out.write_text(json.dumps([vars(side) | found for side, found in results]))

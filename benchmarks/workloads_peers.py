@@ -1,7 +1,6 @@
 """The workloads as one would write them by hand with torch and transformers, on the built-ins' weights and inputs."""
 
 import itertools
-import math
 from functools import partial
 from typing import Any
 
@@ -10,17 +9,17 @@ import transformers
 from torch.nn import functional
 
 from pipeline.worker.contract import Context, Workload
-from pipeline.worker.fingerprint import MOST
-from pipeline.workloads.torch import bert, generate, models, moe, pretrain, runtime, train_step
-from pipeline.workloads.torch.optimizers import Lamb, Moved
+from pipeline.workloads.torch import generate, models, moe, pretrain, runtime, train_step
+from pipeline.workloads.torch.optimizers import Lamb
+from pipeline.workloads.torch.pretrain import data
 
 
 def train(params: Any, context: Context, mode: str | None = None) -> Workload:
     """transformers' defaults, with the case's precision, optimizer, compile and graph."""
     device = runtime.start(params, context)
-    task = transformers.AutoModelForSequenceClassification
-    model = models.load(task, params, device, dropout=not context.checking, fused=True).train()
-    ids, classes = train_step.batch(params, model.config.vocab_size, device)
+    auto_class = transformers.AutoModelForSequenceClassification
+    model = models.load(auto_class, params, device, dropout=not context.checking, fused_attention=True).train()
+    ids, classes = train_step.make_batch(params, model.config.vocab_size, device)
     options = {"fused": params.fused_optimizer or None, "capturable": params.cuda_graph}
     optimizer = torch.optim.AdamW(model.parameters(), params.learning_rate, weight_decay=params.weight_decay, **options)
     forward = torch.compile(model, mode=mode) if params.compile else model
@@ -34,8 +33,7 @@ def train(params: Any, context: Context, mode: str | None = None) -> Workload:
         return loss.detach()
 
     if context.checking:
-        moved = Moved(model.parameters())
-        return Workload(lambda: [step(), moved.distance() / params.learning_rate])
+        return Workload(train_step.with_drift(step, model, params))
     if not params.cuda_graph:
         return Workload(step)
     with torch.cuda.stream(torch.cuda.Stream()):
@@ -43,7 +41,7 @@ def train(params: Any, context: Context, mode: str | None = None) -> Workload:
             step()
     with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
         step()
-    return Workload(lambda: graph.replay() or step)  # returning `step` keeps alive what the graph points into
+    return Workload(lambda: graph.replay() or step)  # Naming `step` keeps alive what the graph points into.
 
 
 train_reduce_overhead = partial(train, mode="reduce-overhead")
@@ -52,14 +50,13 @@ train_reduce_overhead = partial(train, mode="reduce-overhead")
 def generation(params: Any, context: Context) -> Workload:
     """transformers' `generate`, which compiles by itself when the cache is static."""
     device = runtime.start(params, context)
-    model = models.load(transformers.AutoModelForCausalLM, params, device, dropout=False, fused=True)
-    model = model.to(runtime.DTYPES[params.precision]).eval().requires_grad_(False)
-    tokens = generate.script(params, model.config.vocab_size).to(device)
+    model = generate.load_model(params, device)
+    tokens = generate.make_script(params, model.config.vocab_size).to(device)
     prompts = tokens[:, : params.prompt_len]
-    if context.checking:  # one pass over the whole text, with no cache
+    if context.checking:  # One pass over the whole text, with no cache.
         scores = model(tokens).logits[:, params.prompt_len - 1 : -1].float().log_softmax(-1)
         scores = scores.gather(-1, tokens[:, params.prompt_len :, None]).flatten()
-        return Workload(lambda: scores[:: math.ceil(len(scores) / MOST)])
+        return Workload(lambda: generate.thinned(scores))
     options = {"min_new_tokens": params.new_tokens, "max_new_tokens": params.new_tokens, "pad_token_id": 0}
     options |= {"attention_mask": torch.ones_like(prompts), "do_sample": False}
     return Workload(
@@ -69,7 +66,7 @@ def generation(params: Any, context: Context) -> Workload:
 
 def experts(params: Any, context: Context) -> Workload:
     """A loop over experts with three products each, as in MiniCPM's published model."""
-    block, inputs = moe.parts(params, runtime.start(params, context), fixed_routes=context.checking)
+    block, inputs = moe.make_module_and_input(params, runtime.start(params, context), fixed_routes=context.checking)
 
     def step() -> torch.Tensor:
         chances = functional.linear(inputs[0], block.router).softmax(-1, dtype=torch.float32)
@@ -83,15 +80,16 @@ def experts(params: Any, context: Context) -> Workload:
             results[mine] = (functional.silu(rows @ gate.T) * (rows @ up.T)) @ down.T
         return (results.unflatten(0, weights.shape) * weights[..., None]).sum(1)[None]
 
-    return Workload((lambda: moe.spread(step())) if context.checking else step)
+    return Workload((lambda: moe.sample_output(step())) if context.checking else step)
 
 
 def pretraining(params: Any, context: Context) -> Workload:
     """transformers' BertForPreTraining under autocast, with LAMB made of torch's foreach kernels."""
     device = runtime.start(params, context)
-    model = pretrain.load(params, device, dropout=not context.checking, fused=params.fused_attention)
-    epoch = bert.synthetic(params, model.config.vocab_size)
-    matrices, others = ([each for each in model.parameters() if (each.ndim > 1) == wide] for wide in (True, False))
+    model = pretrain.load_model(params, device, dropout=not context.checking, fused_attention=params.fused_attention)
+    epoch = data.synthetic_epoch(params, model.config.vocab_size)
+    matrices = [weight for weight in model.parameters() if weight.ndim > 1]
+    others = [weight for weight in model.parameters() if weight.ndim <= 1]
     groups = [{"params": matrices, "lr": 1.0, "weight_decay": params.weight_decay}, {"params": others}]
     optimizer = Lamb(groups, weight_decay=0, eps=1e-6)
     scaler = torch.GradScaler(device.type, params.loss_scale, enabled=params.precision == "fp16")
@@ -99,8 +97,8 @@ def pretraining(params: Any, context: Context) -> Workload:
 
     def step() -> torch.Tensor:
         done = next(counter)
-        ids, types, mask, follows, labels = (each[done % len(each)].to(device) for each in epoch)
-        optimizer.param_groups[0]["rate"] = optimizer.param_groups[1]["lr"] = params.rate(done + 1)
+        ids, types, mask, follows, labels, _ = (tensor[done % len(tensor)].to(device) for tensor in epoch)
+        optimizer.param_groups[0]["rate"] = optimizer.param_groups[1]["lr"] = params.learning_rate_at(done + 1)
         optimizer.zero_grad()
         with runtime.autocast(params, device):
             loss = model(ids, mask, types, labels=labels, next_sentence_label=follows).loss
@@ -109,5 +107,4 @@ def pretraining(params: Any, context: Context) -> Workload:
         scaler.update()
         return loss.detach()
 
-    moved = Moved(model.parameters()) if context.checking else None
-    return Workload((lambda: [step(), moved.distance().log()]) if moved else step)
+    return Workload(pretrain.with_drift(step, model.parameters()) if context.checking else step)

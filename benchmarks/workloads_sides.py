@@ -26,9 +26,9 @@ class Side:
     name: str
     workload: str
     params: dict[str, Any]
-    peer: str = ""  # a function of workloads_peers, in place of the built-in
+    peer: str = ""  # A function of workloads_peers, in place of the built-in.
     checking: bool = False
-    early: int = 3  # steps before its turn; with none it is not even built until then, which saves memory
+    early: int = 3  # Steps before its turn. With none it is not even built until then, which saves memory.
     steps: int = 10
     profile: bool = False
     env: dict[str, str] = field(default_factory=dict)
@@ -45,15 +45,20 @@ def enter_torch_environment() -> None:
         os.execv(python, [str(python), *sys.argv])
 
 
-def run(sides: list[Side], timeout: float = 900) -> Iterator[dict[str, Any]]:
-    """Each side's `setup_s`, `seconds` and `outputs` of every step, `peak_gib`, `flops` and `kernels`; or `error`."""
+def run(sides: list[Side], timeout: float = 900, one_at_a_time: bool = False) -> Iterator[dict[str, Any]]:
+    """Yield each side's `setup_s`, its steps' `seconds` and `outputs`, `peak_gib`, `flops` and `kernels`, or `error`.
+
+    With `one_at_a_time` the sides also compile in turn. Autotuning needs that, as it times kernels on the GPU.
+    """
     spawn = multiprocessing.get_context("spawn")
     pipes = [spawn.Pipe() for _ in sides]
     workers = [spawn.Process(target=_serve, args=(side, far)) for side, (_, far) in zip(sides, pipes, strict=True)]
     try:
-        for worker, (_, far) in zip(workers, pipes, strict=True):
+        for worker, (near, far) in zip(workers, pipes, strict=True):
             worker.start()
             far.close()
+            if one_at_a_time:
+                near.poll(timeout)
         for near, _ in pipes:
             if not near.poll(timeout):
                 raise TimeoutError("a side did not get ready")
@@ -63,7 +68,7 @@ def run(sides: list[Side], timeout: float = 900) -> Iterator[dict[str, Any]]:
             if not near.poll(timeout):
                 raise TimeoutError("a side did not finish")
             yield json.loads(near.recv_bytes())
-            worker.kill()  # its memory is the next one's
+            worker.kill()  # The next side needs its memory.
             worker.join()
     finally:
         for worker in workers:

@@ -5,27 +5,36 @@ from pathlib import Path
 from typing import Any
 
 from . import paddle, torch, vllm
-from .builtin import Builtin
+from .builtin import Builtin, CaseTables
 from .params import Knob
 
 __all__ = ["BUILTINS", "Builtin", "Knob", "default_suite"]
 
 _FRAMEWORKS = (torch, paddle, vllm)
 
-BUILTINS: dict[str, Builtin] = {builtin.module: builtin for each in _FRAMEWORKS for builtin in each.BUILTINS}
+BUILTINS: dict[str, Builtin] = {builtin.module: builtin for framework in _FRAMEWORKS for builtin in framework.BUILTINS}
 
 
 def default_suite(gpus: int | None = None) -> dict[str, Any]:
-    """In the form of a suite file: full sizes on a machine with a GPU, and tiny ones without."""
-    gpus = count_gpus() if gpus is None else gpus
-    cases = {name: case for each in _FRAMEWORKS for name, case in each.cases(gpus).items()}
+    """Return the built-in suite as the tables of a suite file: full sizes with a GPU, and tiny ones without."""
+    if gpus is None:
+        gpus = count_gpus()
+    cases: CaseTables = {}
+    for framework in _FRAMEWORKS:
+        cases |= framework.cases(gpus)
     if not gpus:
-        cases = {name: case | {"params": case.get("params", {}) | {"size": "tiny"}} for name, case in cases.items()}
+        for case in cases.values():
+            case["params"] = case.get("params", {}) | {"size": "tiny"}
     return {"cases": cases}
 
 
 def count_gpus() -> int:
-    # Device files, as NVML would slow every command that reads the suite. WSL has one file for all its GPUs.
-    present = len(list(Path("/dev").glob("nvidia[0-9]*"))) or int(Path("/usr/lib/wsl/lib/libcuda.so").exists())
+    """Count the visible GPUs by their device files, because NVML would slow every command that reads the suite."""
+    present = len(list(Path("/dev").glob("nvidia[0-9]*")))
+    if not present and Path("/usr/lib/wsl/lib/libcuda.so").exists():
+        present = 1  # WSL has no device file for each GPU.
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-    return present if visible is None else min(present, sum(name not in ("", "-1") for name in visible.split(",")))
+    if visible is None:
+        return present
+    named = [name for name in visible.split(",") if name not in ("", "-1")]
+    return min(present, len(named))

@@ -3,26 +3,46 @@
 import json
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Self
+from typing import Literal, Self
+
+INITIAL_WEIGHT_STD = 0.02  # Of random weights, as in BERT and GPT-2.
+
+Family = Literal["ernie", "bert", "gpt"]
+
+# Each family's `model_type` in the configuration files of transformers.
+MODEL_TYPES: dict[Family, str] = {"ernie": "ernie", "bert": "bert", "gpt": "gpt2"}
 
 
 @dataclass(frozen=True)
 class Shape:
-    family: str  # "ernie", "bert" or "gpt"
+    family: Family
     layers: int
     hidden: int
     heads: int
     feed_forward: int
     vocab: int
-    positions: int
+    positions: int  # The most tokens in a sequence.
 
     def tiny(self) -> Self:
+        """Return a model of the same family that is small enough for a CPU."""
         return replace(self, layers=2, hidden=64, heads=4, feed_forward=256, vocab=1024)
 
+    def check_length(self, parameter: str, tokens: int) -> None:
+        """Refuse a sequence that is too long for the model, naming the parameter that made it so."""
+        if tokens > self.positions:
+            raise ValueError(f"{parameter}: {tokens} tokens are more than the model's {self.positions}")
+
     def forward_flops(self, tokens: float, attended: float) -> float:
-        """Of the layers alone, for `tokens` that each look at `attended` others."""
+        """Count the operations of the layers alone, for `tokens` that each attend to `attended` others."""
+        # A layer has four square projections for attention and two feed-forward matrices.
         weights = 4 * self.hidden**2 + 2 * self.hidden * self.feed_forward
-        return tokens * self.layers * (2 * weights + 4 * self.hidden * attended)
+        # Each weight costs a multiplication and an addition. So do the scores, and so does mixing the values.
+        per_token_and_layer = 2 * weights + 4 * self.hidden * attended
+        return tokens * self.layers * per_token_and_layer
+
+
+def round_up(size: int, multiple: int) -> int:
+    return size + (-size % multiple)
 
 
 MODELS = {
@@ -37,7 +57,7 @@ MODELS = {
     "gpt-cpm-large-cn": Shape("gpt", 32, 2560, 32, 10240, 30000, 1024),
 }
 
-# Shape's fields, as a BERT configuration file spells them.
+# The fields of Shape, and their keys in a BERT configuration file.
 BERT_KEYS = {
     "layers": "num_hidden_layers",
     "hidden": "hidden_size",
@@ -49,12 +69,13 @@ BERT_KEYS = {
 
 
 def read_bert_config(path: str) -> dict:
-    """A BERT configuration file, with its sizes checked."""
+    """Read a BERT configuration file, and check that it gives every size."""
     try:
         config = json.loads(Path(path).read_bytes())
     except (OSError, ValueError) as error:
         raise ValueError(f"config: {path} cannot be read as JSON: {error}") from None
     for key in BERT_KEYS.values():
-        if not isinstance(config, dict) or type(config.get(key)) is not int or config[key] < 1:
+        size = config.get(key) if isinstance(config, dict) else None
+        if type(size) is not int or size < 1:
             raise ValueError(f"config: {path} must give {key} as a whole number above 0")
     return config

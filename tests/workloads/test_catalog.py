@@ -30,6 +30,8 @@ pretrain = BUILTINS["torch.pretrain"]
         ("generate", {"model": "gpt2-xl-en", "tensor_parallel": 2}, "tensor_parallel: .* 25 heads"),
         ("generate", {"prompt": "Hello"}, "prompt: text needs real `weights`"),
         ("generate", {"compile": True, "static_cache": False}, "static_cache: "),
+        ("train_step", {"max_autotune": True}, "max_autotune: needs compile"),
+        ("pretrain", {"data": "shards", "masked_share": 0.2}, "masked_share: .*masked already"),
         ("moe", {"top_k": 9}, "top_k: there are only 8"),
         ("moe", {"attention": "flash"}, "attention: "),
         ("moe", {"cuda_graph": True}, 'cuda_graph: .*kernel = "grouped"'),
@@ -87,7 +89,14 @@ def test_knobs_never_change_the_work_and_each_value_is_usable(builtin, gpus):
 
 def test_recompute_is_tuned_in_quarters_of_the_layers_and_keeps_a_declared_number():
     (knob,) = (knob for knob in pretrain.knobs({"recompute": 1}, gpus=1) if knob.name == "recompute")
-    assert [pretrain.resolve({"recompute": value}).recomputed(24) for value in knob.values] == [24, 18, 12, 6, 1, 0]
+    assert [pretrain.resolve({"recompute": value}).recomputed_layers(24) for value in knob.values] == [
+        24,
+        18,
+        12,
+        6,
+        1,
+        0,
+    ]
 
 
 def test_operations_are_counted_as_the_usual_rules_of_thumb_have_it():
@@ -98,7 +107,7 @@ def test_operations_are_counted_as_the_usual_rules_of_thumb_have_it():
 
 def test_the_learning_rate_warms_up_and_then_decays_to_nothing():
     resolved = pretrain.resolve({"learning_rate": 1, "warmup_steps": 2, "max_steps": 6, "decay_power": 2})
-    assert [resolved.rate(step) for step in (1, 2, 4, 6, 9)] == [0.5, 1, 0.25, 0, 0]
+    assert [resolved.learning_rate_at(step) for step in (1, 2, 4, 6, 9)] == [0.5, 1, 0.25, 0, 0]
 
 
 @pytest.mark.parametrize("gpus", [0, 1, 2])

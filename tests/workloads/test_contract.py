@@ -13,7 +13,7 @@ OWN = {
     "train_step": set(),
     "generate": {"latency", "queries_per_second", "tokens_per_second", "time_to_first_token", "time_between_tokens"},
     "moe": set(),
-    "pretrain": {"sequences_per_second", "loss", "learning_rate"},
+    "pretrain": {"sequences_per_second", "loss", "learning_rate", "data_wait_time"},
 }
 ITEMS = {"train_step": 1, "generate": 4 * 8, "moe": 64, "pretrain": 8}  # of one tiny step
 
@@ -32,7 +32,9 @@ def test_a_tiny_workload_reports_every_metric_and_repeats_its_outputs(launcher, 
 
 
 @pytest.mark.parametrize(
-    ("framework", "more"), [("torch", {}), ("torch", {"static_cache": True}), ("paddle", {}), ("vllm", {})], ids=str
+    ("framework", "more"),
+    [("torch", {}), ("torch", {"static_cache": True}), ("paddle", {}), ("paddle", {"mode": "static"}), ("vllm", {})],
+    ids=str,
 )
 def test_real_gpt2_weights_generate_the_text_that_transformers_does(launcher, references, tmp_path, framework, more):
     params, text = references["gpt2"]

@@ -13,9 +13,9 @@ FAST = {"learning_rate": 0.02}  # so that a wrong gradient shows in the next los
 FIRST_BATCH = """
 import numpy, sys
 from pipeline.workloads.catalog import BUILTINS
-from pipeline.workloads.paddle.bert import Synthetic
+from pipeline.workloads.paddle.pretrain.data import Synthetic
 params = BUILTINS["paddle.pretrain"].resolve({"size": "tiny", "batch_size": 32})
-numpy.savez(f"{sys.argv[1]}/batch", *next(iter(Synthetic(params, 104, rank=0, done=0))))
+numpy.savez(f"{sys.argv[1]}/batch", *Synthetic(params, 104, rank=0).global_batch(0)[:5])
 """
 TRANSFORMERS_LOSS = """
 import numpy, sys, torch, transformers

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from pipeline.faults import Fault
+from pipeline.suite import load_suite
 from pipeline.workloads import params as shared
 from pipeline.workloads.catalog import BUILTINS
 
@@ -17,7 +18,8 @@ from pipeline.workloads.catalog import BUILTINS
         ("paddle.train_step", {"deny_cinn_ops": "gelu"}, "deny_cinn_ops: needs mode"),
         ("paddle.pretrain", {"data_parallel": 2, "sharding": 3}, "sharding: .*LAMB"),
         ("paddle.pretrain", {"precision": "fp32", "fused_attention": True}, "fused_attention: needs precision"),
-        ("paddle.pretrain", {"fused_optimizer": True, "micro_batch": 8}, "fused_optimizer: needs one rank"),
+        ("paddle.pretrain", {"fused_optimizer": True}, "fused_optimizer: .*no fused LAMB"),
+        ("paddle.generate", {"mode": "static", "pipeline_parallel": 2}, "mode: only one rank"),
         ("vllm.generate", {"pipeline_parallel": 2, "micro_batch": 1}, "micro_batch: .*scheduler"),
         ("vllm.moe", {"kernel": "loop"}, "kernel: .*torch.moe"),
     ],
@@ -45,6 +47,13 @@ def test_what_needs_a_gpu_is_unsupported_before_anything_is_installed(launcher, 
     with pytest.raises(Fault, match=f"{reason}.*GPU") as refusal:
         launcher.run(workload, **params)
     assert refusal.value.state == "unsupported"
+
+
+def test_the_serving_example_is_kept_from_the_same_kernels_as_the_built_ins():
+    [case] = load_suite(Path(__file__).parents[2] / "examples/vllm-serve/nightbench.toml").cases
+    switched_off = {name: value for name, value in BUILTINS["vllm.generate"].env.items() if "FLASHINFER" in name}
+    assert switched_off["VLLM_USE_FLASHINFER_SAMPLER"] == "0"
+    assert case.env.items() >= switched_off.items()
 
 
 def test_two_cpu_ranks_can_tune_recompute_merging_and_sharding():

@@ -1,6 +1,5 @@
 import pytest
 
-from pipeline.faults import Fault
 from pipeline.results import same_outputs
 
 pytestmark = [pytest.mark.gpu, pytest.mark.timeout(3600)]  # the first one installs a framework
@@ -19,6 +18,8 @@ FUSED = {"fused_attention": True, "fused_gemm_epilogue": True}
         ("paddle.train_step", {}, FP16 | {"mode": "static"}, 1e-2),
         ("paddle.generate", {}, FP16, 1e-2),
         ("paddle.generate", {}, BF16, 3e-2),
+        ("paddle.generate", {}, FP16 | {"mode": "static"}, 1e-2),
+        ("paddle.generate", {}, {"mode": "cinn"}, 1e-3),
         ("paddle.pretrain", FAST, FP16 | {"loss_scale": 128}, 2e-3),
         ("paddle.pretrain", FAST, FP16 | FUSED | {"loss_scale": 128, "pure_half": True}, 2e-3),
         ("paddle.pretrain", FAST, BF16 | FUSED | {"micro_batch": 2}, 1e-2),
@@ -72,9 +73,3 @@ def test_a_run_sliced_over_two_gpus_resumes_to_the_same_loss(launcher, two_gpus,
     whole = launcher.run("paddle.pretrain", steps=7, checkpoint_every=4, **params)
     resumed = launcher.run("paddle.pretrain", steps=3, resume=True, **params)
     assert resumed.value("loss") == pytest.approx(whole.value("loss"), rel=1e-3)
-
-
-def test_fused_lamb_is_unsupported_on_the_pinned_paddle(launcher):
-    with pytest.raises(Fault, match="old IR") as refusal:
-        launcher.run("paddle.pretrain", gpus=1, fused_optimizer=True)
-    assert refusal.value.state == "unsupported"

@@ -73,7 +73,8 @@ def test_recompute_runs_as_many_layers_twice_as_were_asked_for(launcher, tmp_pat
         with launcher.start("torch.pretrain", recompute=recompute) as running:
             running.trace(1, tmp_path / "trace.json")
         events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
-        return sum(event.get("name") == "aten::_softmax" for event in events)
+        steps_in_trace = 2  # The one that was asked for, and the labelled one.
+        return sum(event.get("name") == "aten::_softmax" for event in events) / steps_in_trace
 
     assert [softmaxes(recompute) for recompute in (False, 1, True)] == [2, 3, 4]
 

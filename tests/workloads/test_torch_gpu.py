@@ -27,6 +27,11 @@ def test_a_captured_step_gives_the_outputs_of_an_eager_one(launcher, workload, b
     assert same_outputs(eager, captured, tolerance)
 
 
+def test_autotuned_kernels_give_the_outputs_of_eager_ones(launcher):
+    autotuned = launcher.outputs("torch.moe", gpus=1, kernel="sorted", scope="layer", compile=True, max_autotune=True)
+    assert same_outputs(launcher.outputs("torch.moe", gpus=1, scope="layer"), autotuned, 1e-4)
+
+
 def test_a_captured_run_resumes_to_the_same_loss(launcher, tmp_path):
     params = GRAPH | {"gpus": 1, "checkpoint_dir": str(tmp_path), "optimizer": "adamw"}
     whole = launcher.run("torch.pretrain", steps=7, checkpoint_every=4, **params)

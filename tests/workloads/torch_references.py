@@ -9,10 +9,11 @@ import transformers
 
 sys.path.insert(0, str(Path(__file__).parents[2]))
 
-from pipeline.workloads.batches import Batch
+from pipeline.workloads.batches import IGNORED, Batch
 from pipeline.workloads.catalog import BUILTINS
-from pipeline.workloads.torch import bert, generate, moe, pretrain
+from pipeline.workloads.torch import generate, moe, pretrain
 from pipeline.workloads.torch.optimizers import Lamb
+from pipeline.workloads.torch.pretrain import bert, data
 
 CPU = torch.device("cpu")
 
@@ -22,14 +23,18 @@ def tiny(workload, **params):
 
 
 def bert_losses():
-    params = tiny("pretrain", batch_size=64)
-    model = pretrain.load(params, CPU, dropout=False)
+    params = tiny("pretrain", batch_size=64, masked_only=True)
+    model = pretrain.load_model(params, CPU, dropout=False)
     for weight in model.parameters():  # fresh biases and norms are all alike, and would hide a mix-up
         weight.data += 0.1 * torch.randn_like(weight)
-    batch = Batch(*(each[0] for each in bert.synthetic(params, model.config.vocab_size)))
+    batch = Batch(*(each[0] for each in data.synthetic_epoch(params, model.config.vocab_size)))
     assert not batch.attention_mask.all()
+    # As in real data, the sequences differ in how many of their tokens are masked.
+    batch.masked_labels[::2, : params.seq_len // 2] = IGNORED
+    batch.mean_masked[:] = (batch.masked_labels != IGNORED).sum() / params.batch_size
     labels = {"labels": batch.masked_labels, "next_sentence_label": batch.next_sentence}
-    return bert.Bert(model, params)(batch), model(batch.ids, batch.attention_mask, batch.token_types, **labels).loss
+    ours = bert.Bert(model, params, params.masked_tokens)(batch)
+    return ours, model(batch.ids, batch.attention_mask, batch.token_types, **labels).loss
 
 
 def lamb_weights():
@@ -48,7 +53,7 @@ def lamb_weights():
 def minicpm_logits():
     """With a residual scale of 1, MiniCPM is Mixtral."""
     params = tiny("moe", scope="model", scale_depth=2**0.5)
-    model, ids = moe.parts(params, CPU)
+    model, ids = moe.make_module_and_input(params, CPU)
     sizes = {"hidden_size": 128, "intermediate_size": 256, "num_attention_heads": 4, "num_key_value_heads": 4}
     config = transformers.MixtralConfig(
         vocab_size=1024, num_hidden_layers=2, rms_norm_eps=1e-6, rope_theta=1e4, **sizes

@@ -1,138 +1,88 @@
 """PaddleNLP's models: their configuration, and weights that are the same however the model is split or run."""
 
+import re
 import zlib
-from pathlib import Path
 from typing import Any
 
-import huggingface_hub
-import numpy as np
 import paddle
 from paddlenlp import transformers as nlp
-from paddlenlp.transformers.model_utils import load_state_dict
-from paddlenlp.utils.converter import StateDictNameMapping
-from safetensors import numpy as safetensors
 
-from ..models import BERT_KEYS, Shape
+from ..models import BERT_KEYS, INITIAL_WEIGHT_STD, Shape
 from ..params import ModelParams
+from .real_weights import read_real_weights
 
 _BACKBONES = {"ernie": nlp.ErnieModel, "bert": nlp.BertModel, "gpt": nlp.GPTModel}
-_SAFETENSORS = "model.safetensors"
-# Settings that would change the names of the weights or the form of the outputs.
+# These settings would change the names of the weights or the form of the outputs.
 _PLAIN = dict.fromkeys(("fuse", "fuse_attention_qkv", "use_cache", "return_dict", "output_hidden_states"), False)
 _NO_DROPOUT = {"hidden_dropout_prob": 0.0, "attention_probs_dropout_prob": 0.0, "classifier_dropout": 0.0}
-# BERT's pre-training heads, which PaddleNLP's own table leaves out.
-_HEADS = [
-    ("cls.predictions.transform.dense.weight", "cls.predictions.transform.weight", "transpose"),
-    ("cls.predictions.transform.dense.bias", "cls.predictions.transform.bias"),
-    ("cls.predictions.transform.LayerNorm.weight", "cls.predictions.layer_norm.weight"),
-    ("cls.predictions.transform.LayerNorm.bias", "cls.predictions.layer_norm.bias"),
-    ("cls.predictions.bias", "cls.predictions.decoder_bias"),
-    ("cls.seq_relationship.weight", "cls.seq_relationship.weight", "transpose"),
-    ("cls.seq_relationship.bias",),
-]
+_LAYER_NUMBER = re.compile(r"(?<=\.layers\.)\d+")
 
 
-class Source:
-    """Where a model comes from: a shape and a seed, or real weights."""
+class ModelSource:
+    """Where a model comes from: a shape and a seed, or real weights. Build it from `config`, and then load it."""
 
     def __init__(self, params: ModelParams, *, dropout: bool, settings: dict[str, Any] | None = None) -> None:
-        self._params, self._family = params, params.shape.family
-        backbone = _BACKBONES[self._family]
-        self._real: dict[str, Any] = {}
+        self._params = params
+        self._family = params.shape.family
+        self._real_weights: dict[str, Any] = {}
         if params.weights:
-            self.config, self._real = _read(backbone, params)
+            self.config, self._real_weights = read_real_weights(_BACKBONES[self._family], params)
         else:
-            usual = backbone.pretrained_init_configuration.get(params.model, {})
-            sizes = {key: getattr(params.shape, field) for field, key in BERT_KEYS.items()}
-            if params.size == "full" and self._family == "gpt":  # PaddleNLP pads some vocabularies
-                sizes["vocab_size"] = max(sizes["vocab_size"], usual.get("vocab_size", 0))
-            self.config = backbone.config_class(**usual | (settings or {}) | sizes)
-        self.vocab = self.config.vocab_size  # without any padding that is added later
-        self.config.update(_PLAIN | ({} if dropout else _NO_DROPOUT))
+            self.config = self._config_from_shape(settings or {})
+        self.vocab = self.config.vocab_size  # Without any padding that the workload adds to `config` later.
+        self.config.update(_PLAIN)
+        if not dropout:
+            self.config.update(_NO_DROPOUT)
 
     @property
     def shape(self) -> Shape:
+        """The shape that `config` has now."""
         return Shape(self._family, **{field: getattr(self.config, key) for field, key in BERT_KEYS.items()})
 
-    def check_length(self, name: str, tokens: int) -> None:
-        if tokens > (most := self.config.max_position_embeddings):
-            raise ValueError(f"{name}: {tokens} tokens are more than the model's {most}")
+    def load_weights(self, model: paddle.nn.Layer, first_layer: int = 0) -> None:
+        """Set all the model's weights. For a stage of a pipeline, `first_layer` is its place in the whole model."""
+        for own_name, weight in model.named_parameters():
+            name = _LAYER_NUMBER.sub(lambda number: str(int(number[0]) + first_layer), own_name)
+            value = self._own_part(name, weight) if weight.is_distributed else self.whole_weight(name, weight.shape)
+            weight.set_value(value.astype(weight.dtype))
 
-    def fill(self, model: paddle.nn.Layer, first_layer: int = 0) -> None:
-        """`first_layer` is the place in the whole model of the first layer of a pipeline stage."""
-        for name, weight in model.named_parameters():
-            before, layers, after = name.partition(".layers.")
-            if layers:
-                index, _, rest = after.partition(".")
-                name = f"{before}{layers}{int(index) + first_layer}.{rest}"
-            if not weight.is_distributed:
-                weight.set_value(self.value(name, weight.shape).astype(weight.dtype))
-                continue
-            parts, whole = self.config.tensor_parallel_degree, list(weight.shape)
-            whole[weight.split_axis] *= parts
-            part = self.value(name, whole).split(parts, weight.split_axis)[self.config.tensor_parallel_rank]
-            weight.set_value(part.astype(weight.dtype))
-
-    def value(self, name: str, shape: list[int]) -> paddle.Tensor:
-        """A whole weight in fp32. Rows that only pad the vocabulary are 0."""
-        in_backbone, name = name.startswith(f"{self._family}."), name.removeprefix(f"{self._family}.")
-        if name in self._real:
-            value = paddle.to_tensor(self._real[name]).astype("float32")
-        elif self._real and in_backbone and "pooler" not in name:  # heads may be new; the rest must be there
+    def whole_weight(self, name: str, shape: list[int]) -> paddle.Tensor:
+        """Return a weight in fp32. Rows that only pad the vocabulary are 0."""
+        in_backbone = name.startswith(f"{self._family}.")
+        name = name.removeprefix(f"{self._family}.")
+        if name in self._real_weights:
+            value = paddle.to_tensor(self._real_weights[name]).astype("float32")
+        elif self._real_weights and in_backbone and "pooler" not in name:  # Only heads and the pooler may be new.
             raise ValueError(f"weights: {self._params.weights} has no {name}")
-        elif len(shape) == 1:
-            value = paddle.full(shape, float(name.endswith("weight")))
         else:
-            paddle.seed(zlib.crc32(f"{self._params.seed} {name}".encode()) // 2)
-            value = paddle.normal(0.0, 0.02, [self.vocab, shape[1]] if "word_embeddings" in name else shape)
+            value = self._seeded_weight(name, shape)
         if value.shape[0] == self.vocab < shape[0]:
             value = paddle.concat([value, paddle.zeros([shape[0] - self.vocab, *shape[1:]])])
         if list(value.shape) != list(shape):
             raise ValueError(f"weights: {name} has the shape {list(value.shape)}, and {list(shape)} is needed")
         return value
 
+    def _config_from_shape(self, settings: dict[str, Any]) -> Any:
+        backbone = _BACKBONES[self._family]
+        published = backbone.pretrained_init_configuration.get(self._params.model, {})
+        shape = self._params.shape
+        sizes = {key: getattr(shape, field) for field, key in BERT_KEYS.items()}
+        if self._params.size == "full" and self._family == "gpt":  # PaddleNLP pads some of these vocabularies.
+            sizes["vocab_size"] = max(shape.vocab, published.get("vocab_size", 0))
+        return backbone.config_class(**(published | settings | sizes))
 
-def located(name: str, *patterns: str) -> str:
-    """A folder, for a folder or a Hugging Face name such as "owner/model". Any other name is one of PaddleNLP's."""
-    if Path(name).is_dir() or "/" not in name:
-        return name
-    return huggingface_hub.snapshot_download(name, allow_patterns=["*.json", "*.txt", *patterns])
+    def _seeded_weight(self, name: str, shape: list[int]) -> paddle.Tensor:
+        """Biases are 0 and the norms' gains are 1. Each matrix has its own seed, so their order does not matter."""
+        if len(shape) == 1:
+            return paddle.full(shape, 1.0 if name.endswith("weight") else 0.0)
+        if "word_embeddings" in name:
+            shape = [self.vocab, shape[1]]  # Padding must not change the other rows.
+        paddle.seed(zlib.crc32(f"{self._params.seed} {name}".encode()) // 2)  # Paddle's seeds have 31 bits.
+        return paddle.normal(0.0, INITIAL_WEIGHT_STD, shape)
 
-
-def _read(backbone: Any, params: ModelParams) -> tuple[Any, dict[str, Any]]:
-    """The configuration, and the weights by PaddleNLP's names without the backbone's prefix."""
-    where, family = located(params.weights, _SAFETENSORS, "*.pdparams"), params.shape.family
-    settings, _ = backbone.config_class.get_config_dict(where)
-    if (kind := settings.get("model_type", family)).removesuffix("2") != family:
-        raise ValueError(f"weights: {params.weights} holds a {kind} model, which {params.model} is not")
-    config = backbone.config_class.from_pretrained(where)
-    # Read here, since `from_pretrained` keeps random weights for those that it cannot match.
-    file = Path(where, _SAFETENSORS)
-    if not _saved_by_torch(file):
-        one, shards, *_ = backbone._resolve_model_file_path(where, config=config)
-        saved = {name: value for each in shards or [one] for name, value in load_state_dict(each).items()}
-        return config, {name.removeprefix(f"{family}."): value for name, value in saved.items()}
-    if family == "ernie":
-        raise ValueError(f"weights: ERNIE's must be in Paddle's format, and {params.weights} was saved by torch")
-    stored = {_unprefixed(name): value for name, value in safetensors.load_file(file).items()}
-    config.architectures = ["GPT2Model", "BertModel"]
-    if family == "gpt":
-        config.intermediate_size = settings.get("n_inner") or 4 * config.hidden_size
-    mappings = backbone._get_name_mappings(config) + [StateDictNameMapping(*head) for head in _HEADS]
-    return config, {
-        each.target_name: np.ascontiguousarray(each.run(stored, each.source_name))
-        for each in mappings
-        if each.source_name in stored
-    }
-
-
-def _unprefixed(name: str) -> str:
-    name = name.removeprefix("transformer.").removeprefix("bert.")
-    return name.replace(".gamma", ".weight").replace(".beta", ".bias")
-
-
-def _saved_by_torch(file: Path) -> bool:
-    if not file.exists():
-        return False
-    with safetensors.safe_open(file, "np") as opened:
-        return (opened.metadata() or {}).get("format") == "pt"
+    def _own_part(self, name: str, weight: Any) -> paddle.Tensor:
+        """Return this rank's part of a weight that tensor parallelism splits."""
+        parts = self.config.tensor_parallel_degree
+        whole_shape = list(weight.shape)
+        whole_shape[weight.split_axis] *= parts
+        return self.whole_weight(name, whole_shape).split(parts, weight.split_axis)[self.config.tensor_parallel_rank]

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
 from ..models import Shape
-from .base import FloatOrZero, ModelParams
+from .base import TRAINING_FLOPS_PER_FORWARD_FLOP, FloatOrZero, ModelParams
 
 
 @dataclass(frozen=True)
@@ -18,11 +18,16 @@ class TrainStep(ModelParams):
     weight_decay: FloatOrZero = 0.01
 
     TINY: ClassVar[dict[str, Any]] = {"seq_len": 32}
+    # The random token ids are below this, so that they lie in every model's vocabulary.
     IDS_BELOW: ClassVar[int] = 1000
+    # The first loss scale is low enough that fp16 skips none of the first steps, whose outputs are compared.
+    LOSS_SCALE: ClassVar[float] = 2.0**8
 
     def check(self) -> None:
         super().check()
         self.check_length("seq_len", self.seq_len)
 
     def flops(self, shape: Shape) -> float:
-        return 3 * shape.forward_flops(self.batch_size * self.seq_len, self.seq_len)
+        """Count the operations of one step."""
+        forward = shape.forward_flops(self.batch_size * self.seq_len, attended=self.seq_len)
+        return TRAINING_FLOPS_PER_FORWARD_FLOP * forward

@@ -1,18 +1,22 @@
-"""The workloads on vLLM. This file is read by the host, so it imports no framework."""
+"""The workloads on vLLM. The host reads this file, so it imports no framework."""
 
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from .. import params
-from ..builtin import Builtin
-from ..params import HALF, SWITCH, Knob, require
+from ..builtin import Builtin, CaseTables
+from ..params import HALF_PRECISIONS, SWITCH, Knob, require
 
 
 @dataclass(frozen=True)
 class Vllm(params.Params):
-    """Stands last among the bases, or the defaults that it inherits would replace the workload's own."""
+    """What all workloads on vLLM take.
 
-    cpu_build: bool = False  # the case's environment holds vLLM built for CPUs, which the built-in one does not
+    List it last among a class's bases, or the defaults that it inherits would replace the workload's own.
+    """
+
+    # The case's environment holds vLLM built for CPUs. The built-in environment does not.
+    cpu_build: bool = False
 
     def needs_gpu(self) -> str | None:
         return super().needs_gpu() if self.cpu_build else "vLLM needs a GPU"
@@ -22,7 +26,8 @@ class Vllm(params.Params):
 class Generate(params.Generate, Vllm):
     compile: bool = True
     cuda_graph: bool = True
-    prefix_cache: bool = False  # every step repeats its prompts, so with this only the first reads them
+    # Every step repeats its prompts, so with the prefix cache only the first step reads them.
+    prefix_cache: bool = False
 
     TINY: ClassVar[dict[str, Any]] = params.Generate.TINY | {"compile": False, "cuda_graph": False}
     REFUSED: ClassVar[dict[str, str]] = {
@@ -35,17 +40,22 @@ class Generate(params.Generate, Vllm):
         return super().implied(declared) | {"micro_batch": declared.get("batch_size", cls.batch_size)}
 
     def needs_gpu(self) -> str | None:
-        if self.pipeline_parallel > 1:  # its CPU build skips the trial run in which later stages make their buffers
+        # vLLM's CPU build skips the trial run in which the later stages of a pipeline make their buffers.
+        if self.pipeline_parallel > 1:
             return "vLLM's pipeline parallelism needs GPUs"
-        return super().needs_gpu() or ("a CUDA graph needs a GPU" if self.cuda_graph else None)
+        if reason := super().needs_gpu():
+            return reason
+        return "a CUDA graph needs a GPU" if self.cuda_graph else None
 
     def knobs(self, gpus: int) -> list[Knob]:
-        own = [Knob("compile", SWITCH, compiles=(True,)), Knob("cuda_graph", SWITCH)]
-        return [*super().knobs(gpus), *own] if gpus else []
+        if not gpus:
+            return []
+        return [*super().knobs(gpus), Knob("compile", SWITCH, compiles=(True,)), Knob("cuda_graph", SWITCH)]
 
     @property
     def ranks(self) -> int:
-        return 1  # vLLM starts its own workers
+        """Always one, because vLLM starts its own workers."""
+        return 1
 
 
 @dataclass(frozen=True)
@@ -54,43 +64,60 @@ class Moe(params.Moe, Vllm):
 
     def check(self) -> None:
         super().check()
-        require(self.attention == "eager" or self.precision in HALF, "attention: flash needs precision fp16 or bf16")
+        if self.attention == "flash":
+            require(self.precision in HALF_PRECISIONS, "attention: flash needs precision fp16 or bf16")
 
     def needs_gpu(self) -> str | None:
-        return super().needs_gpu() or ("vLLM's flash attention needs a GPU" if self.attention == "flash" else None)
+        if reason := super().needs_gpu():
+            return reason
+        return "vLLM's flash attention needs a GPU" if self.attention == "flash" else None
 
     def knobs(self, gpus: int) -> list[Knob]:
-        attention = [Knob("attention", ("flash", "eager"), hungrier=True)] if gpus and self.scope != "mlp" else []
-        return [*super().knobs(gpus), *attention]
+        knobs = super().knobs(gpus)
+        if gpus and self.scope != "mlp":
+            knobs.append(Knob("attention", ("flash", "eager"), hungrier=True))
+        return knobs
 
 
-_ENV = {
+_VARIABLES = {
+    # Nothing leaves the machine, and the workers listen on loopback alone.
     "VLLM_NO_USAGE_STATS": "1",
     "HF_HUB_DISABLE_TELEMETRY": "1",
     "VLLM_HOST_IP": "127.0.0.1",
     "GLOO_SOCKET_IFNAME": "lo",
     "NCCL_SOCKET_IFNAME": "lo",
+    # FlashInfer builds these kernels with nvcc on first use, and a host that has only the driver has no nvcc.
+    "VLLM_USE_FLASHINFER_SAMPLER": "0",
+    "VLLM_ALLREDUCE_USE_FLASHINFER": "0",
     # The engine stays in the launch, where the profiler sees it and every step is batched alike.
     "VLLM_ENABLE_V1_MULTIPROCESSING": "0",
     "VLLM_WORKER_MULTIPROC_METHOD": "spawn",
-    "VLLM_CPU_OMP_THREADS_BIND": "nobind",  # the lease has chosen the cores
+    # The lease has already chosen the cores.
+    "VLLM_CPU_OMP_THREADS_BIND": "nobind",
 }
 
-BUILTINS = [Builtin("vllm.generate", Generate, fork=False, env=_ENV), Builtin("vllm.moe", Moe, fork=False, env=_ENV)]
+BUILTINS = [
+    Builtin("vllm.generate", Generate, fork=False, env=_VARIABLES),
+    Builtin("vllm.moe", Moe, fork=False, env=_VARIABLES),
+]
 
 
-def cases(gpus: int) -> dict[str, dict[str, Any]]:
-    """This framework's part of the built-in suite. Without a GPU they are listed as unsupported."""
+def cases(gpus: int) -> CaseTables:
+    """Return this framework's part of the built-in suite. Without a GPU its cases are listed as unsupported."""
     half = {"precision": "fp16"}
-    flash = half | {"attention": "flash"}
-    found: dict[str, dict[str, Any]] = {
+    found: CaseTables = {
         "vllm-generate": {"workload": "vllm.generate", "params": half},
         "vllm-moe-mlp": {"workload": "vllm.moe"},
     }
     if gpus:
+        flash = half | {"attention": "flash"}
         found["vllm-moe-layer"] = {"workload": "vllm.moe", "params": flash | {"scope": "layer"}}
         found["vllm-moe-model"] = {"workload": "vllm.moe", "params": flash | {"scope": "model", "layers": 4}}
     if gpus >= 2:
-        split = {"params": half | {"tensor_parallel": 2}, "gpus": 2, "speedup_over": "vllm-generate"}
-        found["vllm-generate-tp2"] = found["vllm-generate"] | split
+        found["vllm-generate-tp2"] = {
+            "workload": "vllm.generate",
+            "params": half | {"tensor_parallel": 2},
+            "gpus": 2,
+            "speedup_over": "vllm-generate",
+        }
     return found

@@ -1,135 +1,124 @@
 """GPT text generation through vLLM's engine."""
 
-import functools
 import time
-from dataclasses import replace
-from typing import Any, cast
+from typing import Any
 
-import transformers
-from vllm import LLM, SamplingParams, TokensPrompt
-from vllm.config import CompilationMode, CUDAGraphMode
+from vllm import LLM, RequestOutput, SamplingParams, TokensPrompt
 from vllm.model_executor.models.gpt2 import GPT2LMHeadModel
 
 from ...worker.contract import Context, Reading, Unsupported, Workload
 from .. import reports
-from ..models import Shape
 from ..torch import models
-from ..torch.generate import script
-from . import Generate, runtime, seeded
-
-_LARGEST_BLOCK = 128  # tokens in one page of the cache
+from ..torch.generate import load_tokenizer, make_script
+from . import Generate, engine, runtime
 
 
 def build(params: Generate, context: Context) -> Workload:
     arguments = runtime.start(params, context, GPT2LMHeadModel)
-    if context.gpus and (needed := params.tensor_parallel * params.pipeline_parallel) > context.gpus:
-        raise ValueError(f"its {needed} workers need a GPU each: set gpus = {needed}")
-    folder = params.weights or _write_config(params, context)
-    config = transformers.AutoConfig.from_pretrained(folder)
-    if config.model_type != "gpt2":
-        raise ValueError(f"weights: {params.weights} holds a {config.model_type} model, which {params.model} is not")
-    tokenizer: Any = None
-    if params.prompt or params.output or params.tokenizer:
-        tokenizer = transformers.AutoTokenizer.from_pretrained(params.tokenizer or params.weights)
-    tokens, shape = script(cast(Any, params), config.vocab_size, tokenizer), models.shape_of(config)
-    models.check_length(config, "new_tokens", tokens.shape[1])
-    prompts = tokens[:, : -params.new_tokens].tolist()
-    # Rounding flips a near tie and all the tokens after it. So only the first token's log-probability is the
-    # fingerprint, unless each query is forced to repeat one token.
-    sampling = [_sampling(params, [int(row[-1])] if context.checking else None) for row in tokens]
-    scored = params.new_tokens if context.checking else 1
-
-    # Starting the engine is mostly compiling and capturing, so it is the first step's work.
-    @functools.cache
-    def started() -> LLM:
-        return _start(params, arguments | {"model": folder}, shape, tokens.shape[1])
-
-    first_token: list[float] = []
-    answers: dict[str, Any] = {}
-
-    def step() -> list[list[float]]:
-        engine, start = started().llm_engine, time.perf_counter()
-        answers.clear()
-        for index, prompt in enumerate(prompts):
-            engine.add_request(str(index), TokensPrompt(prompt_token_ids=prompt), sampling[index])
-        while len(answers) < len(prompts):
-            answers.update({answer.request_id: answer for answer in engine.step()})
-        first_token.append(time.perf_counter() - start)
-        while engine.has_unfinished_requests():
-            answers.update({answer.request_id: answer for answer in engine.step()})
-        for answer in answers.values():
-            if (count := len(answer.outputs[0].token_ids)) != params.new_tokens:
-                raise RuntimeError(f"vLLM stopped after {count} of {params.new_tokens} tokens")
-            if answer.num_cached_tokens and not params.prefix_cache:
-                raise Unsupported("vLLM took the prompts from its prefix cache, which was switched off")
-        return [
-            [chances[token].logprob for token, chances in zip(text.token_ids[:scored], text.logprobs, strict=False)]
-            for text in texts()
-        ]
-
-    def texts() -> list[Any]:
-        return [answers[str(index)].outputs[0] for index in range(len(prompts))]
-
-    def report(seconds: list[float]) -> dict[str, Reading]:
-        if params.output:
-            rows = [[*prompt, *text.token_ids] for prompt, text in zip(prompts, texts(), strict=True)]
-            reports.write(params.output, "".join(f"{text}\n" for text in tokenizer.batch_decode(rows)))
-        readings = reports.generation(params, seconds, first_token[-len(seconds) :])
-        return readings | {"cached_tokens": Reading(sum(each.num_cached_tokens for each in answers.values()), "count")}
-
+    workers = params.tensor_parallel * params.pipeline_parallel
+    if 0 < context.gpus < workers:
+        raise ValueError(f"its {workers} workers need a GPU each: set gpus = {workers}")
+    generation = Generation(params, context, arguments)
     return Workload(
-        step=step,
+        step=generation.step,
         items=params.batch_size * params.new_tokens,
         precision=params.precision,
-        flops=None if params.prefix_cache else params.flops(shape, len(prompts[0])),
+        flops=generation.flops,
         compiles=True,
-        report=report,
+        report=generation.report,
+        devices=workers,
+        peak_memory=generation.peak_memory,
     )
 
 
-def _write_config(params: Generate, context: Context) -> str:
-    shape = params.shape
-    if params.size == "tiny":  # vLLM's attention kernels take no head narrower than 32
-        shape = replace(shape, hidden=32 * shape.heads)
-    sizes = {"n_layer": shape.layers, "n_embd": shape.hidden, "n_head": shape.heads, "n_inner": shape.feed_forward}
-    others = {"architectures": ["GPT2LMHeadModel"], "bos_token_id": 0, "eos_token_id": 0}
-    config = transformers.GPT2Config(vocab_size=shape.vocab, n_positions=shape.positions, **sizes, **others)
-    config.save_pretrained(context.scratch / "model")
-    return str(context.scratch / "model")
+class Generation:
+    """Sends the same batch of queries to the engine in each step.
+
+    Chosen tokens would make poor outputs to compare, because rounding can flip a near tie and with it all the tokens
+    that follow. So the outputs are log-probabilities. A timed launch gives that of the first token alone. A checking
+    launch forces each query to repeat one token, and gives them all.
+    """
+
+    def __init__(self, params: Generate, context: Context, arguments: dict[str, Any]) -> None:
+        self._params = params
+        self._gpus = context.gpus
+        self._arguments = arguments
+        self._config = engine.model_config(params)
+        self._tokenizer = load_tokenizer(params)
+
+        script = make_script(params, self._config.vocab_size, self._tokenizer)
+        self._length = script.shape[1]
+        shape = models.shape_of(self._config)
+        shape.check_length("new_tokens", self._length)
+        self._prompts = script[:, : -params.new_tokens].tolist()
+        self._sampling = [_sampling(params, [int(row[-1])] if context.checking else None) for row in script]
+        self._scored_tokens = params.new_tokens if context.checking else 1
+        # The prefix cache skips a part of the work that cannot be known in advance.
+        self.flops = None if params.prefix_cache else params.flops(shape, len(self._prompts[0]))
+
+        self._llm: LLM | None = None
+        self._answers: list[RequestOutput] = []  # Those of the last step, in the order of the prompts.
+        self._first_token_seconds: list[float] = []
+
+    def step(self) -> list[list[float]]:
+        # Starting the engine is mostly compiling and capturing, so it is the first step's work.
+        if self._llm is None:
+            self._llm = engine.start(self._params, self._arguments, self._config, self._length)
+        self._answers = self._answer_batch(self._llm.llm_engine)
+        for answer in self._answers:
+            self._check(answer)
+        return [self._log_probabilities(answer) for answer in self._answers]
+
+    def peak_memory(self) -> float | None:
+        """Ask the workers for the peak of the fullest one. With several, this process holds none of the model."""
+        if self._llm is None:
+            return None
+        peaks = self._llm.collective_rpc("measure_peak_memory", args=(self._gpus,))
+        return max(filter(None, peaks), default=None)
+
+    def report(self, seconds: list[float]) -> dict[str, Reading]:
+        if self._params.output:
+            pairs = zip(self._prompts, self._answers, strict=True)
+            rows = [[*prompt, *answer.outputs[0].token_ids] for prompt, answer in pairs]
+            reports.write_texts(self._params.output, self._tokenizer.batch_decode(rows))
+        cached_tokens = sum(answer.num_cached_tokens for answer in self._answers)
+        readings = reports.generation(self._params, seconds, self._first_token_seconds)
+        return readings | {"cached_tokens": Reading(cached_tokens, "count")}
+
+    def _answer_batch(self, llm_engine: Any) -> list[RequestOutput]:
+        started = time.perf_counter()
+        request_ids = [str(index) for index in range(len(self._prompts))]
+        for request_id, prompt, sampling in zip(request_ids, self._prompts, self._sampling, strict=True):
+            llm_engine.add_request(request_id, TokensPrompt(prompt_token_ids=prompt), sampling)
+
+        latest: dict[str, RequestOutput] = {}
+        while len(latest) < len(request_ids):
+            latest.update({answer.request_id: answer for answer in llm_engine.step()})
+        self._first_token_seconds.append(time.perf_counter() - started)
+        while llm_engine.has_unfinished_requests():
+            latest.update({answer.request_id: answer for answer in llm_engine.step()})
+        return [latest[request_id] for request_id in request_ids]
+
+    def _check(self, answer: RequestOutput) -> None:
+        generated = len(answer.outputs[0].token_ids)
+        if generated != self._params.new_tokens:
+            raise RuntimeError(f"vLLM stopped after {generated} of {self._params.new_tokens} tokens")
+        if answer.num_cached_tokens and not self._params.prefix_cache:
+            raise Unsupported("vLLM took the prompts from its prefix cache, which was switched off")
+
+    def _log_probabilities(self, answer: RequestOutput) -> list[float]:
+        text = answer.outputs[0]
+        return [text.logprobs[position][text.token_ids[position]].logprob for position in range(self._scored_tokens)]
 
 
-def _sampling(params: Generate, allowed: list[int] | None) -> SamplingParams:
-    choice = {"top_k": params.top_k, "top_p": params.top_p, "temperature": params.temperature}
-    length = {"max_tokens": params.new_tokens, "ignore_eos": True}
-    return SamplingParams(**choice, **length, allowed_token_ids=allowed, logprobs=0, detokenize=False)
-
-
-def _start(params: Generate, arguments: dict[str, Any], shape: Shape, length: int) -> LLM:
-    mode = CompilationMode.VLLM_COMPILE if params.compile else CompilationMode.NONE
-    graphs = CUDAGraphMode.FULL_AND_PIECEWISE if params.compile else CUDAGraphMode.FULL_DECODE_ONLY
-    # A cache that just holds the batch. Left alone, vLLM fills the card, and peak memory says nothing.
-    tokens = (params.batch_size + 1) * (length + _LARGEST_BLOCK)
-    cache = tokens * 2 * shape.layers * shape.hidden * arguments["dtype"].itemsize
-    llm = LLM(
-        **arguments,
-        **({} if params.weights else seeded.ARGUMENTS),
-        tensor_parallel_size=params.tensor_parallel,
-        pipeline_parallel_size=params.pipeline_parallel,
-        enable_prefix_caching=params.prefix_cache,
-        max_model_len=length,
-        max_num_seqs=params.batch_size,
-        kv_cache_memory_bytes=cache,
-        gpu_memory_utilization=0.01,  # it refuses to start unless this share is free
-        enforce_eager=not (params.compile or params.cuda_graph),
-        compilation_config={"mode": mode, "cudagraph_mode": graphs if params.cuda_graph else CUDAGraphMode.NONE},
+def _sampling(params: Generate, allowed_tokens: list[int] | None) -> SamplingParams:
+    return SamplingParams(
+        top_k=params.top_k,
+        top_p=params.top_p,
+        temperature=params.temperature,
+        max_tokens=params.new_tokens,
+        ignore_eos=True,
+        allowed_token_ids=allowed_tokens,
+        logprobs=0,  # That of the chosen token, and of no other.
+        detokenize=False,
     )
-    settled = llm.llm_engine.vllm_config
-    labels = {
-        "precision": settled.model_config.dtype == arguments["dtype"],
-        "compile": (settled.compilation_config.mode != CompilationMode.NONE) == params.compile,
-        "cuda_graph": (settled.compilation_config.cudagraph_mode != CUDAGraphMode.NONE) == params.cuda_graph,
-        "prefix_cache": settled.cache_config.enable_prefix_caching == params.prefix_cache,
-    }
-    if changed := [name for name, kept in labels.items() if not kept]:
-        raise Unsupported(f"vLLM overrode {' and '.join(changed)} on this machine")
-    return llm

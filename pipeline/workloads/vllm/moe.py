@@ -1,7 +1,7 @@
 """MiniCPM's mixture of experts as vLLM builds it, with the weights and inputs of `torch.moe`."""
 
 from collections.abc import Callable
-from typing import Any, cast
+from typing import Any
 
 import torch
 import transformers
@@ -19,43 +19,43 @@ from vllm.v1.worker.workspace import init_workspace_manager
 
 from ...worker.contract import Context, Unsupported, Workload
 from .. import reports
-from ..torch.moe import parts, spread
-from ..torch.runtime import forget_peak
+from ..torch.moe import make_module_and_input, sample_output
+from ..torch.runtime import reset_peak_memory
 from . import Moe, runtime
+
+_NEVER_CHOSEN = -1e4  # Added to an expert's score, this puts it out of the router's reach, even in fp16.
 
 
 def build(params: Moe, context: Context) -> Workload:
     arguments = runtime.start(params, context, MiniCPMForCausalLM)
-    device = torch.device("cuda", 0) if context.gpus else torch.device("cpu")
+    device = runtime.device_of(context)
     if params.attention == "flash" and torch.cuda.get_device_capability(device)[0] < 8:
         raise Unsupported("flash attention needs Ampere or later")
-    torch.backends.cuda.allow_fp16_bf16_reduction_math_sdp(True)  # or eager attention would multiply in fp32
-    config = _configure(params, context, arguments)
+    # Without this, eager attention would multiply in fp32 whatever the precision.
+    torch.backends.cuda.allow_fp16_bf16_reduction_math_sdp(True)
+    config = _engine_config(params, context, arguments)
     with set_current_vllm_config(config):
-        config.kernel_config.ir_op_priority.set_default()
-        init_distributed_environment(1, 0, (context.scratch / "ranks").as_uri(), 0, current_platform.dist_backend)
-        initialize_model_parallel()
-        init_workspace_manager(device)
+        _set_up_worker(config, context, device)
         model = _empty_model(params, config, device)
         torch.manual_seed(params.seed)
-        reference, inputs = parts(cast(Any, params), device, fixed_routes=context.checking)
-        part, run = _take_over(params, model, reference, inputs.flatten(0, 1))
+        reference, inputs = make_module_and_input(params, device, fixed_routes=context.checking)
+        module, run = _adopt_weights(params, model, reference, inputs.flatten(0, 1))
         del reference
-        process_weights_after_loading(part, config.model_config, device)
-    forget_peak(device)
+        process_weights_after_loading(module, config.model_config, device)
+    reset_peak_memory(device)
 
     @torch.inference_mode()
     def step() -> Tensor:
         with set_forward_context(None, config):
             output = run().unflatten(0, (params.batch_size, params.seq_len))
-        return spread(output) if context.checking else output
+        return sample_output(output) if context.checking else output
 
     return Workload(
         step=step,
         items=params.batch_size * params.seq_len,
         precision=params.precision,
         flops=params.flops,
-        compiles=bool(context.gpus),  # Triton's kernels
+        compiles=bool(context.gpus),  # Triton compiles its kernels on first use.
         report=lambda seconds: reports.export_moe(params, "vLLM", seconds),
     )
 
@@ -66,15 +66,17 @@ class Attention(nn.Module):
     def __init__(self, params: Moe) -> None:
         super().__init__()
         self.params = params
-        self.starts = torch.arange(params.batch_size + 1, dtype=torch.int32) * params.seq_len
+        self.sequence_starts = torch.arange(params.batch_size + 1, dtype=torch.int32) * params.seq_len
 
     def forward(self, *projections: Tensor) -> Tensor:
+        """Take queries, keys and values of the shape [tokens, hidden], and return the same shape."""
         length = self.params.seq_len
         heads = [each.unflatten(-1, (self.params.heads, -1)) for each in projections]
         if self.params.attention == "flash":
-            from vllm.vllm_flash_attn import flash_attn_varlen_func  # only the GPU build has it
+            from vllm.vllm_flash_attn import flash_attn_varlen_func  # Only the GPU build has it.
 
-            mixed = flash_attn_varlen_func(*heads, length, self.starts, length, self.starts, causal=True, fa_version=2)
+            starts = self.sequence_starts
+            mixed = flash_attn_varlen_func(*heads, length, starts, length, starts, causal=True, fa_version=2)
             return mixed.flatten(1)
         query, key, value = (each.unflatten(0, (-1, length)).transpose(1, 2) for each in heads)
         with nn.attention.sdpa_kernel(nn.attention.SDPBackend.MATH):
@@ -83,7 +85,10 @@ class Attention(nn.Module):
 
 
 class CpuExperts(nn.Module):
-    """MiniCPM's own block calls Triton directly. This is the same block through vLLM's choice of kernel."""
+    """The block of experts through vLLM's general fused layer, because MiniCPM's own block always calls Triton.
+
+    `ws` and `w2s` are the names that MiniCPM's block gives to the experts' weights.
+    """
 
     def __init__(self, params: Moe, gate: nn.Module, name: str) -> None:
         super().__init__()
@@ -99,10 +104,12 @@ class CpuExperts(nn.Module):
         return self.experts.routed_experts.w2_weight
 
     def forward(self, hidden: Tensor) -> Tensor:
-        return self.experts(hidden.clone(), self.gate(hidden)[0])  # it may write over its input
+        scores, _bias = self.gate(hidden)
+        return self.experts(hidden.clone(), scores)  # The layer may write over its input.
 
 
-def _configure(params: Moe, context: Context, arguments: dict[str, Any]) -> Any:
+def _engine_config(params: Moe, context: Context, arguments: dict[str, Any]) -> Any:
+    """Make the configuration that vLLM's layers read. No engine is started."""
     config = transformers.LlamaConfig(
         architectures=["MiniCPMForCausalLM"],
         num_hidden_layers=params.layers if params.scope == "model" else 1,
@@ -120,52 +127,78 @@ def _configure(params: Moe, context: Context, arguments: dict[str, Any]) -> Any:
         scale_emb=params.scale_emb,
         tie_word_embeddings=True,
     )
-    config.save_pretrained(context.scratch / "model")
-    batch = {"max_num_seqs": params.batch_size, "max_num_batched_tokens": params.batch_size * params.seq_len}
-    return EngineArgs(str(context.scratch / "model"), enforce_eager=True, **arguments, **batch).create_engine_config()
+    # Nothing here goes through vLLM's compile cache, so the folder may differ from launch to launch.
+    folder = context.scratch / "model"
+    config.save_pretrained(folder)
+    engine_arguments = EngineArgs(
+        str(folder),
+        enforce_eager=True,
+        max_num_seqs=params.batch_size,
+        max_num_batched_tokens=params.batch_size * params.seq_len,
+        **arguments,
+    )
+    return engine_arguments.create_engine_config()
+
+
+def _set_up_worker(config: Any, context: Context, device: torch.device) -> None:
+    """Do what a worker of vLLM's does before it builds a model. Its layers need a process group, even of one rank."""
+    config.kernel_config.ir_op_priority.set_default()
+    init_distributed_environment(
+        world_size=1,
+        rank=0,
+        distributed_init_method=(context.scratch / "ranks").as_uri(),
+        local_rank=0,
+        backend=current_platform.dist_backend,
+    )
+    initialize_model_parallel()
+    init_workspace_manager(device)
 
 
 def _empty_model(params: Moe, config: Any, device: torch.device) -> Any:
-    """Its weights hold no memory, as two copies of the largest model fit on no card."""
+    """Build vLLM's model and free its weights, because two copies of the largest model fit on no card."""
     with set_default_torch_dtype(config.model_config.dtype), device:
         model = MiniCPMForCausalLM(vllm_config=config)
         for index, layer in enumerate(model.model.layers):
             layer.self_attn.attn = Attention(params)
             if device.type == "cpu":
                 layer.mlp = CpuExperts(params, layer.mlp.gate, f"model.layers.{index}.mlp.experts")
-    model.config.num_hidden_layers = params.layers  # the residual scale of a single layer follows from it too
+    model.config.num_hidden_layers = params.layers  # It also sets the residual scale of a single layer.
     for weight in model.parameters():
         weight.data = weight.new_empty(0)
     return model.eval()
 
 
-def _take_over(params: Moe, model: Any, reference: Any, inputs: Tensor) -> tuple[nn.Module, Callable[[], Tensor]]:
-    """The scope's module with the reference's weights, and a function that runs it."""
-    first, positions = model.model.layers[0], torch.arange(params.seq_len, device=inputs.device)
-    positions = positions.repeat(params.batch_size)
+def _adopt_weights(params: Moe, model: Any, reference: Any, inputs: Tensor) -> tuple[nn.Module, Callable[[], Tensor]]:
+    """Give vLLM's model the weights of `torch.moe`'s. Return the module of the scope, and a function that runs it."""
+    first = model.model.layers[0]
+    positions = torch.arange(params.seq_len, device=inputs.device).repeat(params.batch_size)
     if params.scope == "mlp":
-        _take_experts(first.mlp, reference)
+        _adopt_experts(first.mlp, reference)
         return first.mlp, lambda: first.mlp(inputs)
     if params.scope == "layer":
-        _take_layer(first, reference)
+        _adopt_layer(first, reference)
         return first, lambda: first(positions, inputs, None)[0]
-    for layer, theirs in zip(model.model.layers, reference.layers, strict=True):
-        _take_layer(layer, theirs)
+    for layer, reference_layer in zip(model.model.layers, reference.layers, strict=True):
+        _adopt_layer(layer, reference_layer)
     padding = model.lm_head.num_embeddings_padded - params.vocab
     model.model.embed_tokens.weight.data = nn.functional.pad(reference.embedding, (0, 0, 0, padding))
     model.model.norm.weight.data = reference.norm
     return model, lambda: model.compute_logits(model(inputs, positions))
 
 
-def _take_layer(layer: Any, theirs: Any) -> None:
-    layer.input_layernorm.weight.data, layer.post_attention_layernorm.weight.data = theirs.norms
-    layer.self_attn.qkv_proj.weight.data = theirs.attention.qkv
-    layer.self_attn.o_proj.weight.data = theirs.attention.out
-    _take_experts(layer.mlp, theirs.experts)
+def _adopt_layer(layer: Any, reference: Any) -> None:
+    layer.input_layernorm.weight.data, layer.post_attention_layernorm.weight.data = reference.norms
+    layer.self_attn.qkv_proj.weight.data = reference.attention.qkv
+    layer.self_attn.o_proj.weight.data = reference.attention.out
+    _adopt_experts(layer.mlp, reference.experts)
 
 
-def _take_experts(block: Any, theirs: Any) -> None:
-    block.gate.weight.data, block.ws.data, block.w2s.data = theirs.router, theirs.gate_up, theirs.down
-    if theirs.routes is not None:  # every other expert's score drops out of reach
-        others = theirs.router.new_full((len(theirs.routes), len(theirs.router)), -1e4).scatter(1, theirs.routes, 0)
-        block.gate.register_forward_hook(lambda _gate, _inputs, scores: (scores[0] + others, None))
+def _adopt_experts(block: Any, reference: Any) -> None:
+    block.gate.weight.data = reference.router
+    block.ws.data = reference.gate_up
+    block.w2s.data = reference.down
+    if reference.routes is not None:
+        # vLLM's router cannot be told which experts to choose, so the scores of all the others are lowered.
+        tokens, experts = len(reference.routes), len(reference.router)
+        penalties = reference.router.new_full((tokens, experts), _NEVER_CHOSEN).scatter(1, reference.routes, 0)
+        block.gate.register_forward_hook(lambda _gate, _inputs, outputs: (outputs[0] + penalties, None))
