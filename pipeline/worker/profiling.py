@@ -10,12 +10,14 @@ import contextlib
 import os
 import sys
 import sysconfig
+from collections.abc import Collection
 from pathlib import Path
 from types import FrameType
 from typing import Any, Callable
 from urllib.parse import urlencode
 
 from . import frameworks
+from .contract import Unsupported
 
 # A label is an annotation in the trace. Its name is this prefix, followed by its fields as in a URL's query.
 LABEL_PREFIX = "nightbench?"
@@ -24,41 +26,51 @@ LABELLED_STEP = "nightbench: labelled step"
 # A hot loop in plain Python would otherwise fill the trace. This many labels take about a second to record.
 MOST_LINE_LABELS = 20_000
 
+# What a trace can hold besides times. Each makes the traced steps slower, so none is recorded unless it is asked for.
+SHAPES, MEMORY, STACKS = "shapes", "memory", "stacks"
+
 _Tracer = Callable[[FrameType, str, Any], Any]
 
 
-def profile_steps(step: Callable[[], object], count: int, path: Path | None) -> None:
+def profile_steps(step: Callable[[], object], count: int, path: Path | None, details: Collection[str] = ()) -> None:
     """Write a trace of `count` steps to `path`, after one step that absorbs the profiler's own start.
 
+    `details` holds any of SHAPES, MEMORY and STACKS.
     Ranks that keep no trace pass None. They take just as many steps, so that collectives stay matched.
     """
     on_paddle = "paddle" in sys.modules and not frameworks.torch_on_gpu()
     if not on_paddle and "torch" not in sys.modules:
         raise RuntimeError("only workloads on torch or Paddle can be profiled")
+    if on_paddle and STACKS in details:
+        raise Unsupported("Paddle's profiler cannot record stacks")
     if path is None:
         for _ in range(count + (1 if on_paddle else 2)):
             step()
     elif on_paddle:
-        _profile_paddle(step, count, path)
+        _profile_paddle(step, count, path, details)
     else:
-        _profile_torch(step, count, path)
+        _profile_torch(step, count, path, details)
 
 
-def _profile_paddle(step: Callable[[], object], count: int, path: Path) -> None:
+def _profile_paddle(step: Callable[[], object], count: int, path: Path, details: Collection[str]) -> None:
     from paddle import profiler
 
     targets = [profiler.ProfilerTarget.CPU]
     if frameworks.paddle_on_gpu():
         targets.append(profiler.ProfilerTarget.GPU)
     with profiler.Profiler(
-        targets=targets, scheduler=(1, 1 + count), on_trace_ready=lambda done: done.export(str(path), "json")
+        targets=targets,
+        scheduler=(1, 1 + count),
+        on_trace_ready=lambda done: done.export(str(path), "json"),
+        record_shapes=SHAPES in details,
+        profile_memory=MEMORY in details,
     ) as recorder:
         for _ in range(1 + count):
             step()
             recorder.step()
 
 
-def _profile_torch(step: Callable[[], object], count: int, path: Path) -> None:
+def _profile_torch(step: Callable[[], object], count: int, path: Path, details: Collection[str]) -> None:
     from torch import profiler
 
     activities = [profiler.ProfilerActivity.CPU]
@@ -68,6 +80,9 @@ def _profile_torch(step: Callable[[], object], count: int, path: Path) -> None:
         activities=activities,
         schedule=profiler.schedule(wait=0, warmup=1, active=count + 1, repeat=1),
         on_trace_ready=lambda done: done.export_chrome_trace(str(path)),
+        record_shapes=SHAPES in details,
+        profile_memory=MEMORY in details,
+        with_stack=STACKS in details,
     ) as recorder:
         for _ in range(1 + count):
             step()
