@@ -18,9 +18,9 @@ from pathlib import Path
 from fastapi.testclient import TestClient
 
 from pipeline.incidents import variants
-from pipeline.incidents.suspects import Investigation
 from pipeline.results import METRICS, Hardware, Launch, Result, Software
-from pipeline.stages import planning, validation
+from pipeline.stages import loading, planning, validation
+from pipeline.stages.documents import Investigation
 from pipeline.store import connect
 from pipeline.suite import load_suite
 from pipeline.tune import Trial, Tuning
@@ -64,10 +64,10 @@ def night(suite, metrics, slowed=(), samples=0, outputs=()):
 
     results = [result(job.case) for job in plan.jobs]
     start = time.perf_counter()
-    validation.load(results)
-    suspects = validation.validate(suite, plan.run)
+    loading.load(results)
+    suspects = validation.find_suspects(suite, plan.run)
     findings = [Investigation(suspect=one, rerun=result(one.case.name, purpose="confirm")) for one in suspects]
-    validation.validate(suite, plan.run, findings)
+    validation.conclude(suite, plan.run, findings)
     return time.perf_counter() - start, plan.run
 
 

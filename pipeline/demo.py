@@ -9,12 +9,14 @@ from pipeline.explain import Culprit, Explanation, diff_profiles, software_chang
 from pipeline.history import revising
 from pipeline.incidents import lifecycle, variants
 from pipeline.results import METRICS, Hardware, Launch, Params, Profile, ProfileRow, Result, Software, now
-from pipeline.store import Database, connect, results, runs, schema, tunings
-from pipeline.store import incidents as stored
+from pipeline.states import CaseKey, IncidentState
+from pipeline.store import Database, connect, incidents, outcomes, results, schema, tunings
+from pipeline.store.outcomes import FollowUp
 from pipeline.tune import Trial, Tuning
 
 NIGHTS = 90
 UPGRADE, GOOD_NEWS = 79, 48  # the nights on which torch and transformers moved
+SEEN_OPEN, ACCEPTED, TUNED = 26, 42, UPGRADE + 3  # the nights before which the incidents are looked at
 WINNER: Params = {"precision": "bf16", "attention": "sdpa", "cuda_graph": True}
 
 # Step time in seconds, items a step, and each lasting change as (night, factor).
@@ -32,7 +34,7 @@ _HARDWARE = Hardware(model="Synthetic GPU")
 
 
 def fill() -> None:
-    """Anew each time, so that the last night is today's."""
+    """Empty the store and fill it anew, so that the last night is today's."""
     with connect() as db:
         schema.empty(db)
         schema.migrate(db)
@@ -42,30 +44,31 @@ def fill() -> None:
             for night in range(NIGHTS)
         ]
         # In stretches, so that incidents open, recover and are accepted in their turn.
-        for first, last in itertools.pairwise([0, 26, 42, UPGRADE + 3, NIGHTS]):
+        for first, last in itertools.pairwise([0, SEEN_OPEN, ACCEPTED, TUNED, NIGHTS]):
             results.load(db, itertools.chain(*nights[first:last]))
             if first <= UPGRADE < last:
                 _explain(db, nights[UPGRADE - 1][0], nights[UPGRADE][0])
             revising.take_in(db, [night[0].run for night in nights[first:last]])
-            for incident in stored.listed(db, ["open"]):
-                if last == 42:
-                    lifecycle.accept(incident["id"], "demo", "the new router is more accurate")
-                if last == UPGRADE + 3:
-                    _tune(db, incident["id"], nights[last - 1][0], chance)
+            for incident in incidents.listed(db, [IncidentState.OPEN]):
+                if last == ACCEPTED:
+                    lifecycle.accept(incident.id, "demo", "the new router is more accurate")
+                if last == TUNED:
+                    _tune(db, incident.id, nights[last - 1][0], chance)
 
 
 def _night(night: int, chance: random.Random) -> list[Result]:
+    """One night's results: each case, the tuned variant once there is one, and a rerun of whatever has just moved."""
     packages = {
         "torch": "2.11.0" if night < UPGRADE else "2.12.0",
         "transformers": "5.16.0" if night < GOOD_NEWS else "5.17.0",
         "numpy": "2.4.0" if night < UPGRADE else "2.4.1",
     }
     common = Result(case="", run=f"demo-{night + 1:02}", hardware=_HARDWARE, software=Software(packages=packages))
-    made = [
-        _measured(common.but(case=name), step * math.prod(by for at, by in changes if at <= night), items, chance)
-        for name, (step, items, changes) in CASES.items()
-    ]
-    if night >= UPGRADE + 3:
+    made = []
+    for name, (step, items, changes) in CASES.items():
+        factor = math.prod(by for at, by in changes if at <= night)
+        made.append(_measured(common.but(case=name), step * factor, items, chance))
+    if night >= TUNED:
         made.append(_measured(common.but(case=made[0].case, tuned=WINNER), 0.027, 1, chance))
     for result, (step, items, changes) in zip(made[:], CASES.values(), strict=False):
         if any(at == night for at, _ in changes):
@@ -103,8 +106,8 @@ def _explain(db: Database, good: Result, bad: Result) -> None:
         what_changed="torch went from 2.11.0 to 2.12.0",
         where_time_went=kernels.summary,
     )
-    row = {"case_name": bad.case, "executor": bad.executor, "variant": "default", "explanation": explanation}
-    runs.annotate(db, bad.run, ["explanation"], [row])
+    key = CaseKey(bad.case, bad.executor, bad.variant)
+    outcomes.save_follow_ups(db, bad.run, {key: FollowUp(explanation=explanation)})
 
 
 def _tune(db: Database, incident: int, result: Result, chance: random.Random) -> None:
@@ -117,9 +120,7 @@ def _tune(db: Database, incident: int, result: Result, chance: random.Random) ->
         trials.append(
             Trial(params=params, state="pruned" if step > 0.036 else "ok", step_time=step, peak_memory=memory)
         )
-    tunings.order(
-        db, "demo", result.run, {"incident": incident, "case_name": result.case, "executor": result.executor}, 600
-    )
+    tunings.order(db, "demo", result.run, incident, (result.case, result.executor), budget=600)
     found = {"trials": trials, "best": WINNER, "tuned": WINNER, "promoted": True, "verified": True, "gain": 0.54}
     reason = "bf16 with fused attention in a CUDA graph beats the default by 54%."
     variants.record(Tuning(id="demo", case=result.case, recovery="recovered", gpu_seconds=212, reason=reason, **found))

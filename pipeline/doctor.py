@@ -1,7 +1,6 @@
 """Checks a set-up without measuring anything, and says how to mend each fault."""
 
-import ast
-import os
+import re
 import shutil
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -10,16 +9,18 @@ from typing import Literal
 
 from pipeline import paths
 from pipeline.environments import builder
-from pipeline.errors import InputError, SetupError, nearest
+from pipeline.errors import InputError, SetupError
 from pipeline.faults import Fault
 from pipeline.formatting import count, quantity
 from pipeline.gpus import discovery, telemetry
 from pipeline.results import now
-from pipeline.stages import notifying
+from pipeline.stages import notifying, waiting
 from pipeline.store import connect, runs
 from pipeline.suite import Case, Suite, load_suite
 
 LEAST_FREE_BYTES = 2**30
+VLLM_DRIVER = 580  # the oldest on which the wheel that we pin runs
+_VLLM = re.compile(r"vllm(?![\w-])")
 
 
 @dataclass(frozen=True)
@@ -31,52 +32,22 @@ class Check:
 
 
 def examine(file: Path | None, *more: Callable[[Suite], Iterator[Check]]) -> list[Check]:
+    """Run every check, and `more` of the caller's. A finding that several cases share is listed once."""
     try:
         suite = load_suite(file)
     except InputError as error:
         return [Check("suite", "fault", str(error), "edit that file, or start from `nightbench init`"), *_disk()]
     checks = [Check("suite", "ok", f"{suite.path or 'the built-in suite'} has {count(len(suite.cases), 'case')}")]
-    for look in (_workloads, _environments, _gpus, _database, _notifications, *more):
+    for look in (_workloads, _environments, _gpus, _database, _damaged_files, _notifications, *more):
         checks += look(suite)
     return list(dict.fromkeys([*checks, *_disk()]))
 
 
 def _workloads(suite: Suite) -> Iterator[Check]:
     for case in suite.cases:
-        if not case.builtin and (problem := _command_problem(case) if case.command else _function_problem(case)):
-            yield Check(f"case {case.name.partition('[')[0]}", "fault", *problem)
-
-
-def _command_problem(case: Case) -> tuple[str, str] | None:
-    program = case.command[0]
-    if case.environment.python or case.environment.requirements or program.startswith("python") or "{" in program:
-        return None  # its environment may bring the program
-    if shutil.which(case.root / program if os.sep in program else program):
-        return None
-    return f"there is no program {program}", "install it, or give its whole path in `command`"
-
-
-def _function_problem(case: Case) -> tuple[str, str] | None:
-    """The file is read, not run: its framework is in another environment."""
-    file, _, name = str(case.workload).rpartition(":")
-    path = case.root / Path(file).expanduser()
-    try:
-        module = ast.parse(path.read_bytes(), path)
-    except OSError as error:
-        return f"{path}: {error.strerror}", "`workload` is relative to the suite file"
-    except SyntaxError as error:
-        return f"{path}, line {error.lineno}: {error.msg}", "mend that line"
-    functions = {node.name: node for node in module.body if isinstance(node, ast.FunctionDef)}
-    if (function := functions.get(name)) is None:
-        made_otherwise = any(
-            name in (getattr(node, key, None) for key in ("id", "name", "asname")) for node in ast.walk(module)
-        )
-        return None if made_otherwise else (f"{path} has no function {name}", nearest(name, list(functions)))
-    taken = [argument.arg for argument in function.args.args + function.args.kwonlyargs]
-    unknown = [key for key in [*case.params, *(case.tune or {})] if key not in taken]
-    if unknown and not function.args.kwarg and not function.decorator_list:
-        return f"{name}() takes no parameter {unknown[0]}", nearest(unknown[0], taken)
-    return None
+        if problem := case.target.problem():
+            table_name = case.name.partition("[")[0]  # so that a matrix's cases make one line
+            yield Check(f"case {table_name}", "fault", problem.what, problem.fix)
 
 
 def _environments(suite: Suite) -> Iterator[Check]:
@@ -101,6 +72,8 @@ def _gpus(suite: Suite) -> Iterator[Check]:
         yield Check("GPUs", "fault", fault.reason, "see what `nvidia-smi` says; a new driver needs a reboot")
         return
     yield Check("GPUs", "ok", discovery.hardware(cards).model if cards else "there are none, so cases run on the CPU")
+    if cards:
+        yield from _driver_for_vllm(suite, discovery.hardware(cards).driver)
     if busy := telemetry.neighbour(cards):
         yield Check("GPUs", "warning", busy, "end it before the night, or hide that card with CUDA_VISIBLE_DEVICES")
     for executor in suite.executors.values():
@@ -109,18 +82,45 @@ def _gpus(suite: Suite) -> Iterator[Check]:
             yield Check(f"executor {executor.name}", "warning", found, "run its cases on a host that has them")
 
 
+def _driver_for_vllm(suite: Suite, driver: str) -> Iterator[Check]:
+    major = driver.partition(".")[0]
+    if not major.isdigit() or int(major) >= VLLM_DRIVER:
+        return
+    for case in filter(_uses_vllm, suite.cases):
+        # We know the build only in our own environment. A user's may be one for an older driver.
+        is_ours = case.environment.name == "vllm"
+        found = f"vLLM's wheel needs driver {VLLM_DRIVER} or newer, and this machine has {driver}"
+        mend = "upgrade the driver, or give the case an environment with a vLLM that was built for this one"
+        yield Check(f"environment {case.environment.name}", "fault" if is_ours else "warning", found, mend)
+
+
+def _uses_vllm(case: Case) -> bool:
+    service = case.service.command if case.service else []
+    names = [case.workload or "", *case.environment.requirements, *case.command[:1], *service[:1]]
+    return case.gpus > 0 and any(_VLLM.match(name) for name in names)
+
+
 def _database(suite: Suite) -> Iterator[Check]:
     try:
         with connect() as db:
-            last, server = runs.last_night(db, before=now()), db.connection.info
+            stale = notifying.stale_nights(db, suite, now())
+            server = db.connection.info
             yield Check("database", "ok", f"Postgres {server.server_version // 10000} at {server.host}:{server.port}")
     except SetupError as error:
         yield Check("database", "fault", str(error), "check NIGHTBENCH_DATABASE_URL, or unset it for a private store")
         return
-    if last and (age := (now() - last["started_at"]).total_seconds()) > suite.stale_after:
-        yield Check(
-            "nights", "fault", f"the last one ran {quantity(age, 's')} ago", "start `nightbench up`, or run one"
-        )
+    for night in stale:
+        age = quantity((now() - night.started_at).total_seconds(), "s")
+        mend = "start `nightbench up`, or run one"
+        if night.suite in (None, runs.suite_name(suite)):
+            yield Check("nights", "fault", f"the last one ran {age} ago", mend)
+        else:
+            yield Check("nights", "warning", f"the last one of {night.suite} ran {age} ago", mend)
+
+
+def _damaged_files(suite: Suite) -> Iterator[Check]:
+    for file in waiting.damaged_files():
+        yield Check("results", "warning", f"{file} cannot be read, so its night lacks it", "look at it, and delete it")
 
 
 def _notifications(suite: Suite) -> Iterator[Check]:
@@ -135,8 +135,7 @@ def _disk() -> Iterator[Check]:
     for folder, setting in ((paths.home(), "NIGHTBENCH_HOME"), (paths.cache(), "NIGHTBENCH_CACHE")):
         free = shutil.disk_usage(folder).free
         found = f"{folder} has {quantity(free, 'B')} free"
-        yield (
-            Check("disk", "ok", found)
-            if free >= LEAST_FREE_BYTES
-            else Check("disk", "fault", found, f"make room, or move {setting}")
-        )
+        if free >= LEAST_FREE_BYTES:
+            yield Check("disk", "ok", found)
+        else:
+            yield Check("disk", "fault", found, f"make room, or move {setting}")

@@ -4,10 +4,10 @@ import math
 import random
 
 from pipeline.detect import CONFIRM_LAUNCHES
-from pipeline.incidents.suspects import Investigation
 from pipeline.incidents.verdicts import verdicts
 from pipeline.results import METRICS, Hardware, Launch, Result, Software
-from pipeline.stages import notifying, planning, validation
+from pipeline.stages import loading, notifying, planning, validation
+from pipeline.stages.documents import Investigation, NightOptions
 from pipeline.suite import load_suite
 
 
@@ -35,9 +35,11 @@ class Nights:
             launches=[Launch(metrics=metrics, outputs=list(outputs)) for metrics in readings],
         )
 
-    def run(self, step=0.1, again=None, trial=False, contest=None, rerun_with=(), tuned_with=(), **fields):
+    def run(
+        self, step=0.1, again=None, trial=False, contest=None, explanation=None, rerun_with=(), tuned_with=(), **fields
+    ):
         """`step` is every case's step time, or a table of them, where "a+" is the tuned variant and None is silence."""
-        plan = planning.plan(self.suite, self.suite.cases, trial=trial)
+        plan = planning.plan(self.suite, self.suite.cases, options=NightOptions(trial=trial))
 
         def measure(case, tuned, steps, **more):
             time = steps.get(case + "+" * bool(tuned), 0.1) if isinstance(steps, dict) else steps
@@ -45,15 +47,17 @@ class Nights:
             return None if time is None else self.result(plan.run, case, time, tuned=tuned, **fields | more)
 
         def confirm(suspect):
+            if not suspect.references and not suspect.contest:  # only its cause is wanted
+                return Investigation(suspect=suspect, explanation=explanation)
             self.reruns += bool(suspect.references)
             steps = step if again is None else again
             more = {"launches": CONFIRM_LAUNCHES, "purpose": "confirm"} | dict(rerun_with)
             rerun = measure(suspect.case.name, suspect.result.tuned, steps, **more)
             return Investigation(suspect=suspect, rerun=rerun, contest=contest if suspect.contest else None)
 
-        validation.load(filter(None, (measure(job.case, job.tuned, step) for job in plan.jobs)))
-        suspects = validation.validate(self.suite, plan.run)
-        validation.validate(self.suite, plan.run, [confirm(suspect) for suspect in suspects])
+        loading.load(filter(None, (measure(job.case, job.tuned, step) for job in plan.jobs)))
+        suspects = validation.find_suspects(self.suite, plan.run)
+        validation.conclude(self.suite, plan.run, [confirm(suspect) for suspect in suspects])
         notifying.notify(self.suite, plan.run)
         return verdicts(plan.run)
 

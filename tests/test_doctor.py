@@ -1,4 +1,7 @@
+import pytest
+
 from pipeline.doctor import examine
+from pipeline.results import Hardware
 
 
 def test_the_starter_suite_is_healthy_and_is_never_written_over(db, nightbench, tmp_path):
@@ -28,3 +31,16 @@ def test_each_fault_is_named_with_its_mend(tmp_path, monkeypatch):
     assert faults["case function"].mend == "did you mean 'train'?"
     assert faults["case parameter"].mend == "did you mean 'batch_size'?"
     assert faults["notification target 1"].found == "UNSET_TOKEN is not set"
+
+
+@pytest.mark.parametrize(
+    ("workload", "driver", "faults"),
+    [("vllm.generate", "570.86.15", 1), ("vllm.generate", "580.65.06", 0), ("torch.train_step", "570.86.15", 0)],
+)
+def test_vllm_needs_a_recent_driver(db, tmp_path, monkeypatch, workload, driver, faults):
+    monkeypatch.setattr("pipeline.gpus.discovery.visible", lambda: ["a card"])
+    monkeypatch.setattr("pipeline.gpus.discovery.hardware", lambda _: Hardware(model="GPU", driver=driver))
+    monkeypatch.setattr("pipeline.gpus.telemetry.neighbour", lambda _: "")
+    (tmp_path / "suite.toml").write_text(f'cases.a.workload = "{workload}"')
+    found = [check.state for check in examine(tmp_path / "suite.toml") if "driver 580" in check.found]
+    assert found == ["fault"] * faults

@@ -13,6 +13,8 @@ import typer
 from typer.core import TyperGroup
 
 from pipeline.errors import NO_ANSWER, WRONG_INPUT, InputError, SetupError
+from pipeline.masking import mask_text
+from pipeline.redaction import mask_logs
 
 _FIRST = ["init", "doctor", "run", "incidents", "report", "demo", "up", "down", "worker"]
 
@@ -43,6 +45,8 @@ def build_app() -> typer.Typer:
 
 
 def main() -> None:
+    """Run the command, and turn every way in which it can end into one of our exit statuses."""
+    mask_logs()
     progress = logging.getLogger("pipeline")
     progress.addHandler(logging.StreamHandler())
     progress.setLevel(logging.INFO)
@@ -57,11 +61,11 @@ def main() -> None:
     except KeyboardInterrupt:
         sys.exit(128 + signal.SIGINT)
     except (InputError, SetupError, OSError) as error:
-        print(f"error: {error}", file=sys.stderr)
+        print(f"error: {mask_text(str(error))}", file=sys.stderr)
         sys.exit(WRONG_INPUT if isinstance(error, InputError) else NO_ANSWER)
     except Exception:
         # Python's own status for a crash is 1, which would read as a regression.
-        traceback.print_exc()
+        print(mask_text(traceback.format_exc()), end="", file=sys.stderr)
         sys.exit(NO_ANSWER)
 
 

@@ -4,11 +4,12 @@ import json
 from collections.abc import Iterable, Sequence
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from pipeline.errors import InputError, nearest
+from pipeline.masking import mask_document, mask_text
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -25,32 +26,43 @@ JsonOption = Annotated[bool, typer.Option("--json", help="Print only JSON on sta
 
 @cache
 def console(stderr: bool = False) -> "Console":
-    """Markup is off, so that users' names and log lines stay text."""
+    """The terminal. It masks secrets, and its markup is off, so that users' names and log lines stay text."""
     from rich.console import Console
 
-    made = Console(stderr=stderr, markup=False, emoji=False, highlight=False, soft_wrap=True)
+    class MaskingConsole(Console):
+        def print(self, *objects: Any, **options: Any) -> None:
+            super().print(*(mask_text(each) if isinstance(each, str) else each for each in objects), **options)
+
+    made = MaskingConsole(stderr=stderr, markup=False, emoji=False, highlight=False, soft_wrap=True)
     if not made.is_terminal:
         made.width = 200
     return made
 
 
-def print_json(document: object) -> None:
+def print_json(document: object, masked: bool = False) -> None:
+    """Print a document. One that is `masked` already, as the store's rows are, is not searched for secrets again."""
     from pydantic_core import to_json
 
-    print(json.dumps(json.loads(to_json(document, inf_nan_mode="null")), indent=2))
+    plain = json.loads(to_json(document, inf_nan_mode="null"))
+    print(json.dumps(plain if masked else mask_document(plain), indent=2))
 
 
 def print_table(columns: Sequence[str], rows: Iterable[Sequence[object]], title: str | None = None) -> None:
-    """A column whose name starts with ">" is set to the right."""
+    """Print a table. A column whose name starts with ">" is set to the right."""
     from rich import box
     from rich.table import Table
     from rich.text import Text
+
+    def as_text(cell: object) -> Text:
+        if isinstance(cell, Text):
+            return cell
+        return Text("" if cell is None else mask_text(str(cell)))
 
     table = Table(box=box.SIMPLE_HEAD, title=title and Text(title, "bold"), title_justify="left", pad_edge=False)
     for name in columns:
         table.add_column(Text(name.removeprefix(">")), justify="right" if name[:1] == ">" else "left", overflow="fold")
     for row in rows:
-        table.add_row(*(cell if isinstance(cell, Text) else Text("" if cell is None else str(cell)) for cell in row))
+        table.add_row(*map(as_text, row))
     console().print(table, soft_wrap=False)
 
 
@@ -64,7 +76,7 @@ def duration(option: str, text: str) -> float:
 
 
 def on_one_executor(cases: "list[Case]", executor: str | None) -> "list[Case]":
-    """This machine is one kind of machine: it must not file its numbers under several."""
+    """The cases of the executor that this machine is. It must not file its numbers under several."""
     names = list(dict.fromkeys(case.executor.name for case in cases))
     if executor is None and len(names) > 1:
         raise InputError(f"say with --executor which this machine is; choose from {', '.join(names)}")

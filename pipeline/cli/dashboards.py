@@ -58,7 +58,8 @@ def sql(
 
     with connect() as db, reader.query(db, query) as (names, rows):
         if as_json or form == Form.json:
-            print_json({"rows": [dict(zip(_distinct(names), row, strict=True)) for row in rows]})
+            keys = _distinct(names)
+            print_json({"rows": [dict(zip(keys, row, strict=True)) for row in rows]}, masked=True)
         elif form == Form.csv:
             writer = csv.writer(sys.stdout, lineterminator="\n")
             writer.writerow(map(_inert, names))
@@ -68,6 +69,7 @@ def sql(
 
 
 def _distinct(names: list[str]) -> list[str]:
+    """Number the columns whose name an earlier one has, as JSON keeps only one of each."""
     return [f"{name}_{place + 1}" if name in names[:place] else name for place, name in enumerate(names)]
 
 

@@ -1,12 +1,16 @@
 """`nightbench incidents` and `nightbench exclude`: what people do in the morning."""
 
 import getpass
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from pipeline.cli.common import JsonOption, SuiteOption, console, print_json
 from pipeline.errors import InputError
+from pipeline.states import UNRESOLVED, IncidentState
+
+if TYPE_CHECKING:
+    from pipeline.store.incidents import Incident
 
 app = typer.Typer()
 incidents = typer.Typer()
@@ -21,7 +25,7 @@ All = Annotated[bool, typer.Option("--all", help="Also those that were accepted 
 def main(context: typer.Context, everything: All = False, as_json: JsonOption = False, _: SuiteOption = None) -> None:
     """List the unresolved incidents, largest first, or change one."""
     if context.invoked_subcommand is None:
-        _print(as_json, states=None if everything else ["open", "acknowledged"])
+        _print(as_json, states=None if everything else UNRESOLVED)
 
 
 @incidents.command()
@@ -65,35 +69,37 @@ def exclude(
     """Take a bad run out of the baselines, and recompute the verdicts. Nothing is deleted."""
     from pipeline.history import revising
 
-    revising.exclude(run, *((None, None) if undo else (who or getpass.getuser(), why)))
+    revising.exclude(run, None if undo else who or getpass.getuser(), why)
     if not as_json:
         console().print(f"Run {run} is {'back in' if undo else 'out of'} the baselines.\n")
-    _print(as_json, states=["open", "acknowledged"])
+    _print(as_json, states=UNRESOLVED)
 
 
-def _print(as_json: bool, **which: Any) -> None:
+def _print(as_json: bool, states: list[IncidentState] | None = None, incident: int | None = None) -> None:
     from pipeline.store import connect, incidents
 
     with connect() as db:
-        found = incidents.listed(db, **which)
+        found = incidents.listed(db, states, incident)
     if as_json:
-        return print_json({"incidents": found})
-    for incident in found:
-        print_incident(incident)
-    return None if found else console().print("No unresolved incidents." if which.get("states") else "No incidents.")
+        print_json({"incidents": found})
+    elif not found:
+        console().print("No unresolved incidents." if states else "No incidents.")
+    else:
+        for each in found:
+            print_incident(each)
 
 
-def print_incident(incident: dict[str, Any]) -> None:
+def print_incident(incident: "Incident") -> None:
     from pipeline.incidents.sentences import next_steps
 
-    unresolved = incident["state"] in ("open", "acknowledged")
-    decision = ": ".join(filter(None, [incident["changed_by"], incident["changed_why"]]))
-    state = f"{incident['state']} by {decision}" if decision else incident["state"]
-    console().print(f"Incident {incident['id']} ({state})", style="bold red" if unresolved else "bold")
+    decision = ": ".join(filter(None, [incident.changed_by, incident.changed_why]))
+    state = f"{incident.state} by {decision}" if decision else incident.state
+    console().print(f"Incident {incident.id} ({state})", style="bold red" if incident.unresolved else "bold")
     lines = [
-        incident["summary"],
-        f"Cases: {', '.join(incident['cases'])}",
-        f"Last good run: {incident['last_good_run'] or 'none'}; first bad run: {incident['first_bad_run']}",
-        *(next_steps(incident) if unresolved else []),
+        incident.summary,
+        f"Cases: {', '.join(incident.cases)}",
+        f"Last good run: {incident.last_good_run or 'none'}; first bad run: {incident.first_bad_run}",
     ]
+    if incident.unresolved:
+        lines += map(str, next_steps(incident.id, incident.explanation))
     console().print("".join(f"  {line}\n" for line in lines))

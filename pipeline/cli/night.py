@@ -18,6 +18,7 @@ from pipeline.cli.common import (
 from pipeline.cli.incidents import print_incident
 from pipeline.errors import InputError
 from pipeline.formatting import count, quantity
+from pipeline.states import CaseState
 
 if TYPE_CHECKING:
     from pipeline.incidents.verdicts import Verdict, Verdicts
@@ -25,7 +26,13 @@ if TYPE_CHECKING:
 
 app = typer.Typer()
 
-_COLOURS = {"pass": "green", "improved": "green", "learning": "cyan", "regressed": "bold red", "unsupported": "dim"}
+_COLOURS = {
+    CaseState.PASS: "green",
+    CaseState.IMPROVED: "green",
+    CaseState.LEARNING: "cyan",
+    CaseState.REGRESSED: "bold red",
+    CaseState.UNSUPPORTED: "dim",
+}
 
 
 @app.command()
@@ -49,9 +56,10 @@ def run(
     if dry_run:
         return _print_plan(suite, cases, as_json)
 
+    from pipeline.stages.documents import NightOptions
     from pipeline.stages.night import run_night
 
-    verdicts = run_night(suite, cases, trial=trial, trace=profile, tune=tune)
+    verdicts = run_night(suite, cases, NightOptions(trial=trial, profile=profile, tune=tune))
     report = _report()
     if as_json:
         print_json(dict(verdicts) | {"report": report})
@@ -62,7 +70,7 @@ def run(
 
 
 def _report() -> Path | None:
-    """The verdicts stand whether or not there is room for their pages."""
+    """Write the report. The verdicts stand whether or not there is room for their pages."""
     from pipeline.web.report import write_report
 
     try:
@@ -121,19 +129,21 @@ def _print_verdicts(verdicts: "Verdicts") -> None:
     for tuning in verdicts.tunings:
         console().print(f"Tuning of {tuning.case}: {tuning.reason}\n")
     states = Counter(case.state for case in verdicts.cases)
-    console().print(
-        f"Run {verdicts.run}: {', '.join(f'{n} {state}' for state, n in states.most_common())}.", style="bold"
-    )
-    if states["learning"]:
+    tally = ", ".join(f"{number} {state}" for state, number in states.most_common())
+    console().print(f"Run {verdicts.run}: {tally}.", style="bold")
+    if states[CaseState.LEARNING]:
         console().print("A case is learning for its first few nights, in which only a large change is caught.")
 
 
 def _note(case: "Verdict") -> str:
-    notes = [
-        case.muted and f"muted: {case.muted}",
-        case.state != "learning" and case.reason,
-        case.speedup and f"{case.speedup:.2f}x speed-up",
-        case.bound and f"{case.bound}-bound",
-        *(f"incident {number}" for number in case.incidents),
-    ]
-    return "; ".join(note for note in notes if isinstance(note, str) and note)
+    notes = []
+    if case.muted:
+        notes.append(f"muted: {case.muted}")
+    if case.reason and case.state is not CaseState.LEARNING:  # that is said once, below the table
+        notes.append(case.reason)
+    if case.speedup:
+        notes.append(f"{case.speedup:.2f}x speed-up")
+    if case.bound:
+        notes.append(f"{case.bound}-bound")
+    notes += [f"incident {number}" for number in case.incidents]
+    return "; ".join(notes)

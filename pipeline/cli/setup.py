@@ -46,11 +46,20 @@ def doctor(suite_file: SuiteOption = None, as_json: JsonOption = False) -> None:
     checks = examine(suite_file, _pools)
     if as_json:
         print_json({"checks": checks})
-    for check in [] if as_json else checks:
-        console().print(f"{check.state:8}", style=_STYLES[check.state], end="")
-        console().print(f"{check.subject}: {check.found}" + (f"\n{'':8}To mend: {check.mend}" if check.mend else ""))
+    else:
+        for check in checks:
+            _print_check(check)
     faulty = [check.subject for check in checks if check.state == "fault"]
-    raise typer.Exit(WRONG_INPUT if "suite" in faulty else NO_ANSWER if faulty else FINE)
+    if "suite" in faulty:
+        raise typer.Exit(WRONG_INPUT)
+    raise typer.Exit(NO_ANSWER if faulty else FINE)
+
+
+def _print_check(check: "Check") -> None:
+    console().print(f"{check.state:8}", style=_STYLES[check.state], end="")
+    console().print(f"{check.subject}: {check.found}")
+    if check.mend:
+        console().print(f"{'':8}To mend: {check.mend}")
 
 
 def _pools(suite: "Suite") -> Iterator["Check"]:

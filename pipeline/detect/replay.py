@@ -1,25 +1,83 @@
-"""A history, night by night."""
+"""The one loop that takes series through their nights. Live nights, backtests and benchmarks all use it."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, fields, replace
+from typing import NamedTuple
 
 import numpy as np
 
 from pipeline.detect.evidence import Evidence
-from pipeline.detect.judge import Judgement, judge
-from pipeline.detect.memory import SeriesState
+from pipeline.detect.judge import Judgement, accept, judge
+from pipeline.detect.state import SeriesState
+
+
+@dataclass(frozen=True)
+class Circumstances:
+    """What a store knows of each point besides its numbers. All are arrays of flags."""
+
+    counts: np.ndarray  # it belongs to the baseline: its run is no trial, and is not excluded
+    lacks_rerun: np.ndarray  # its night is in progress, and it has not been measured again
+    never_suspected: np.ndarray  # its night is over, and nobody saw a reason to measure it again
+    accepted: np.ndarray  # a person made its level the reference
+
+    def __getitem__(self, index: np.ndarray) -> "Circumstances":
+        return Circumstances(*(getattr(self, field.name)[index] for field in fields(self)))
+
+    def held(self, suspect: np.ndarray) -> np.ndarray:
+        """Which points stay out of the baseline, as they are suspects that no second measurement has settled."""
+        return suspect & self.lacks_rerun
+
+
+class Night(NamedTuple):
+    series: np.ndarray  # positions in the state, with none twice
+    evidence: Evidence
+    circumstances: Circumstances | None = None  # None: every point simply counts
 
 
 def replay(
-    memory: SeriesState, nights: Iterable[tuple[np.ndarray, Evidence]]
+    state: SeriesState, nights: Iterable[Night | tuple[np.ndarray, Evidence]]
 ) -> Iterator[tuple[np.ndarray, Judgement]]:
-    """Judge each night, given as positions in `memory` (none twice) and their evidence, oldest first.
+    """Judge each night, oldest first, and yield its series with their judgement.
 
-    `memory` is updated in place before each yield, so `memory[i] = accept(memory[i])` works between nights.
+    `state` is updated in place before each yield, so `state[i] = accept(state[i])` works between nights.
     """
-    for series, evidence in nights:
-        if np.array_equal(series, np.arange(len(memory))):  # the usual night, for which nothing need be copied
-            judgement, after = judge(memory, evidence)
-            memory.table = after.table
+    for night in nights:
+        series, evidence, circumstances = Night(*night)
+        has_every_series = np.array_equal(series, np.arange(len(state)))  # as is usual; then nothing need be copied
+        before = state if has_every_series else state[series]
+        if circumstances is None:
+            judgement, after = judge(before, evidence)
         else:
-            judgement, memory[series] = judge(memory[series], evidence)
+            judgement, after = _judge_stored(before, evidence, circumstances)
+        if has_every_series:
+            state.table = after.table
+        else:
+            state[series] = after
         yield series, judgement
+
+
+def _judge_stored(
+    before: SeriesState, evidence: Evidence, circumstances: Circumstances
+) -> tuple[Judgement, SeriesState]:
+    """Judge one night of stored points, and return the state that its circumstances let each series keep."""
+    judgement, after = judge(before, evidence)
+
+    # A past night can become a suspect when its own past is changed. It is too late for a rerun, so it is its own.
+    late_suspect = judgement.suspect & circumstances.never_suspected
+    if late_suspect.any():
+        first_value = np.where(late_suspect, evidence.value, evidence.first_value)
+        as_confirmed = replace(evidence, confirmed=evidence.confirmed | late_suspect, first_value=first_value)
+        judgement, after = judge(before, as_confirmed)
+
+    kept = circumstances.counts & ~circumstances.held(judgement.suspect)
+    after[~kept] = before[~kept]
+
+    accepted = circumstances.accepted
+    if accepted.any():
+        after[accepted] = accept(after[accepted])
+        # A loss that was accepted before it was proven has not moved the level, so its series starts anew there.
+        loss = np.where(evidence.higher_is_better, -judgement.change, judgement.change)
+        restarts = accepted & kept & ~judgement.regressed & (loss > evidence.min_change)
+        if restarts.any():
+            _, after[restarts] = judge(SeriesState.blank(restarts.sum()), evidence[restarts])
+    return judgement, after

@@ -3,14 +3,14 @@
 Great Expectations takes seconds to import, so it is imported only when there is something to check.
 """
 
-from collections import defaultdict
 from typing import TYPE_CHECKING
 
 from pipeline.errors import nearest
-from pipeline.incidents import judging
+from pipeline.incidents.judging import Judged
 from pipeline.results import OUTPUTS
-from pipeline.store import Database, Row, history, points, results, runs
-from pipeline.store.runs import Key, key_of, keyed
+from pipeline.states import CaseKey
+from pipeline.store import Database, history, outcomes, points, results
+from pipeline.store.runs import Run
 from pipeline.suite import Case, Suite
 
 if TYPE_CHECKING:
@@ -23,62 +23,60 @@ def open_gate(db: Database) -> "Gate":
     return Gate(db.url)
 
 
-def admit(db: Database, gate: "Gate", wanted: list[str]) -> None:
-    """The results of these runs that pass the quality suite become points."""
+def admit(db: Database, gate: "Gate", runs: list[str]) -> None:
+    """Run the quality suite, and turn the results of these runs that pass it into points."""
     from pipeline.validate import check_quality
 
-    unchecked = results.unchecked(db)
-    rejected = check_quality(gate, sum(row["state"] == "ok" for row in unchecked))
+    rejected = check_quality(gate, results.count_awaiting_gate(db))
     with db.transaction():
-        results.mark_checked(db, [row["id"] for row in unchecked if row["run"] in wanted], rejected)
-        runs.choose_attempts(db, wanted)
-        points.add(db, wanted)
+        results.mark_checked(db, runs, rejected)
+        outcomes.choose_attempts(db, runs)
+        points.add(db, runs)
+
+
+def hold_to_limits(db: Database, gate: "Gate", suite: Suite, run: Run, judged: Judged) -> None:
+    """Run the regression suite and the user's own expectations over a night's points, and store the failing rows."""
+    from pipeline.validate import check_regressions
+
+    series_by_case = history.series_of(db, run.id)
+    alarms = check_regressions(gate, run.number, points=sum(map(len, series_by_case.values())))
+    history.save_states(db, run.id, judged.states_over_limit(alarms.over_bound))
+
+    cases = suite.placed()
+    breaches = dict(alarms.breaches)
+    problems: dict[CaseKey, str | None] = {}
+    for key, series in series_by_case.items():
+        case = cases.get(key.placement)
+        if case and (case.limits or case.expectations):
+            own_breaches, problems[key] = _check_own_expectations(gate, case, run, series)
+            breaches |= own_breaches
+    history.save_breaches(db, run.id, breaches)
+    outcomes.save_unchecked(db, run.id, problems)
 
 
 def keep_validations(db: Database, gate: "Gate", run: str | None) -> None:
     for validation in gate.validations:
-        runs.save_validation(db, run, validation.suite, not validation.failures, validation.document)
+        results.save_validation(db, run, validation.suite, not validation.failures, validation.document)
 
 
-def hold_to_limits(db: Database, gate: "Gate", suite: Suite, run: Row, judged: judging.Judged) -> None:
-    from pipeline.validate import check_regressions
-
-    series = history.series_of(db, run["id"])
-    alarms = check_regressions(gate, run["number"], len(series))
-    states = dict(zip(judged.live["series"].tolist(), judged.live["alarm"], strict=True))
-    history.set_points(db, "judgement", "state", run["id"], {one: states[one] for one in alarms.over_bound})
-
-    cases, unchecked = suite.placed(), []
-    by_case: dict[Key, dict[str, int]] = defaultdict(dict)
-    for row in series:
-        by_case[key_of(row)][row["metric"]] = row["id"]
-    for key, metrics in by_case.items():
-        if (case := cases.get(key[:2])) and (case.limits or case.expectations):
-            breaches, problem = _own_expectations(gate, case, run["number"], metrics)
-            alarms.breaches.update(breaches)
-            unchecked.append(keyed(key, unchecked=problem))
-    history.set_points(db, "point", "breach", run["id"], dict(alarms.breaches))
-    runs.annotate(db, run["id"], ["unchecked"], unchecked)
-
-
-def _own_expectations(
-    gate: "Gate", case: Case, run_number: int, metrics: dict[str, int]
+def _check_own_expectations(
+    gate: "Gate", case: Case, run: Run, series: dict[str, int]
 ) -> tuple[dict[int, str], str | None]:
-    """The breaches by series, and why something could not be checked, which must not look like a pass."""
-    from pipeline.validate import Raised, check_own
+    """Return the breaches by series, and why something could not be checked, which must not look like a pass."""
+    from pipeline.validate import ExpectationError, check_own
+
+    named_metrics = [*case.limits, *(expectation.metric for expectation in case.expectations if expectation.metric)]
+    for metric in named_metrics:
+        if metric not in series:
+            return {}, f"the suite has a limit on {metric!r}, which it does not report; {nearest(metric, [*series])}"
 
     breaches: dict[int, str] = {}
-    for metric in [*case.limits, *(wanted.metric for wanted in case.expectations)]:
-        if metric and metric not in metrics:
-            return (
-                breaches,
-                f"the suite has a limit on {metric!r}, which it does not report; {nearest(metric, [*metrics])}",
-            )
-    for wanted in case.expectations:
-        among = [metrics[wanted.metric]] if wanted.metric else [metrics[name] for name in metrics if name != OUTPUTS]
+    numeric_series = [id for metric, id in series.items() if metric != OUTPUTS]
+    for expectation in case.expectations:
+        checked = [series[expectation.metric]] if expectation.metric else numeric_series
         try:
-            if failure := check_own(gate, case.name, run_number, among, wanted):
-                breaches[among[0]] = failure
-        except Raised as error:
-            return breaches, f"{wanted.type} could not be checked: {error}"
+            if failure := check_own(gate, case.name, run.number, checked, expectation):
+                breaches[checked[0]] = failure
+        except ExpectationError as error:
+            return breaches, f"{expectation.type} could not be checked: {error}"
     return breaches, None

@@ -1,79 +1,113 @@
 """What people are told about an incident. The terminal, the pages and the notifications share these words."""
 
+from datetime import datetime
+from typing import Any, NamedTuple
+
 from pipeline.explain import Explanation
 from pipeline.formatting import count, percent
 from pipeline.results import OUTPUTS
-from pipeline.store import Row
+from pipeline.states import MessageKind
+from pipeline.store.incidents import Incident, Member
+from pipeline.store.messages import Message
+from pipeline.tune import Tuning
 
 _SPEED = ("step_time", "throughput")
-_TUNING = {
+_BY_RECOVERY = {
     "recovered": "tuning recovered the loss ({gain} throughput)",
     "partly_recovered": "tuning gains {gain} throughput, which is more than that setting gained before the loss",
     "always_faster": "tuning gains {gain}, but that setting was always faster",
 }
 
 
-def loss(series: Row) -> float | None:
-    """How much more it costs: half the throughput is 100% slower."""
-    if series["change"] is None or series["breach"]:
+class NextStep(NamedTuple):
+    label: str
+    command: str
+
+    def __str__(self) -> str:
+        return f"{self.label}: {self.command}"
+
+
+def loss(member: Member) -> float | None:
+    """How much more the series costs now: half the throughput is 100% slower."""
+    if member.change is None or member.breach:
         return None
-    return 1 / (1 + series["change"]) - 1 if series["better"] == "higher" else series["change"]
+    return 1 / (1 + member.change) - 1 if member.better == "higher" else member.change
 
 
-def weight(series: Row) -> tuple[bool, bool, float]:
-    """Which of an incident's series speaks for it."""
-    return series["variant"] == "default", series["metric"] in _SPEED, loss(series) or 0
+def weight(member: Member) -> tuple[bool, bool, float]:
+    """The series with the highest value speaks for its incident: a default variant's speed, with the largest loss."""
+    return not member.is_tuned, member.metric in _SPEED, loss(member) or 0
 
 
-def summary(members: list[Row], explanation: Explanation | None, tunings: list[dict]) -> str:
-    """How much slower, since when, what changed, where the time went, and what tuning won back."""
+def summary(members: list[Member], explanation: Explanation | None, tunings: list[Tuning]) -> str:
+    """Say how much slower, since when, what changed, where the time went, and what tuning won back.
+
+    The first of `members` speaks for the others.
+    """
     lead = members[0]
-    name = lead["case_name"] + (" (tuned)" if lead["variant"] == "tuned" else "")
-    if lead["breach"]:
-        what = f"{name} began to fail an expectation ({lead['breach']})"
-    elif lead["metric"] == OUTPUTS:
-        what = f"{name} began to give different outputs"
-    elif lead["metric"] in _SPEED:
-        what = f"{name} became {percent(loss(lead), signed=False)} slower"
-    else:
-        what = f"{name} became {percent(loss(lead), signed=False)} worse in {lead['metric']}"
-    others = len({row["case_name"] for row in members}) - 1
-    along = f", along with {count(others, 'other case')}" if others else ""
-    clauses = [f"{what} on {min(row['onset_at'] for row in members):%Y-%m-%d}{along}"]
-    if lead["metric"] != OUTPUTS and any(row["metric"] == OUTPUTS for row in members):
+    onset = min(member.onset_at for member in members)
+    opening = f"{_what_happened(lead)} on {onset:%Y-%m-%d}"
+    if other_cases := len({member.case_name for member in members}) - 1:
+        opening += f", along with {count(other_cases, 'other case')}"
+
+    clauses = [opening]
+    if lead.metric != OUTPUTS and any(member.metric == OUTPUTS for member in members):
         clauses.append("outputs changed too")
     if explanation:
         clauses += [explanation.what_changed, explanation.where_time_went]
     if tunings:
-        clauses.append(_tuning(max(tunings, key=lambda t: (t["case"] == lead["case_name"], t["promoted"]))))
+        most_relevant = max(tunings, key=lambda tuning: (tuning.case == lead.case_name, tuning.promoted))
+        clauses.append(_what_tuning_did(most_relevant))
     return "; ".join(filter(None, clauses)) + "."
 
 
-def _tuning(tuning: dict) -> str:
-    if not tuning["trials"]:
+def _what_happened(member: Member) -> str:
+    name = f"{member.case_name} (tuned)" if member.is_tuned else member.case_name
+    if member.breach:
+        return f"{name} began to fail an expectation ({member.breach})"
+    if member.metric == OUTPUTS:
+        return f"{name} began to give different outputs"
+    size = percent(loss(member), signed=False)
+    if member.metric in _SPEED:
+        return f"{name} became {size} slower"
+    return f"{name} became {size} worse in {member.metric}"
+
+
+def _what_tuning_did(tuning: Tuning) -> str:
+    if not tuning.trials:
         return "tuning has not been able to start yet"
-    if not tuning["promoted"]:
+    if not tuning.promoted:
         return "tuning found nothing faster"
-    return _TUNING.get(tuning["recovery"], "tuning gains {gain} throughput").format(gain=percent(tuning["gain"]))
+    clause = _BY_RECOVERY.get(tuning.recovery or "", "tuning gains {gain} throughput")
+    return clause.format(gain=percent(tuning.gain))
 
 
-def next_steps(incident: Row) -> list[str]:
-    reproduce = (incident["explanation"] or {}).get("reproduce")
-    return [
-        *([f"Reproduce: {reproduce}"] if reproduce else []),
-        f"Acknowledge: nightbench incidents acknowledge {incident['id']}",
-        f"Accept: nightbench incidents accept {incident['id']} --why REASON",
+def next_steps(incident: int, explanation: dict[str, Any] | None) -> list[NextStep]:
+    """The commands that a person may want for an unresolved incident."""
+    steps = [
+        NextStep("Acknowledge", f"nightbench incidents acknowledge {incident}"),
+        NextStep("Accept", f"nightbench incidents accept {incident} --why REASON"),
     ]
+    if explanation and explanation.get("reproduce"):
+        steps.insert(0, NextStep("Reproduce", explanation["reproduce"]))
+    return steps
 
 
-def alert(incident: Row, event: str) -> tuple[str, str]:
-    """The title and body of a message."""
-    lines = [incident["summary"], f"Cases: {', '.join(incident['cases'])}", *next_steps(incident)]
-    return f"nightbench: incident {incident['id']} {event}", "\n".join(lines)
+def alert(incident: Incident, what_happened: str, time: datetime) -> Message:
+    """The message for an incident that opened or got worse with the points of this time."""
+    steps = next_steps(incident.id, incident.explanation)
+    return Message(
+        key=f"{incident.id} {time}",
+        kind=MessageKind.FAILURE,
+        title=f"nightbench: incident {incident.id} {what_happened}",
+        body="\n".join([incident.summary, f"Cases: {', '.join(incident.cases)}", *map(str, steps)]),
+    )
 
 
-def recovery(incident: Row) -> tuple[str, str]:
-    return (
-        f"nightbench: incident {incident['id']} recovered",
-        f"It is back to its reference. It had been this: {incident['summary']}",
+def recovery(incident: Incident) -> Message:
+    return Message(
+        key=f"{incident.id} recovered",
+        kind=MessageKind.SUCCESS,
+        title=f"nightbench: incident {incident.id} recovered",
+        body=f"It is back to its reference. It had been this: {incident.summary}",
     )

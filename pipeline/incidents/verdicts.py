@@ -1,8 +1,12 @@
-"""What a finished run comes to: each case's state, the incidents and tunings, and the exit status."""
+"""Stores each case's verdict, and sums up a finished run: its verdicts, incidents, tunings and exit status."""
 
 from pipeline.errors import FINE, NO_ANSWER, REGRESSED, InputError
+from pipeline.incidents.deciding import decide
 from pipeline.results import Document, Params
-from pipeline.store import Row, connect, incidents, runs, tunings
+from pipeline.states import UNRESOLVED, CaseKey, CaseState
+from pipeline.store import Database, connect, incidents, outcomes, runs, tunings
+from pipeline.store.incidents import Incident
+from pipeline.store.outcomes import Outcome
 from pipeline.tune import Tuning
 
 
@@ -11,7 +15,7 @@ class Verdict(Document):
     executor: str
     variant: str
     tuned: Params
-    state: str
+    state: CaseState
     reason: str
     metrics: dict[str, float]
     units: dict[str, str]
@@ -26,34 +30,72 @@ class Verdicts(Document):
     run: str
     status: int
     cases: list[Verdict]
-    incidents: list[Row]
+    incidents: list[Incident]
     tunings: list[Tuning]
 
 
+def settle(db: Database, run_ids: list[str] | None) -> None:
+    """Decide the verdict of each case of these runs, or of all runs, and store those that have changed."""
+    for batch in outcomes.attempts(db, run_ids):
+        changed = {}
+        for stored in batch:
+            if (decision := decide(stored.attempt)) != stored.decision:
+                changed[stored.run, stored.key] = decision
+        outcomes.save_decisions(db, changed)
+
+
 def verdicts(run: str) -> Verdicts:
+    """Read what a run came to."""
     with connect() as db:
         if runs.find(db, run) is None:
             raise InputError(f"there is no run {run!r}")
-        outcomes, unresolved = runs.outcomes(db, run), incidents.listed(db, incidents.UNRESOLVED)
-        held, tuned = incidents.holding(db), [row["document"] for row in tunings.finished(db, run=run)]
-    speeds = {(o["case_name"], o["executor"], o["variant"]): o["metrics"].get("throughput") for o in outcomes}
-    cases = [_verdict(outcome, held, speeds) for outcome in outcomes]
-    status = max((case.status for case in cases), default=NO_ANSWER)
-    if not any(case.metrics for case in cases) and not all(case.muted for case in cases):
-        status = NO_ANSWER
-    return Verdicts(run=run, status=status, cases=cases, incidents=unresolved, tunings=tuned)
+        by_key = {outcome.key: outcome for outcome in outcomes.of_run(db, run)}
+        unresolved = incidents.listed(db, UNRESOLVED)
+        holding = incidents.holding(db)
+        tuned = [Tuning.model_validate(tuning.document) for tuning in tunings.finished(db, run=run)]
+    cases = [
+        _verdict(outcome, holding.get(outcome.placement, []), _speedup(outcome, by_key)) for outcome in by_key.values()
+    ]
+    return Verdicts(run=run, status=_run_status(cases), cases=cases, incidents=unresolved, tunings=tuned)
 
 
-def _verdict(outcome: Row, held: dict[tuple[str, str], list[int]], speeds: dict[tuple, float | None]) -> Verdict:
-    case, executor = outcome["case_name"], outcome["executor"]
-    its_incidents = held.get((case, executor), [])
-    speed = outcome["metrics"].get("throughput")
-    other = speeds.get((case if outcome["variant"] == "tuned" else outcome["speedup_over"], executor, "default"))
-    status = NO_ANSWER if outcome["fault"] else REGRESSED if its_incidents or outcome["state"] == "regressed" else FINE
+def _verdict(outcome: Outcome, its_incidents: list[int], speedup: float | None) -> Verdict:
     return Verdict(
-        **{name: outcome[name] for name in Verdict.model_fields.keys() & outcome.keys()},
-        case=case,
-        speedup=speed / other if speed and other else None,
+        case=outcome.case_name,
+        executor=outcome.executor,
+        variant=outcome.variant,
+        tuned=outcome.tuned,
+        state=outcome.state,
+        reason=outcome.reason,
+        metrics=outcome.metrics,
+        units=outcome.units,
+        bound=outcome.bound,
+        speedup=speedup,
+        muted=outcome.muted,
         incidents=its_incidents,
-        status=FINE if outcome["muted"] else status,
+        status=_case_status(outcome, its_incidents),
     )
+
+
+def _case_status(outcome: Outcome, its_incidents: list[int]) -> int:
+    if outcome.muted:
+        return FINE
+    if outcome.no_answer:
+        return NO_ANSWER
+    return REGRESSED if its_incidents or outcome.state is CaseState.REGRESSED else FINE
+
+
+def _run_status(cases: list[Verdict]) -> int:
+    """The highest status among the cases. A night that measured nothing is no pass, unless all of it is muted."""
+    measured_nothing = not any(case.metrics for case in cases)
+    if measured_nothing and not all(case.muted for case in cases):
+        return NO_ANSWER
+    return max((case.status for case in cases), default=NO_ANSWER)
+
+
+def _speedup(outcome: Outcome, by_key: dict[CaseKey, Outcome]) -> float | None:
+    other_name = outcome.case_name if outcome.is_tuned else outcome.speedup_over
+    other = by_key.get(CaseKey(other_name, outcome.executor, "default")) if other_name else None
+    speed = outcome.metrics.get("throughput")
+    other_speed = other.metrics.get("throughput") if other else None
+    return speed / other_speed if speed and other_speed else None

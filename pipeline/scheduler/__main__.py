@@ -8,9 +8,8 @@ from airflow.__main__ import main
 os.dup2(1, 2)
 for module in (
     "pipeline.scheduler.dags",
-    "pipeline.measure",
+    "pipeline.stages.measuring",
     "pipeline.stages.validation",
-    "pipeline.stages.artifacts",
 ):
     importlib.import_module(module)
 main()

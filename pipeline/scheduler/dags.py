@@ -14,12 +14,15 @@ WRAPPING_UP = timedelta(hours=2)  # for the stages that need no GPU, after the l
 
 
 def build_dags(suite_file: Path | str | None = None, control_queue: str = placement.CONTROL) -> dict[str, DAG]:
-    """By id, for a DAG file's `globals()`."""
+    """Build the four DAGs, by id, for a DAG file's `globals()`."""
     suite = load_suite(Path(suite_file) if suite_file else None)
+    longest_window = timedelta(seconds=max(executor.window for executor in suite.executors.values()))
     common: dict[str, Any] = {
         "catchup": False,
+        # A backfill would file today's software under old nights, and its timekeepers would take every slot.
+        "allowed_run_types": ["scheduled", "manual", "operator_triggered"],
         "tags": ["nightbench"],
-        "dagrun_timeout": timedelta(seconds=max(each.window for each in suite.executors.values())) + WRAPPING_UP,
+        "dagrun_timeout": longest_window + WRAPPING_UP,
         "default_args": {"owner": "nightbench", "queue": control_queue, "retries": RETRIES, "weight_rule": "absolute"},
     }
     dags = [

@@ -16,7 +16,7 @@ FIRST = 2**20  # a priority above any case's
 
 
 def build(suite: Suite, only_task: str | None, **common: Any) -> DAG:
-    """A task that is about to run parses the DAG again, and is spared the tasks of the other cases."""
+    """Build the DAG. A task that is about to run parses it again, and as `only_task` is spared the other cases."""
     cases = [case for case in suite.cases if not only_task or only_task.partition(".")[2] == case_key(case)]
     with DAG(
         placement.NIGHTLY,
@@ -30,9 +30,11 @@ def build(suite: Suite, only_task: str | None, **common: Any) -> DAG:
         once = partial(stage, suite=suite, priority_weight=FIRST)
 
         def each(work: Any, subject: Case | Executor, **options: Any) -> Stage:
-            name, label = key(subject.name), f"{work.__name__} {subject.name}"
-            if isinstance(subject, Case):
-                name, label = case_key(subject), label + f" on {subject.executor.name}" * (len(suite.executors) > 1)
+            """The task of one case or executor, in the group that is named like its function."""
+            name = case_key(subject) if isinstance(subject, Case) else key(subject.name)
+            label = f"{work.__name__} {subject.name}"
+            if isinstance(subject, Case) and len(suite.executors) > 1:
+                label += f" on {subject.executor.name}"
             group = groups[work.__name__]
             return stage(name, partial(work, subject), suite, task_group=group, task_display_name=label, **options)
 
@@ -41,15 +43,14 @@ def build(suite: Suite, only_task: str | None, **common: Any) -> DAG:
         final = once("validate_final", tasks.validate_final, trigger_rule="all_done")
         for case in cases:
             gpu = {"on": case.executor, "pool_slots": placement.slots(case), "priority_weight": case.priority}
-            plan >> each(tasks.measure, case, **gpu) >> each(tasks.load, case, trigger_rule="none_skipped") >> validate
+            measure = each(tasks.measure, case, **gpu)
+            load = each(tasks.load, case, trigger_rule="none_skipped")
+            plan >> measure >> load >> validate
             final >> each(tasks.verdict, case)
         for executor in placement.executors_of(suite.cases):
-            (
-                validate
-                >> each(tasks.confirm, executor, on=executor)
-                >> each(tasks.explain, executor, on=executor)
-                >> final
-            )
+            confirm = each(tasks.confirm, executor, on=executor)
+            explain = each(tasks.explain, executor, on=executor)
+            validate >> confirm >> explain >> final
         plan >> once("timekeeper", timekeeper.watch)
         final >> once("notify", tasks.notify, trigger_rule="all_done")
         orders = final >> once("order_tuning", tasks.order_tuning)

@@ -1,11 +1,13 @@
 """`nightbench_tune` and `nightbench_compare`: one case, on the executor that the form names."""
 
 import logging
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from airflow.sdk import DAG, Param, TaskGroup
 
 from pipeline.errors import InputError
+from pipeline.masking import mask_text
+from pipeline.results import Document
 from pipeline.scheduler import placement
 from pipeline.scheduler.stage import FinalFailure, Stage, stage
 from pipeline.suite import Case, Suite, seconds
@@ -14,9 +16,18 @@ from pipeline.web import links
 if TYPE_CHECKING:
     from pipeline.launchers.side import Side
 
+D = TypeVar("D")
+
 LAST = -(2**20)  # a priority below any case's: measuring comes first
 
 log = logging.getLogger(__name__)
+
+
+class Request(Document):
+    """What both forms ask for."""
+
+    case: Case
+    budget: float  # GPU seconds
 
 
 def build_tune(suite: Suite, **common: Any) -> DAG:
@@ -71,8 +82,8 @@ def _on_each_executor(suite: Suite, group: str, work: Any) -> list[Stage]:
         ]
 
 
-def _choose(task: Stage, group: str) -> tuple[Case, float]:
-    """The form's case and budget."""
+def _read_request(task: Stage, group: str) -> Request:
+    """Read the form's case and budget, and skip the group's tasks on the other executors."""
     form = task.form()
     case = task.suite.case(form["case"], form["executor"])
     try:
@@ -81,41 +92,52 @@ def _choose(task: Stage, group: str) -> tuple[Case, float]:
         raise InputError(f"budget: {error}") from None
     task.page = links.case(case.name)
     task.skip(f"{group}.{placement.key(name)}" for name in task.suite.executors if name != case.executor.name)
-    return case, budget
+    return Request(case=case, budget=budget)
+
+
+def _received(task: Stage, task_id: str, shape: type[D]) -> D:
+    document = task.receive(task_id, shape)
+    if document is None:
+        raise InputError(f"the task {task_id} has sent nothing; clear it too")
+    return document
 
 
 def request_tuning(task: Stage) -> None:
     from pipeline.incidents import variants
-    from pipeline.tune import session
+    from pipeline.stages import ordering
+    from pipeline.stages.documents import deadline
+    from pipeline.tune.session import tunable
 
-    (case, budget), form = _choose(task, "tune"), task.form()
-    if not session.tunable(case):
+    asked, form = _read_request(task, "tune"), task.form()
+    case = asked.case
+    if not tunable(case):
         raise InputError(f"case: {case.name} has nothing to tune")
     if form["order"]:
-        request = variants.ordered_request(task.suite, form["order"])
+        request = ordering.request_for(task.suite, form["order"])
         if request.case != case:
             raise InputError(f"order: {form['order']} is for {request.case.name} on {request.case.executor.name}")
     else:
-        deadline = task.deadline(case.executor)
-        request = variants.request(task.suite, case, budget=budget, mode=form["mode"], deadline=deadline)
+        end = deadline(task.started_at, case.executor)
+        request = variants.request(task.suite, case, budget=asked.budget, mode=form["mode"], deadline=end)
     task.send(request)
 
 
 def tune(task: Stage) -> None:
-    from pipeline.stages import artifacts
-    from pipeline.tune import session
+    from pipeline.stages import tuning
+    from pipeline.tune.session import TuneRequest
 
-    request = session.TuneRequest.model_validate(task.receive("request"))
+    request = _received(task, "request", TuneRequest)
     task.page = links.tuning(request.id)
-    task.send(artifacts.keep(task.suite, session.tune(request)))
+    task.send(tuning.tune(task.suite, request))
 
 
 def record(task: Stage) -> None:
     from pipeline.incidents import variants
     from pipeline.tune import Tuning
+    from pipeline.tune.session import TuneRequest
 
-    executor = task.receive("request")["case"].executor
-    tuning = Tuning.model_validate(task.receive(f"tune.{placement.key(executor.name)}"))
+    executor = _received(task, "request", TuneRequest).case.executor
+    tuning = _received(task, f"tune.{placement.key(executor.name)}", Tuning)
     variants.record(tuning)
     task.page = links.tuning(tuning.id)
     if not tuning.predictions and not any(trial.throughput for trial in tuning.trials):
@@ -124,28 +146,32 @@ def record(task: Stage) -> None:
 
 
 def request_comparison(task: Stage) -> None:
-    case, budget = _choose(task, "compare")
-    _sides(task, case)  # a wrong one fails here, and not once it has a GPU
-    task.send([case, budget])
+    request = _read_request(task, "compare")
+    _sides(task, request.case)  # a wrong one fails here, and not once it has a GPU
+    task.send(request)
 
 
 def compare(task: Stage) -> None:
     from pipeline import measure
     from pipeline.measure.comparison_text import markdown
+    from pipeline.stages.documents import deadline
 
-    case, budget = task.receive("request")
+    request = _received(task, "request", Request)
+    case = request.case
     task.page = links.case(case.name)
-    (a, a_words), (b, b_words) = _sides(task, case)
-    found = measure.compare(a, b, budget=budget, threshold=case.min_change, deadline=task.deadline(case.executor))
-    report = markdown(found, a_words, b_words)
+    a, b = _sides(task, case)
+    end = deadline(task.started_at, case.executor)
+    comparison = measure.compare(a, b, budget=request.budget, threshold=case.min_change, deadline=end)
+    report = mask_text(markdown(comparison, task.lines("a"), task.lines("b")))
     log.info("%s", report)
     task.ti.xcom_push("report", report)
-    if found.verdict in ("slower", "undecided"):
-        raise FinalFailure(report.partition("\n")[0].replace("**", ""))
+    if comparison.verdict == "slower":
+        raise FinalFailure("B is slower than A")
+    if comparison.verdict == "undecided":
+        raise FinalFailure(f"undecided: {comparison.reason}")
 
 
-def _sides(task: Stage, case: Case) -> "list[tuple[Side, list[str]]]":
+def _sides(task: Stage, case: Case) -> "list[Side]":
     from pipeline.measure.comparison_text import read_side
 
-    typed = [[line.strip() for line in task.form()[side] or [] if line.strip()] for side in "ab"]
-    return [(read_side(task.suite, case, words), words) for words in typed]
+    return [read_side(task.suite, case, task.lines(field)) for field in ("a", "b")]

@@ -14,12 +14,12 @@ def _dashboard() -> Any:
     from airflow.api_fastapi.core_api.security import requires_authenticated
     from fastapi import Depends, HTTPException
 
-    from pipeline.scheduler import store
+    from pipeline.scheduler import connection
     from pipeline.web import create_app
 
     def find_store() -> None:
         try:
-            store.find()
+            connection.find_store()
         except InputError as error:
             raise HTTPException(503, str(error)) from None
 

@@ -1,4 +1,4 @@
-"""Runs Airflow's processes. Each is under a keeper, so none outlives this process, even if it is killed."""
+"""Runs Airflow's processes. Each is under a supervisor, so none outlives this process, even if it is killed."""
 
 import fcntl
 import logging
@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from datetime import timedelta
 from pathlib import Path
-from typing import IO
+from typing import IO, NamedTuple
 
 import psutil
 from croniter import croniter
@@ -24,25 +24,36 @@ from pipeline.processes.process import Process
 from pipeline.results import now
 from pipeline.scheduler import placement, settings, wanted_pools
 from pipeline.scheduler.api import Api
-from pipeline.scheduler.rereading import Rereader
+from pipeline.scheduler.suite_watcher import SuiteWatcher
 from pipeline.suite import Suite
 from pipeline.time_limit import TimeLimit
 
 CONTROL_SLOTS = 4  # the timekeeper holds one all night
-PATIENCE = 600  # seconds for Airflow to start
+START_TIMEOUT = 600  # seconds for Airflow to start
+CHECK_EVERY = 10  # seconds
+HOUR, DAY = 3600, 86400
 MOST_LOG_BYTES = 64 * 2**20
 
 log = logging.getLogger(__name__)
 
 
+class _Service(NamedTuple):
+    process: Process
+    arguments: list[str]
+    variables: dict[str, str]
+
+
 class Services:
+    """Airflow's running processes, by name. All are stopped when the block ends."""
+
     def __init__(self) -> None:
-        self._running: dict[str, tuple[Process, list[str], dict[str, str]]] = {}
+        self._running: dict[str, _Service] = {}
 
     def start(self, name: str, arguments: list[str], variables: dict[str, str]) -> None:
-        argv, home = [sys.executable, "-Pm", "pipeline.scheduler", *arguments], Path(variables["AIRFLOW_HOME"])
+        argv = [sys.executable, "-Pm", "pipeline.scheduler", *arguments]
+        home = Path(variables["AIRFLOW_HOME"])
         process = Process.spawn(argv, variables=variables, cwd=home, stdout=sys.stdout.buffer)
-        self._running[name] = process, arguments, variables
+        self._running[name] = _Service(process, arguments, variables)
 
     def ended(self) -> dict[str, str]:
         """How each that is no longer running ended."""
@@ -51,21 +62,22 @@ class Services:
     def revive(self) -> None:
         for name, how in self.ended().items():
             log.warning("Starting the %s again: %s", name, how)
-            self.start(name, *self._running[name][1:])
+            service = self._running[name]
+            self.start(name, service.arguments, service.variables)
 
     def __enter__(self) -> "Services":
         return self
 
     def __exit__(self, *_: object) -> None:
         with ThreadPoolExecutor() as threads:
-            threads.map(lambda service: service[0].stop(), self._running.values())
+            threads.map(lambda service: service.process.stop(), self._running.values())
 
 
 def check(suite: Suite, host: str, port: int) -> None:
+    """Refuse a set-up that `serve` could not run, before anything is started."""
     if running := settings.supervisor():
-        raise InputError(
-            f"nightbench is {f'up at {running.url}' if running.url else 'starting'} already; `down` stops it"
-        )
+        state = f"up at {running.url}" if running.url else "starting"
+        raise InputError(f"nightbench is {state} already; `down` stops it")
     if not croniter.is_valid(suite.schedule):
         raise InputError(f'schedule: {suite.schedule!r} is not a cron expression; write it like "0 2 * * *"')
     if not settings.broker():
@@ -77,7 +89,7 @@ def check(suite: Suite, host: str, port: int) -> None:
 
 
 def serve(suite: Suite, host: str, port: int, control: bool) -> None:
-    """Until interrupted."""
+    """Start Airflow and keep it running, until interrupted."""
     from pipeline.store import connect
 
     url = f"http://{'127.0.0.1' if host == '0.0.0.0' else host}:{port}"
@@ -102,22 +114,28 @@ def serve(suite: Suite, host: str, port: int, control: bool) -> None:
         _announce(state, url)
         log.info("Airflow is at %s", url)
 
-        tidy_at, file = time.monotonic() + 3600, Rereader(suite)
-        while True:
-            time.sleep(10)
-            services.revive()
-            try:
-                _metadata_database()  # starts the private server again if it has died
-                suite = file.read(time.monotonic())
-                pools = _set_pools(suite, url, pools)
-                if time.monotonic() > tidy_at:
-                    tidy_at += 86400
-                    _tidy(suite, variables)
-            except (InputError, SetupError, OSError) as error:
-                log.warning("%s", error)
+        _keep_running(services, suite, url, pools, variables)
 
 
-def detach(arguments: list[str]) -> settings.ActiveLaunch:
+def _keep_running(services: Services, suite: Suite, url: str, pools: dict[str, int], variables: dict[str, str]) -> None:
+    """Start again whatever dies, follow edits to the suite, and delete old logs once a day."""
+    watcher = SuiteWatcher(suite)
+    tidy_at = time.monotonic() + HOUR
+    while True:
+        time.sleep(CHECK_EVERY)
+        services.revive()
+        try:
+            _metadata_database()  # starts the private server again if it has died
+            suite = watcher.read(time.monotonic())
+            pools = _set_pools(suite, url, pools)
+            if time.monotonic() > tidy_at:
+                tidy_at += DAY
+                _tidy(suite, variables)
+        except (InputError, SetupError, OSError) as error:
+            log.warning("%s", error)
+
+
+def detach(arguments: list[str]) -> settings.Supervisor:
     """Run `nightbench ARGUMENTS` in the background until it is ready. -P keeps a user's own `pipeline` out."""
     settings.log_file().touch(mode=0o600)
     with settings.log_file().open("ab") as output:
@@ -126,9 +144,9 @@ def detach(arguments: list[str]) -> settings.ActiveLaunch:
     try:
         while not (running := settings.running()):
             if child.poll() is not None:
-                said = settings.log_file().read_bytes()[start:].decode(errors="replace").strip()
-                why = said.rpartition("error: ")[2][-1000:]
-                raise SetupError(f"Airflow did not start: {why}\nThe log is {settings.log_file()}")
+                new_log = settings.log_file().read_bytes()[start:].decode(errors="replace").strip()
+                why = "\n".join(new_log.splitlines()[-5:])[-1000:]
+                raise SetupError(f"Airflow did not start. Its log ends:\n{why}\nThe log is {settings.log_file()}")
             time.sleep(0.1)
     except KeyboardInterrupt:
         child.terminate()
@@ -137,7 +155,7 @@ def detach(arguments: list[str]) -> settings.ActiveLaunch:
 
 
 def stop() -> bool:
-    """Whether anything was running."""
+    """Stop what `up` started, and return whether anything was running."""
     if not ((running := settings.supervisor()) and running.pid):
         return False
     with suppress(psutil.NoSuchProcess):
@@ -188,10 +206,11 @@ def _start_worker(
 
 def _announce(state: IO[str], url: str) -> None:
     state.truncate(0)
-    print(settings.ActiveLaunch(pid=os.getpid(), url=url).model_dump_json(), file=state, flush=True)
+    print(settings.Supervisor(pid=os.getpid(), url=url).model_dump_json(), file=state, flush=True)
 
 
 def _metadata_database() -> str:
+    """The URL of Airflow's own database: the one that the user names, else one on the private server."""
     from pipeline.store import connect, embedded
 
     if url := os.environ.get(settings.METADATA):
@@ -209,7 +228,7 @@ def _airflow(variables: dict[str, str], *arguments: str) -> None:
 
 
 def _wait_until_ready(services: Services, url: str) -> None:
-    deadline, api = time.monotonic() + PATIENCE, None
+    deadline, api = time.monotonic() + START_TIMEOUT, None
     while time.monotonic() < deadline:
         time.sleep(0.5)
         for name, how in services.ended().items():
@@ -221,7 +240,7 @@ def _wait_until_ready(services: Services, url: str) -> None:
             continue
         if health["scheduler"]["status"] == health["dag_processor"]["status"] == "healthy" and dags:
             return
-    raise SetupError(f"Airflow was not ready within {PATIENCE} s")
+    raise SetupError(f"Airflow was not ready within {START_TIMEOUT} s")
 
 
 def _pools(suite: Suite) -> dict[str, int]:
@@ -229,7 +248,7 @@ def _pools(suite: Suite) -> dict[str, int]:
 
 
 def _set_pools(suite: Suite, url: str, before: dict[str, int]) -> dict[str, int]:
-    """Again whenever the suite asks for others."""
+    """Set the pools that the suite asks for, unless they are those of `before`, and return them."""
     if (pools := _pools(suite)) != before:
         api = Api(url)
         for name, slots in pools.items():
@@ -239,7 +258,7 @@ def _set_pools(suite: Suite, url: str, before: dict[str, int]) -> dict[str, int]
 
 def _tidy(suite: Suite, variables: dict[str, str]) -> None:
     """Airflow's logs and records of old runs go when their artifacts do. Results stay."""
-    oldest, logs = now() - timedelta(seconds=max(suite.keep_artifacts, 2 * 86400)), settings.folder() / "logs"
+    oldest, logs = now() - timedelta(seconds=max(suite.keep_artifacts, 2 * DAY)), settings.folder() / "logs"
     for old in [*logs.glob("dag_id=*/run_id=*"), *logs.glob("dag_processor/2*")]:
         if old.stat().st_mtime < oldest.timestamp():
             shutil.rmtree(old)

@@ -11,6 +11,7 @@ from typing import Any
 
 from pipeline import paths
 from pipeline.errors import InputError
+from pipeline.files import write_durably
 from pipeline.results import Document
 from pipeline.suite import Suite
 
@@ -20,7 +21,7 @@ BROKER, METADATA = "NIGHTBENCH_BROKER_URL", "NIGHTBENCH_AIRFLOW_DATABASE_URL"
 Config = dict[str, Any]  # by "section.key"
 
 # Airflow's own variables, such as AIRFLOW__CORE__PARALLELISM, override these, and only these.
-TUNING: Config = {
+DEFAULTS: Config = {
     "core.default_task_retry_delay": 30,
     "core.dagbag_import_timeout": 120,
     "core.min_serialized_dag_update_interval": 5,
@@ -39,7 +40,9 @@ TUNING: Config = {
 }
 
 
-class ActiveLaunch(Document):
+class Supervisor(Document):
+    """The process of a `nightbench up`."""
+
     pid: int
     url: str = ""  # once it is ready
 
@@ -62,19 +65,20 @@ def state_file() -> Path:
     return folder() / "up.json"
 
 
-def supervisor() -> ActiveLaunch | None:
-    """It holds a lock on its file for as long as it lives, so a process id that was reused is never believed."""
+def supervisor() -> Supervisor | None:
+    """The live `up`, ready or not. It locks its file while it lives, so a reused process id is not believed."""
     if not (paths.home() / "airflow" / state_file().name).exists():
         return None
     with state_file().open() as file:
         try:
             fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
         except BlockingIOError:
-            return ActiveLaunch.model_validate_json(file.read() or '{"pid": 0}')
+            return Supervisor.model_validate_json(file.read() or '{"pid": 0}')
     return None
 
 
-def running() -> ActiveLaunch | None:
+def running() -> Supervisor | None:
+    """The `up` whose Airflow is ready."""
     found = supervisor()
     return found if found and found.url else None
 
@@ -87,8 +91,8 @@ def broker() -> str | None:
 
 
 def for_servers(metadata_url: str, host: str, port: int, url: str) -> Config:
-    """The password is made here because Airflow would print one that it made itself."""
-    if not password_file().exists():
+    """The settings of Airflow's servers. The password is made here, as Airflow would print one that it made."""
+    if _is_missing(password_file()):
         _write_private(password_file(), json.dumps({USER: secrets.token_urlsafe(18)}) + "\n")
     return _shared(url) | {
         "core.simple_auth_manager_users": f"{USER}:admin",
@@ -122,10 +126,10 @@ def _shared(url: str) -> Config:
     }
 
 
-def install(home: Path, fixed: Config, tuning: Config, suite: Suite) -> dict[str, str]:
+def install(home: Path, fixed: Config, defaults: Config, suite: Suite) -> dict[str, str]:
     """Write airflow.cfg, and return the variables to run Airflow with. Another Airflow's settings are left out."""
     parser = configparser.ConfigParser(interpolation=None)
-    for name, value in (TUNING | tuning | fixed).items():
+    for name, value in (DEFAULTS | defaults | fixed).items():
         section, key = name.split(".")
         parser.read_dict({section: {key: str(value).replace("%", "%%")}})
     home.mkdir(mode=0o700, exist_ok=True)
@@ -146,13 +150,15 @@ def install(home: Path, fixed: Config, tuning: Config, suite: Suite) -> dict[str
 
 def _secret(name: str, size: int) -> str:
     file = folder() / f"{name}.key"
-    if not file.exists():
+    if _is_missing(file):
         _write_private(file, base64.urlsafe_b64encode(secrets.token_bytes(size)).decode())
     return file.read_text()
 
 
+def _is_missing(file: Path) -> bool:
+    """A file that a power cut left empty, or filled with zeros, holds no secret."""
+    return not file.exists() or not file.read_bytes().strip(b"\0")
+
+
 def _write_private(file: Path, text: str) -> None:
-    draft = file.with_suffix(".draft")
-    draft.touch(mode=0o600)
-    draft.write_text(text)
-    draft.replace(file)
+    write_durably(file, text).chmod(0o600)  # its folder is private meanwhile

@@ -1,25 +1,33 @@
 """The one operator: it calls a function, and gives it the task's means of talking to the other tasks."""
 
-import json
+import logging
 from collections.abc import Callable, Iterable
-from datetime import datetime, timedelta
-from typing import Any
+from datetime import datetime
+from typing import Any, TypeVar
 
 from airflow.sdk import BaseOperator, BaseOperatorLink, Context, conf
 from airflow.sdk.exceptions import AirflowException, AirflowFailException, AirflowRuntimeError
 from airflow.sdk.execution_time import comms, task_runner
-from pydantic import BaseModel
-from pydantic_core import to_json
 
 from pipeline.errors import InputError, SetupError, nearest
-from pipeline.scheduler import placement, store
-from pipeline.suite import Case, Executor, Suite
+from pipeline.masking import mask_text
+from pipeline.redaction import mask_logs
+from pipeline.scheduler import connection, placement
+from pipeline.stages import handover
+from pipeline.suite import Executor, Suite
 
 RETRIES = 2
+
+D = TypeVar("D")
+
+log = logging.getLogger(__name__)
 
 
 class FinalFailure(AirflowFailException):
     """The task fails, and trying again would change nothing."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(mask_text(message))
 
 
 class ResultPage(BaseOperatorLink):
@@ -37,26 +45,34 @@ class Stage(BaseOperator):
 
     def __init__(self, *, work: Callable[["Stage"], Any], suite: Suite, on: Executor | None, **options: Any) -> None:
         super().__init__(**options)
-        self.work, self.suite, self.on, self.page = work, suite, on, ""
+        self.work = work
+        self.suite = suite
+        self.on = on  # the executor of a GPU task
+        self.page = ""  # where its Result page link leads
 
     def execute(self, context: Context) -> Any:
         self.ti, self.dag_run, self._form = context["ti"], context["dag_run"], context["params"]
+        mask_logs()
         try:
             if not self.on:
-                store.find()
+                connection.find_store()
             return self.work(self)
-        except (SetupError, OSError, AirflowException, AirflowRuntimeError):
-            raise  # Airflow tries again, unless it is FinalFailure or a skip
+        except (AirflowException, AirflowRuntimeError):
+            raise  # Airflow tries again, unless it is a FinalFailure or a skip
+        # Airflow would log an error of ours as it is, with its causes, so it gets a masked one in its place.
+        except (SetupError, OSError) as error:
+            raise SetupError(mask_text(str(error))) from None  # this one is tried again
         except InputError as error:
             raise FinalFailure(str(error)) from None
         except Exception as error:
-            raise FinalFailure(f"{type(error).__name__}: {error}") from error
+            log.exception("Internal error")
+            raise FinalFailure(f"{type(error).__name__}: {error}") from None
 
     def on_kill(self) -> None:
         raise SystemExit("stopped")  # unwinding ends the launches and frees the lease
 
     def form(self) -> dict[str, Any]:
-        """Airflow has checked the types, but takes any name."""
+        """The values of the run's form. Airflow has checked their types, but takes any name."""
         known = list(self.dag.params)
         for name in sorted((self.dag_run.conf or {}).keys() - known):
             raise InputError(f"there is no parameter {name!r}; {nearest(name, known)}")
@@ -71,28 +87,33 @@ class Stage(BaseOperator):
     def last_try(self) -> bool:
         return self.ti.try_number > self.ti.max_tries
 
-    def deadline(self, executor: Executor) -> datetime:
-        return self.started_at + timedelta(seconds=executor.window)
+    def lines(self, field: str) -> list[str]:
+        """The lines of one of the form's lists that are not blank."""
+        return [line.strip() for line in self.form()[field] or [] if line.strip()]
 
-    def send(self, value: object) -> None:
-        """As JSON text: XCom's own encoding cannot hold a NaN, or the NUL in a crashed program's log."""
-        self.ti.xcom_push("document", to_json(_without_cases(value), inf_nan_mode="strings").decode())
+    def send(self, document: object) -> None:
+        """Hand a document to later tasks. It goes as text, since XCom's own encoding holds no NaN and no NUL."""
+        self.ti.xcom_push("document", handover.encode(document))
 
-    def receive(self, task_id: str) -> Any:
-        """What that task sent, if anything. Its cases are taken from this machine's copy of the suite."""
+    def send_each(self, documents: Iterable[D]) -> list[D]:
+        """Send a list, and again each time that it grows, so that a task that is cut short loses little."""
+        sent = []
+        for document in documents:
+            sent.append(document)
+            self.send(sent)
+        return sent
 
-        def with_case(fields: dict) -> object:
-            return self.suite.case(*fields["$case"]) if fields.keys() == {"$case"} else fields
-
+    def receive(self, task_id: str, shape: type[D]) -> D | None:
+        """What that task sent, if anything."""
         text = self.ti.xcom_pull(task_id, key="document")
-        return json.loads(text, object_hook=with_case) if isinstance(text, str) else None
+        return handover.decode(text, shape, self.suite) if isinstance(text, str) else None
 
     def states(self, task_ids: list[str] | None = None) -> dict[str, str | None]:
         run = self.dag_run.run_id
         return self.ti.get_task_states(self.dag_id, task_ids=task_ids, run_ids=[run]).get(run, {})
 
     def skip(self, task_ids: Iterable[str]) -> None:
-        """The message behind ShortCircuitOperator, whose own way of sending it also ends the task, in green."""
+        """Skip other tasks. ShortCircuitOperator sends the same message, but also ends its own task, in green."""
         if tasks := list(task_ids):
             task_runner.SUPERVISOR_COMMS.send(comms.SkipDownstreamTasks(tasks=[*tasks]))
 
@@ -103,12 +124,3 @@ def stage(
     """With `on`, a GPU stage on that executor; without, a task on the control queue, which may use the store."""
     place = {"queue": on.queue, "pool": placement.pool(on)} if on else {}
     return Stage(task_id=task_id, work=work, suite=suite, on=on, **place, **options)
-
-
-def _without_cases(value: object) -> object:
-    """A case goes by name: its paths are one machine's, and its variables may be secrets, which XCom would show."""
-    if isinstance(value, Case):
-        return {"$case": [value.name, value.executor.name]}
-    if isinstance(value, BaseModel):
-        return {name: _without_cases(field) for name, field in value}
-    return [_without_cases(each) for each in value] if isinstance(value, list) else value

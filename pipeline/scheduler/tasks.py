@@ -1,173 +1,194 @@
-"""What the tasks of `nightbench_nightly` do. Each imports its stage when it runs, so that parsing stays quick."""
+"""What the tasks of `nightbench_nightly` do: each receives documents, calls its stage, and sends on what it returns.
 
-import hashlib
+Each imports its stage when it runs, so that parsing stays quick.
+"""
+
 import logging
-from collections import defaultdict
-from datetime import datetime, timedelta
-from typing import Any
+from datetime import timedelta
+from typing import TYPE_CHECKING, Any
 
 from airflow.sdk import conf
 from airflow.sdk.exceptions import AirflowSkipException
 
-from pipeline.errors import InputError, SetupError
-from pipeline.results import Result
+from pipeline.errors import FINE, InputError, SetupError
+from pipeline.results import Document, Result, State
 from pipeline.scheduler import placement
 from pipeline.scheduler.placement import case_key, key, key_on
 from pipeline.scheduler.stage import FinalFailure, Stage
 from pipeline.suite import Case, Executor
 from pipeline.web import links
 
+if TYPE_CHECKING:
+    from pipeline.incidents.verdicts import Verdict
+    from pipeline.stages.documents import NightPlan
+
 LATEST_REPEAT = timedelta(days=1)
+_LONGEST_REASON = 300  # characters of it in a task's log; the dashboard has the rest
 
 log = logging.getLogger(__name__)
 
 
+class VerdictLine(Document):
+    """What a `verdict` task shows of one variant."""
+
+    case: str
+    executor: str
+    red: bool
+    text: str
+    incidents: list[int]
+
+
 def plan(task: Stage) -> None:
     from pipeline.stages import planning
+    from pipeline.stages.documents import NightOptions
 
-    run = f"{task.started_at:%Y%m%d-%H%M%S}-{hashlib.sha256(task.dag_run.run_id.encode()).hexdigest()[:4]}"
     try:
         form = task.form()
-        cases = task.suite.select([line.strip() for line in form["cases"] or [] if line.strip()])
+        cases = task.suite.select(task.lines("cases"))
         if conf.get("core", "executor").partition(",")[0].endswith("LocalExecutor"):
             placement.check_one_machine(cases)
-        made = planning.plan(task.suite, cases, run, form["trial"])
+        options = NightOptions(trial=form["trial"], profile=form["profile"], tune=form["tune"])
+        night = planning.plan(task.suite, cases, planning.run_id(task.started_at, task.dag_run.run_id), options)
     except (InputError, SetupError) as error:
         if isinstance(error, InputError) or task.last_try:
             task.skip(task.states().keys() - {"watcher"})
         raise
-    variants = defaultdict(list)
-    for job in made.jobs:
-        variants[key_on(job.case, job.executor)].append(job.tuned)
-    task.page = links.run(run)
-    task.send({"run": run, "started_at": made.started_at, "variants": variants, "form": form})
-    left_out = {case_key(case) for case in task.suite.cases} - variants.keys()
+    task.page = links.run(night.run)
+    task.send(night)
+    left_out = [key_on(*names) for names in task.suite.placed().keys() - night.placements]
     task.skip(f"{group}.{name}" for group in ("measure", "load", "verdict") for name in left_out)
 
 
-def _night(task: Stage, case: Case | None = None) -> dict[str, Any]:
-    night = task.receive("plan")
-    if not night or (case and case_key(case) not in night["variants"]):
+def received_plan(task: Stage, case: Case | None = None) -> "NightPlan":
+    """The night's plan. The task is skipped if there is none, or if its case is not in it."""
+    from pipeline.stages.documents import NightPlan
+
+    night = task.receive("plan", NightPlan)
+    if night is None or (case and (case.name, case.executor.name) not in night.placements):
         raise AirflowSkipException("this was not planned")
-    task.page = links.case(case.name) if case else links.run(night["run"])
-    if task.on and task.started_at - datetime.fromisoformat(night["started_at"]) > LATEST_REPEAT:
+    task.page = links.case(case.name) if case else links.run(night.run)
+    if task.on and task.started_at - night.started_at > LATEST_REPEAT:
         raise InputError("this night is over a day old, and today's software is not its own: trigger a new run")
-    return night
+    return night.but(started_at=task.started_at)  # so a task that was cleared gets a new window
 
 
 def measure(case: Case, task: Stage) -> None:
-    from pipeline.measure import Job, measure_all
-    from pipeline.stages import artifacts
+    from pipeline.stages import measuring
 
-    night, results = _night(task, case), []
-    jobs = [Job(case, tuned) for tuned in night["variants"][case_key(case)]]
-    deadline = task.deadline(case.executor)
-    for result in measure_all(jobs, run=night["run"], deadline=deadline, trace=night["form"]["profile"]):
-        results.append(artifacts.keep(task.suite, result))
-        task.send(results)
-    artifacts.expire_here(task.suite)
+    night = received_plan(task, case)
+    results = task.send_each(measuring.measure(task.suite, night, case.executor, only=case))
 
-    faults = [result for result in results if result.state not in ("ok", "unsupported")]
-    said = "; ".join(f"{case.name} ({result.variant}) is {result.state}: {result.reason}" for result in faults)
+    faults = [result for result in results if result.state not in (State.OK, State.UNSUPPORTED)]
+    message = "; ".join(f"{case.name} ({result.variant}) is {result.state}: {result.reason}" for result in faults)
     # What fails before it has a GPU is the machine or the building of an environment, and not the workload.
-    if not task.last_try and all(r.state == "failed" and not r.gpu_seconds for r in results):
-        raise SetupError(said)
-    if faults and not case.muted(task.started_at.date()):
-        raise FinalFailure(said)
+    never_had_a_gpu = all(result.state is State.FAILED and not result.gpu_seconds for result in results)
+    if never_had_a_gpu and not task.last_try:
+        raise SetupError(message)
+    if faults and (case.name, case.executor.name) not in night.muted:
+        raise FinalFailure(message)
 
 
 def load(case: Case, task: Stage) -> None:
-    from pipeline.stages import validation
+    from pipeline.stages import loading
 
-    _night(task, case)
-    validation.load(map(Result.model_validate, task.receive(f"measure.{case_key(case)}") or []))
+    received_plan(task, case)
+    loading.load(task.receive(f"measure.{case_key(case)}", list[Result]) or [])
 
 
 def validate(task: Stage) -> None:
-    from pipeline.stages import artifacts, validation
+    from pipeline.stages import validation
 
-    run = _night(task)["run"]
-    suspects = validation.validate(task.suite, run)
-    if not suspects:
-        artifacts.close(task.suite, run)  # the Data Docs are on this worker
+    suspects = validation.find_suspects(task.suite, received_plan(task).run)
     task.send(suspects)
     spared = task.suite.executors.keys() - {suspect.case.executor.name for suspect in suspects}
     task.skip(f"{group}.{key(name)}" for group in ("confirm", "explain") for name in spared)
 
 
 def confirm(executor: Executor, task: Stage) -> None:
-    from pipeline.incidents.suspects import Suspect
-    from pipeline.stages import artifacts, confirming
+    from pipeline.stages import confirming
+    from pipeline.stages.documents import Suspect
 
-    _night(task)
-    suspects, findings = map(Suspect.model_validate, task.receive("validate") or []), []
-    here = [suspect for suspect in suspects if suspect.case.executor.name == executor.name]
-    for finding in confirming.confirm(here, task.deadline(executor)):
-        findings.append(artifacts.keep(task.suite, finding))
-        task.send(findings)
+    night = received_plan(task)
+    suspects = task.receive("validate", list[Suspect]) or []
+    task.send_each(confirming.confirm(task.suite, night, executor, suspects))
 
 
 def explain(executor: Executor, task: Stage) -> None:
-    from pipeline.incidents.suspects import Investigation
-    from pipeline.stages import artifacts, confirming
+    from pipeline.stages import explaining
+    from pipeline.stages.documents import Investigation
 
-    _night(task)
-    findings = [Investigation.model_validate(each) for each in task.receive(f"confirm.{key(executor.name)}") or []]
-    task.send([artifacts.keep(task.suite, each) for each in confirming.explain(findings, task.deadline(executor))])
+    night = received_plan(task)
+    confirmed = task.receive(f"confirm.{key(executor.name)}", list[Investigation]) or []
+    task.send_each(explaining.explain(task.suite, night, executor, confirmed))
 
 
 def validate_final(task: Stage) -> None:
-    from pipeline.incidents.suspects import Investigation
     from pipeline.incidents.verdicts import verdicts
-    from pipeline.stages import artifacts, validation
+    from pipeline.stages import validation
+    from pipeline.stages.documents import Investigation
 
-    run = _night(task)["run"]
-    findings: list[dict] = []
-    for name in map(key, task.suite.executors):
-        findings += task.receive(f"explain.{name}") or task.receive(f"confirm.{name}") or []
-    validation.validate(task.suite, run, [Investigation.model_validate(finding) for finding in findings])
-    artifacts.close(task.suite, run)
+    run = received_plan(task).run
+    # Either stage may have been cut short, so each suspect is taken from the last one that reached it.
+    latest = {}
+    for group in ("confirm", "explain"):
+        for executor in task.suite.executors:
+            for investigation in task.receive(f"{group}.{key(executor)}", list[Investigation]) or []:
+                latest[investigation.suspect.key] = investigation
+    validation.conclude(task.suite, run, list(latest.values()))
 
-    final, by_case = verdicts(run), defaultdict(list)
-    nothing_measured = final.status and not any(case.status for case in final.cases)  # all are unsupported
-    for case in final.cases:
-        notes = [case.reason.partition("\n")[0][:300], *(f"incident {number}" for number in case.incidents)]
-        said = "; ".join(filter(None, [f"{case.case} ({case.variant}): {case.state}", *notes]))
-        by_case[key_on(case.case, case.executor)].append([case.status or nothing_measured, said, case.incidents])
-    task.send(by_case)
+    final = verdicts(run)
+    # A night of nothing but unsupported cases has no answer, although none of them is to blame.
+    all_red = final.status != FINE and all(case.status == FINE for case in final.cases)
+    task.send([_line(case, red=all_red or case.status != FINE) for case in final.cases])
+
+
+def _line(case: "Verdict", red: bool) -> VerdictLine:
+    parts = [f"{case.case} ({case.variant}): {case.state}"]
+    if reason := case.reason.partition("\n")[0][:_LONGEST_REASON]:
+        parts.append(reason)
+    parts += [f"incident {number}" for number in case.incidents]
+    return VerdictLine(case=case.case, executor=case.executor, red=red, text="; ".join(parts), incidents=case.incidents)
 
 
 def verdict(case: Case, task: Stage) -> None:
-    variants = (task.receive("validate_final") or {}).get(case_key(case))
-    if not variants:
+    all_lines = task.receive("validate_final", list[VerdictLine]) or []
+    lines = [line for line in all_lines if (line.case, line.executor) == (case.name, case.executor.name)]
+    if not lines:
         raise AirflowSkipException("this was not planned")
-    statuses, lines, incidents = zip(*variants, strict=True)
-    task.page = links.incident(incidents[0][0]) if incidents[0] else links.case(case.name)
-    if any(statuses):
-        raise FinalFailure("\n".join(lines))
-    log.info("%s", "\n".join(lines))
+    incidents = lines[0].incidents
+    task.page = links.incident(incidents[0]) if incidents else links.case(case.name)
+    text = "\n".join(line.text for line in lines)
+    if any(line.red for line in lines):
+        raise FinalFailure(text)
+    log.info("%s", text)
 
 
 def notify(task: Stage) -> None:
     from pipeline.stages import notifying
 
-    notifying.notify(task.suite, _night(task)["run"])
+    notifying.notify(task.suite, received_plan(task).run)
 
 
 def order_tuning(task: Stage) -> list[dict[str, Any]]:
-    from pipeline.incidents import variants
+    """Return the arguments of Airflow's trigger operator for each tuning."""
+    from pipeline.stages import ordering
 
-    night, orders = _night(task), []
-    for order in variants.order(task.suite, night["run"]) if night["form"]["tune"] else []:
-        case = variants.ordered_request(task.suite, order).case
-        # With the night's name in it, as an order that never ran comes again.
-        asked = {"case": case.name, "executor": case.executor.name, "order": order}
-        orders.append({"trigger_run_id": f"{order}-{night['run']}", "conf": asked})
-    return orders
+    night = received_plan(task)
+    if not night.options.tune:
+        return []
+    triggers = []
+    for order in ordering.order(task.suite, night.run):
+        case = ordering.request_for(task.suite, order).case
+        form = {"case": case.name, "executor": case.executor.name, "order": order}
+        # The night's name is in the id, as an order that never ran comes again.
+        triggers.append({"trigger_run_id": f"{order}-{night.run}", "conf": form})
+    return triggers
 
 
 def watcher(task: Stage) -> None:
-    if night := task.receive("plan"):
-        task.page = links.run(night["run"])
+    from pipeline.stages.documents import NightPlan
+
+    if night := task.receive("plan", NightPlan):
+        task.page = links.run(night.run)
     failed = sorted(name for name, state in task.states().items() if state == "failed")
     raise FinalFailure(f"failed so far: {', '.join(failed)}")

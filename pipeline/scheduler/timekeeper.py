@@ -1,44 +1,73 @@
-"""Ends the wait for an executor that has no worker or no pool, so that the rest of the night goes on."""
+"""The task that answers for cases whose own tasks never run, so that the night goes on and is still red.
+
+It ends the wait for an executor that has no worker or no pool, and it names the cases that have no tasks at all.
+"""
 
 import time
 
 from airflow.sdk import conf
 
 from pipeline.results import now
-from pipeline.scheduler import placement
+from pipeline.scheduler import placement, tasks
+from pipeline.scheduler.executor_monitor import ExecutorMonitor
 from pipeline.scheduler.stage import FinalFailure, Stage
-from pipeline.scheduler.vigil import Vigil
-from pipeline.web import links
+from pipeline.states import Placement
 
 FINISHED = {"success", "failed", "skipped", "upstream_failed", "removed"}
 # A queued task is left to Airflow's own time-out, which also takes it back from the broker.
 WAITING = {None, "scheduled", "up_for_retry"}
+POLL_SECONDS = 2
+
+NOT_PARSED = "Airflow had not yet read this case from the suite when the run began; trigger a new run"
 
 
 def watch(task: Stage) -> None:
     from pipeline.stages import planning
 
-    run = task.receive("plan")["run"]
-    task.page = links.run(run)
+    night = tasks.received_plan(task)
+    if unknown := _without_tasks(night.placements, task.states()):
+        planning.give_up(night.run, unknown, NOT_PARSED)
+
     patience = conf.getfloat("scheduler", "task_queued_timeout") / 2
-    vigils = [Vigil(each, task.deadline(each), patience) for each in placement.executors_of(task.suite.cases)]
-    given_up: dict[str, str] = {}
-    look_at = 0.0
+    executors = placement.executors_of(task.suite.cases)
+    monitors = [ExecutorMonitor(executor, night.deadline(executor), patience) for executor in executors]
+    problems: dict[str, str] = {}
+    next_look = 0.0
     while task.states(["validate_final"])["validate_final"] in (None, "scheduled"):
-        time.sleep(2)
-        if time.monotonic() < look_at:
+        time.sleep(POLL_SECONDS)
+        if time.monotonic() < next_look:  # asking for all states is slow in a large suite
             continue
-        states, look_at = task.states(), time.monotonic() + patience / 10
-        for vigil in vigils:
-            name = vigil.executor.name
-            cases = {f"measure.{placement.case_key(c)}": c for c in task.suite.cases if c.executor.name == name}
-            follow_ups = [f"{group}.{placement.key(name)}" for group in ("confirm", "explain")]
-            its = {each: states.get(each, "removed") for each in [*cases, *follow_ups]}
-            if not (why := vigil.why_give_up(list(its.values()), now())):
-                continue
-            if lost := [case for each, case in cases.items() if its[each] not in {*FINISHED, "running"}]:
-                planning.give_up(run, lost, why)
-                given_up.setdefault(name, why)
-            task.skip(each for each, state in its.items() if state in WAITING)
-    if given_up:
-        raise FinalFailure("; ".join(f"{name}: {why}" for name, why in given_up.items()))
+        states = task.states()
+        next_look = time.monotonic() + patience / 10
+        for monitor in monitors:
+            if why := _give_up_if_due(task, night.run, monitor, states):
+                problems.setdefault(monitor.executor.name, why)
+
+    # Airflow may have added their tasks to the run since. Then their own verdicts colour it.
+    for case_name, _ in _without_tasks(night.placements - set(night.muted), task.states()):
+        problems[case_name] = NOT_PARSED
+    if problems:
+        raise FinalFailure("; ".join(f"{name}: {why}" for name, why in problems.items()))
+
+
+def _without_tasks(planned: set[Placement], states: dict[str, str | None]) -> list[Placement]:
+    """The plan reads the suite as it is now, but the run has only the tasks that Airflow had parsed."""
+    return sorted(case for case in planned if states.get(f"verdict.{placement.key_on(*case)}", "removed") == "removed")
+
+
+def _give_up_if_due(task: Stage, run: str, monitor: ExecutorMonitor, states: dict[str, str | None]) -> str | None:
+    """Skip an executor's waiting tasks once its monitor says so. Returns why, if that cost any case its result."""
+    from pipeline.stages import planning
+
+    executor = monitor.executor.name
+    cases = {f"measure.{placement.key_on(*case)}": case for case in task.suite.placed() if case[1] == executor}
+    follow_ups = [f"{group}.{placement.key(executor)}" for group in ("confirm", "explain")]
+    its_states = {task_id: states.get(task_id, "removed") for task_id in [*cases, *follow_ups]}
+    why = monitor.why_give_up(list(its_states.values()), now())
+    if why is None:
+        return None
+    lost = [case for task_id, case in cases.items() if its_states[task_id] not in {*FINISHED, "running"}]
+    if lost:
+        planning.give_up(run, lost, why)
+    task.skip(task_id for task_id, state in its_states.items() if state in WAITING)
+    return why if lost else None

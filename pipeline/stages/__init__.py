@@ -1,6 +1,15 @@
-"""The stages of a night and the life of an incident: the one place that joins the other parts.
+"""The stages of a night, one file each. `night.run_night` calls them in order, and the DAGs call the same functions.
 
-    plan -> measure -> load -> validate -> confirm -> explain -> validate -> notify -> tune
+    planning     plan            what tonight must measure
+    measuring    measure    GPU  each planned case
+    loading      load            results into the store
+    validation   find_suspects   through the gate and the detector; what moved is a suspect
+    confirming   confirm    GPU  each suspect again, and against the last good software
+    explaining   explain    GPU  the cause of each that is still off
+    validation   conclude        the final verdicts, and the incidents
+    notifying    notify          the outbox
+    ordering     order           the tunings that incidents call for
+    tuning       tune       GPU  each of those
 
-`whole` calls them in this order, and the DAGs call the same functions.
+GPU stages touch no database. They take and return the `documents`, which travel as `handover` writes them.
 """

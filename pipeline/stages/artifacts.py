@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 
 import fsspec
 
-from pipeline.masking import Mask
+from pipeline.masking import mask_text
 from pipeline.paths import home
 from pipeline.results import Document, now
 from pipeline.suite import Suite
@@ -29,8 +29,13 @@ def keep(suite: Suite, document: D) -> D:
     """Upload the files that the document names, and return it naming the copies."""
     if suite.artifacts:
         with _optional("uploaded"):
-            return _moved(document, f"{_local()}/", *_location(suite))
+            return _with_copies(document, f"{_local()}/", *_location(suite))
     return document
+
+
+def data_docs(run: str) -> Path:
+    """The folder for a run's Data Docs, on this machine."""
+    return _local() / run / "data-docs"
 
 
 def close(suite: Suite, run: str) -> None:
@@ -38,18 +43,19 @@ def close(suite: Suite, run: str) -> None:
     expire_here(suite)
     if suite.artifacts:
         with _optional("uploaded"):
-            for file in filter(Path.is_file, (_local() / run / "data-docs").rglob("*")):
+            for file in filter(Path.is_file, data_docs(run).rglob("*")):
                 _upload(file, *_location(suite))
         with _optional("expired"):
             _expire(*_location(suite), suite.keep_artifacts)
 
 
 def expire_here(suite: Suite) -> None:
-    """Once a day at most, as every GPU task asks."""
-    stamp, today = home() / "artifacts.expired", f"{now().date()} {suite.keep_artifacts}"
+    """Delete this machine's old artifacts. Every GPU task asks, so it is done once a day at most."""
+    stamp = home() / "artifacts.expired"
+    today = f"{now().date()} {suite.keep_artifacts}".encode()
     with _optional("expired"):
-        if not stamp.exists() or stamp.read_text() != today:
-            stamp.write_text(today)
+        if not stamp.exists() or stamp.read_bytes() != today:
+            stamp.write_bytes(today)
             _expire(fsspec.filesystem("file"), str(_local()), suite.keep_artifacts)
 
 
@@ -58,19 +64,21 @@ def _local() -> Path:
 
 
 def _location(suite: Suite) -> tuple[fsspec.AbstractFileSystem, str]:
+    """The file system of the suite's `artifacts`, and our folder in it."""
     url = suite.artifacts or ""
     if "://" not in url:
         url = str((suite.path.parent if suite.path else Path.cwd()) / Path(url).expanduser())
     return fsspec.core.url_to_fs(f"{url.rstrip('/')}/{OURS}")
 
 
-def _moved(value: Any, local: str, store: fsspec.AbstractFileSystem, root: str) -> Any:
+def _with_copies(value: Any, local: str, store: fsspec.AbstractFileSystem, root: str) -> Any:
+    """Upload every file under `local` that the value names, at any depth, and return it naming the copies."""
     if isinstance(value, Document):
-        return value.but(**_moved(dict(value), local, store, root))
+        return value.but(**_with_copies(dict(value), local, store, root))
     if isinstance(value, dict):
-        return {key: _moved(each, local, store, root) for key, each in value.items()}
+        return {key: _with_copies(each, local, store, root) for key, each in value.items()}
     if isinstance(value, list):
-        return [_moved(each, local, store, root) for each in value]
+        return [_with_copies(each, local, store, root) for each in value]
     if isinstance(value, str) and value.startswith(local) and Path(value).is_file():
         return _upload(Path(value), store, root)
     return value
@@ -95,7 +103,8 @@ def _expire(store: fsspec.AbstractFileSystem, root: str, seconds: float) -> None
 
 @contextmanager
 def _optional(what: str) -> Iterator[None]:
+    """Turn any failure of the block into a warning."""
     try:
         yield
     except Exception as error:  # each object store has exceptions of its own
-        log.warning("Artifacts could not be %s: %s", what, Mask({})(str(error)))
+        log.warning("Artifacts could not be %s: %s", what, mask_text(str(error)))

@@ -1,83 +1,71 @@
-"""The confirm and explain stages: a suspect is measured again, then traced to its cause. They touch no database."""
+"""The confirm stage: each suspect is measured again, then against the last good software. It touches no database."""
 
 import logging
 from collections.abc import Iterator
-from datetime import datetime
 
 from pipeline.detect import CONFIRM_LAUNCHES
-from pipeline.explain import Culprit, cause_key, explaining, software_differs
-from pipeline.incidents.suspects import Investigation, Suspect
+from pipeline.explain import software_differs
 from pipeline.launchers.side import Side
 from pipeline.measure import Job, compare, measure_all
-from pipeline.results import OUTPUTS, Comparison
+from pipeline.results import OUTPUTS, Comparison, Purpose, Result, State
+from pipeline.stages import artifacts
+from pipeline.stages.documents import Investigation, NightPlan, Suspect
+from pipeline.states import CaseKey
+from pipeline.suite import Executor, Suite
 
 log = logging.getLogger(__name__)
 
 
-def confirm(suspects: list[Suspect], deadline: datetime | None) -> Iterator[Investigation]:
-    """The suspects of one executor. All are measured again before any A/B, as a verdict needs that first."""
-    if not suspects:
-        return
-    run, moved = suspects[0].result.run, [suspect for suspect in suspects if suspect.references]
-    for suspect in moved:
-        log.info("%s: measuring again, since %s moved", suspect.case.name, " and ".join(suspect.references))
-    jobs = [Job(suspect.case, suspect.result.tuned, "compile_time_cold" in suspect.references) for suspect in moved]
-    again = measure_all(jobs, run=run, purpose="confirm", launches=CONFIRM_LAUNCHES, deadline=deadline)
-    reruns = {(rerun.case, rerun.variant): rerun for rerun in again}
+def confirm(suite: Suite, plan: NightPlan, executor: Executor, suspects: list[Suspect]) -> Iterator[Investigation]:
+    """Investigate the suspects that are this executor's, and yield each as it ends, with its files uploaded.
 
+    All are measured again before any A/B, since a verdict needs that most and time may run out.
+    """
+    suspects = [suspect for suspect in suspects if suspect.case.executor.name == executor.name]
+    reruns = _measure_again(plan, executor, [suspect for suspect in suspects if suspect.references])
     for suspect in suspects:
-        case, first, good = suspect.case, suspect.result, suspect.good
-        tonight, finding = (
-            Side(case, first.tuned),
-            Investigation(suspect=suspect, rerun=reruns.get((first.case, first.variant))),
-        )
-        if good and _still_off(finding) and software_differs(good.software, first.software):
+        case, result, good = suspect.case, suspect.result, suspect.good
+        investigation = Investigation(suspect=suspect, rerun=reruns.get(suspect.key))
+        tonight = Side(case, result.tuned)
+        if good and metric_still_off(investigation) and software_differs(good.software, result.software):
             log.info("%s: taking turns with the software of the last good night", case.name)
-            finding = finding.but(control=_turns(Side(case, first.tuned, good.software), tonight, run, deadline))
+            last_good = Side(case, result.tuned, good.software)
+            investigation = investigation.but(control=_compare(plan, last_good, tonight))
         if suspect.contest:
             log.info("%s: checking that the tuned setting still wins", case.name)
-            finding = finding.but(contest=_turns(Side(case), tonight, run, deadline))
-        yield finding
+            investigation = investigation.but(contest=_compare(plan, Side(case), tonight))
+        yield artifacts.keep(suite, investigation)
 
 
-def explain(findings: list[Investigation], deadline: datetime | None) -> list[Investigation]:
-    """The findings of one executor, which share its budget."""
-    explained, spent = [], 0.0
-    culprits: dict[str, Culprit | None] = {}  # a case that saw the same changes as another tries its culprit first
-    for finding in findings:
-        if metric := _still_off(finding):
-            suspect = finding.suspect
-            log.info("%s: looking for the cause", suspect.case.name)
-            cause = cause_key(suspect.good, suspect.result) if suspect.good else ""
-            explanation = explaining.explain(
-                suspect.case,
-                suspect.good,
-                suspect.result,
-                finding.control,
-                metric=metric,
-                budget=max(0, suspect.case.executor.explain_budget - spent),
-                deadline=deadline,
-                likely=culprits.get(cause),
-            )
-            culprits[cause] = explanation.culprit or culprits.get(cause)
-            spent += explanation.gpu_seconds
-            finding = finding.but(explanation=explanation)
-        explained.append(finding)
-    return explained
-
-
-def _turns(a: Side, b: Side, run: str, deadline: datetime | None) -> Comparison:
-    return compare(a, b, budget=b.case.timeout, threshold=b.case.min_change, deadline=deadline, run=run)
-
-
-def _still_off(finding: Investigation) -> str | None:
-    """A metric whose rerun did not go back to its usual value. This only spares GPU time: `detect` decides."""
-    if finding.rerun is None or finding.rerun.state != "ok":
+def metric_still_off(investigation: Investigation) -> str | None:
+    """A metric whose rerun did not go back to its usual value. This only spares GPU time: the detector decides."""
+    suspect, rerun = investigation.suspect, investigation.rerun
+    if rerun is None or rerun.state is not State.OK:
         return None
-    for metric, usual in finding.suspect.references.items():
-        first, again = finding.suspect.result.value(metric), finding.rerun.value(metric)
+    for metric, usual in suspect.references.items():
+        first, again = suspect.result.value(metric), rerun.value(metric)
         if metric == OUTPUTS or usual is None or first is None or again is None:
             return metric
-        if (again - usual) * (first - usual) > 0 and abs(again / usual - 1) >= finding.suspect.case.min_change / 2:
+        same_direction = (again - usual) * (first - usual) > 0
+        if same_direction and abs(again / usual - 1) >= suspect.case.min_change / 2:
             return metric
     return None
+
+
+def _measure_again(plan: NightPlan, executor: Executor, suspects: list[Suspect]) -> dict[CaseKey, Result]:
+    if not suspects:
+        return {}
+    jobs = []
+    for suspect in suspects:
+        log.info("%s: measuring again, since %s moved", suspect.case.name, " and ".join(suspect.references))
+        jobs.append(Job(suspect.case, suspect.result.tuned, cold="compile_time_cold" in suspect.references))
+    reruns = measure_all(
+        jobs, run=plan.run, purpose=Purpose.CONFIRM, launches=CONFIRM_LAUNCHES, deadline=plan.deadline(executor)
+    )
+    return {CaseKey(rerun.case, rerun.executor, rerun.variant): rerun for rerun in reruns}
+
+
+def _compare(plan: NightPlan, a: Side, b: Side) -> Comparison:
+    case = b.case
+    deadline = plan.deadline(case.executor)
+    return compare(a, b, budget=case.timeout, threshold=case.min_change, deadline=deadline, run=plan.run)

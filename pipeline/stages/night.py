@@ -1,10 +1,8 @@
 """One whole night on this machine, with no scheduler."""
 
 import logging
-import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from pathlib import Path
 
 from filelock import FileLock, Timeout
 
@@ -12,58 +10,75 @@ from pipeline.errors import InputError
 from pipeline.formatting import count
 from pipeline.incidents import variants
 from pipeline.incidents.verdicts import Verdicts, verdicts
-from pipeline.measure import Job, measure_all
 from pipeline.paths import home
-from pipeline.results import Result
-from pipeline.stages import artifacts, confirming, notifying, planning, validation
-from pipeline.suite import Case, Suite, load_suite
-from pipeline.tune import session
+from pipeline.results import now
+from pipeline.stages import (
+    confirming,
+    explaining,
+    loading,
+    measuring,
+    notifying,
+    ordering,
+    planning,
+    tuning,
+    validation,
+)
+from pipeline.stages.documents import Investigation, NightOptions, NightPlan, Suspect
+from pipeline.stages.waiting import WaitingFolder
+from pipeline.suite import Case, Suite
 
 log = logging.getLogger(__name__)
 
 
-def run_night(
-    suite: Suite, cases: list[Case], *, trial: bool = False, trace: bool = False, tune: bool = True
-) -> Verdicts:
+def run_night(suite: Suite, cases: list[Case], options: NightOptions) -> Verdicts:
+    """Finish any night that was interrupted, and then run every stage of a new one."""
     with _one_at_a_time():
-        for folder in sorted((home() / "waiting").glob("*/")):
-            _finish_interrupted(suite, folder)
-        # Results wait on disk until the night is over, so that neither a kill nor a lost database loses one.
-        waiting = home() / "waiting" / planning.new_run()
-        waiting.mkdir(parents=True)
-        if suite.path:
-            (waiting / "suite").symlink_to(suite.path)
-        plan = planning.plan(suite, cases, waiting.name, trial)
+        for interrupted in WaitingFolder.left_behind():
+            _finish_interrupted(suite, interrupted)
+
+        waiting = WaitingFolder.create(planning.run_id(now()), suite)
+        plan = planning.plan(suite, cases, waiting.run, options)
         log.info("Run %s: %s", plan.run, count(len(plan.jobs), "case"))
-
-        by_name = suite.placed()
         for executor in suite.executors.values():
-            jobs = [
-                Job(by_name[job.case, job.executor], job.tuned) for job in plan.jobs if job.executor == executor.name
-            ]
-            for result in measure_all(jobs, run=plan.run, deadline=plan.deadline(executor), trace=trace):
-                artifacts.keep(suite, result).save(waiting)
+            for result in measuring.measure(suite, plan, executor):
+                waiting.save_result(result)
+
         log.info("Validating")
-        _load(waiting)
-
-        if suspects := validation.validate(suite, plan.run):
-            findings = []
-            for executor in suite.executors.values():
-                here, confirmed = [s for s in suspects if s.case.executor.name == executor.name], []
-                for finding in confirming.confirm(here, plan.deadline(executor)):
-                    finding = artifacts.keep(suite, finding)
-                    if finding.rerun:
-                        finding.rerun.save(waiting)
-                    confirmed.append(finding)
-                findings += confirming.explain(confirmed, plan.deadline(executor))
-            validation.validate(suite, plan.run, findings)
+        loading.load(waiting.results())
+        if suspects := validation.find_suspects(suite, plan.run):
+            validation.conclude(suite, plan.run, _investigate(suite, plan, suspects, waiting))
         notifying.notify(suite, plan.run)
-        artifacts.close(suite, plan.run)
-        shutil.rmtree(waiting)
+        waiting.remove()
 
-        for ordered in variants.order(suite, plan.run) if tune else []:
-            variants.record(artifacts.keep(suite, session.tune(variants.ordered_request(suite, ordered))))
+        if options.tune:
+            for ordered in ordering.order(suite, plan.run):
+                variants.record(tuning.tune(suite, ordering.request_for(suite, ordered)))
         return verdicts(plan.run)
+
+
+def _investigate(suite: Suite, plan: NightPlan, suspects: list[Suspect], waiting: WaitingFolder) -> list[Investigation]:
+    """Run the confirm and explain stages, and keep each step's work on disk as soon as it is done."""
+    explained = []
+    for executor in suite.executors.values():
+        confirmed = []
+        for investigation in confirming.confirm(suite, plan, executor, suspects):
+            waiting.save_investigation(investigation)
+            confirmed.append(investigation)
+        for investigation in explaining.explain(suite, plan, executor, confirmed):
+            waiting.save_investigation(investigation)
+            explained.append(investigation)
+    return explained
+
+
+def _finish_interrupted(tonights_suite: Suite, waiting: WaitingFolder) -> None:
+    """Conclude a night on what it left behind. An incident that this leaves without a cause gets one tonight."""
+    suite = waiting.suite() or tonights_suite  # its own expectations and targets hold, if its suite is still there
+    loading.load(waiting.results())
+    with suppress(InputError):  # it ended before it was planned
+        validation.conclude(suite, waiting.run, waiting.investigations(suite))
+        notifying.notify(suite, waiting.run)
+        log.info("Finished run %s, which had been interrupted", waiting.run)
+    waiting.remove()
 
 
 @contextmanager
@@ -78,19 +93,3 @@ def _one_at_a_time() -> Iterator[None]:
         yield
     finally:
         lock.release()
-
-
-def _load(folder: Path) -> None:
-    validation.load(Result.model_validate_json(path.read_bytes()) for path in folder.glob("*.json"))
-
-
-def _finish_interrupted(suite: Suite, folder: Path) -> None:
-    _load(folder)
-    with suppress(InputError):  # its own expectations and targets hold, if its suite is still there
-        suite = load_suite(folder / "suite")
-    with suppress(InputError):  # it ended before it was planned
-        validation.validate(suite, folder.name, findings=[])
-        notifying.notify(suite, folder.name)
-        log.info("Finished run %s, which had been interrupted", folder.name)
-    artifacts.close(suite, folder.name)
-    shutil.rmtree(folder)

@@ -3,14 +3,17 @@
 import hashlib
 import logging
 import os
-from datetime import datetime
+from datetime import datetime, timedelta
 from string import Template
 from typing import TYPE_CHECKING
 
 from pipeline.errors import InputError
 from pipeline.formatting import count, quantity
 from pipeline.results import now
-from pipeline.store import Database, Row, connect, messages, runs
+from pipeline.states import MessageKind, RunKind
+from pipeline.store import Database, connect, messages, outcomes, runs
+from pipeline.store.messages import Message
+from pipeline.store.runs import Run
 from pipeline.suite import Suite
 
 if TYPE_CHECKING:
@@ -22,48 +25,85 @@ log = logging.getLogger(__name__)
 
 
 def notify(suite: Suite, run: str | None = None) -> None:
-    """Without a run, as a watchdog: tell of a night that did not come, and retry what was not delivered."""
+    """Tell of suites that went stale and of this run's cases with no answer, and deliver the outbox.
+
+    Without a run it acts as a watchdog.
+    """
     with connect() as db, db.lock("outbox"):
         night = runs.find(db, run) if run else None
-        _post_if_stale(db, suite, night["started_at"] if night else now())
-        if night and night["kind"] == "night":
-            _post_if_failed(db, night)
+        time = night.started_at if night else now()
+        warnings = [_stale_warning(last, time) for last in stale_nights(db, suite, time)]
+        for warning in warnings:
+            messages.post(db, warning)
+        if night and night.kind is RunKind.NIGHT and (failure := _no_answer_message(db, night)):
+            messages.post(db, failure)
+
         targets = {hashlib.sha256(url.encode()).hexdigest(): url for url in suite.notify}
-        messages.address(db, list(targets))
-        for place, (target, url) in enumerate(targets.items(), 1):
-            for message in messages.undelivered(db, target):
-                if problem := _send(url, message):
-                    log.warning("Notification target %d: %s. It will be tried again on the next run.", place, problem)
-                    break
+        # Another suite may have noticed first, and told only its own targets.
+        messages.address(db, list(targets), still_current=[warning.key for warning in warnings])
+        for number, (target, url) in enumerate(targets.items(), 1):
+            if problem := _deliver(db, target, url):
+                log.warning("Notification target %d: %s. It will be tried again on the next run.", number, problem)
 
 
 def tell_unreadable(last_good: Suite, error: str) -> None:
-    """Once a day."""
+    """Tell the targets of the last suite that could be read that its file is broken, once a day at most."""
+    title = "nightbench: no night will run until the suite is mended"
+    key = f"unreadable {runs.suite_name(last_good)} {now().date()}"
     with connect() as db:
-        title = "nightbench: no night will run until the suite is mended"
-        messages.post(db, f"unreadable {now().date()}", "failure", title, error)
+        messages.post(db, Message(key=key, kind=MessageKind.FAILURE, title=title, body=error))
     notify(last_good)
 
 
-def _post_if_stale(db: Database, suite: Suite, time: datetime) -> None:
-    last = runs.last_night(db, before=time)
-    if last and (gap := (time - last["started_at"]).total_seconds()) > suite.stale_after:
-        body = f"No night was finished in the {quantity(gap, 's')} after run {last['id']}."
-        messages.post(db, f"stale since {last['id']}", "warning", "nightbench: results went stale", body)
+def stale_nights(db: Database, suite: Suite, time: datetime) -> list[Run]:
+    """The last night of each suite in the store that had gone stale by this time.
+
+    A suite that has stopped cannot speak for itself, so each looks out for the others too.
+    """
+    stale = []
+    for night in runs.last_night_of_each_suite(db, before=time):
+        limit = timedelta(seconds=suite.stale_after)
+        if night.suite != runs.suite_name(suite) and night.stale_after:
+            limit = night.stale_after
+        if time - night.started_at > limit:
+            stale.append(night)
+    return stale
 
 
-def _post_if_failed(db: Database, night: Row) -> None:
-    faults = [row for row in runs.outcomes(db, night["id"]) if row["fault"] and not row["muted"]]
-    lines = [f"{row['case_name']}: {row['state']}: {row['reason'].partition(chr(10))[0]}" for row in faults]
-    if len(lines) > MOST_LINES:
-        lines[MOST_LINES:] = [f"and {len(lines) - MOST_LINES} more"]
-    if lines:
-        title = f"nightbench: run {night['id']} has no answer for {count(len(faults), 'case')}"
-        messages.post(db, f"failed {night['id']}", "failure", title, "\n".join(lines))
+def _stale_warning(last: Run, time: datetime) -> Message:
+    gap = quantity((time - last.started_at).total_seconds(), "s")
+    body = f"No night was finished in the {gap} after run {last.id}."
+    if last.suite:
+        body += f" Suite: {last.suite}"
+    title = "nightbench: results went stale"
+    return Message(key=f"stale since {last.id}", kind=MessageKind.WARNING, title=title, body=body)
+
+
+def _no_answer_message(db: Database, night: Run) -> Message | None:
+    unanswered = [outcome for outcome in outcomes.of_run(db, night.id) if outcome.no_answer and not outcome.muted]
+    if not unanswered:
+        return None
+    lines = []
+    for outcome in unanswered[:MOST_LINES]:
+        first_line = outcome.reason.partition("\n")[0]
+        lines.append(f"{outcome.case_name}: {outcome.state}: {first_line}")
+    if len(unanswered) > MOST_LINES:
+        lines.append(f"and {len(unanswered) - MOST_LINES} more")
+    title = f"nightbench: run {night.id} has no answer for {count(len(unanswered), 'case')}"
+    return Message(key=f"failed {night.id}", kind=MessageKind.FAILURE, title=title, body="\n".join(lines))
+
+
+def _deliver(db: Database, target: str, url: str) -> str | None:
+    """Send a target its messages in order. The first failure ends that, and is returned."""
+    for message in messages.undelivered(db, target):
+        if problem := _send(url, message):
+            return problem
+        messages.mark_delivered(db, message, target)
+    return None
 
 
 def sender(url: str) -> "apprise.Apprise":
-    """An error does not repeat the URL: it holds a secret."""
+    """Make the sender for one of the suite's URLs. An error does not repeat the URL, which holds a secret."""
     import apprise
 
     if unset := [name for name in _Variables(url).get_identifiers() if name not in os.environ]:
@@ -74,11 +114,11 @@ def sender(url: str) -> "apprise.Apprise":
     return made
 
 
-def _send(url: str, message: Row) -> str | None:
-    """What went wrong, if anything."""
+def _send(url: str, message: Message) -> str | None:
+    """Send a message, and return what went wrong, if anything."""
     try:
         # Declared as text, so that Apprise escapes it for services that take HTML or Markdown.
-        sent = sender(url).notify(message["body"], message["title"], message["kind"], body_format="text")
+        sent = sender(url).notify(message.body, message.title, message.kind.value, body_format="text")
     except InputError as error:
         return str(error)
     return None if sent else "the delivery failed"

@@ -1,96 +1,93 @@
 """The plan stage: what tonight must measure. Whatever is planned and does not arrive is `missing`."""
 
+import hashlib
 import secrets
+from collections.abc import Mapping
 from datetime import datetime, timedelta
-from zoneinfo import ZoneInfo
 
-from pydantic import AwareDatetime
-
+from pipeline.history import dating
 from pipeline.incidents import variants
-from pipeline.results import Document, Params, now
-from pipeline.store import VERDICTS, Database, connect, renaming, results, runs, tunings
-from pipeline.suite import Case, Executor, Suite
+from pipeline.results import Params, now
+from pipeline.stages.documents import NightOptions, NightPlan, PlannedJob
+from pipeline.states import CaseKey, Placement, RunKind
+from pipeline.store import VERDICTS, Database, connect, outcomes, renaming, results, runs, tunings
+from pipeline.store.outcomes import Expected
+from pipeline.store.tunings import Winner
+from pipeline.suite import Case, Suite
 
 
-class Planned(Document):
-    case: str
-    executor: str
-    tuned: Params = {}
-    expected_seconds: float | None = None  # of GPU time, from earlier nights
-
-    @property
-    def variant(self) -> str:
-        return "tuned" if self.tuned else "default"
+def run_id(started_at: datetime, seed: str | None = None) -> str:
+    """Name a run. A scheduler gives its own name for the run as `seed`, so that a retry gets the same id."""
+    suffix = hashlib.sha256(seed.encode()).hexdigest()[:4] if seed else secrets.token_hex(2)
+    return f"{started_at:%Y%m%d-%H%M%S}-{suffix}"
 
 
-class NightPlan(Document):
-    run: str
-    started_at: AwareDatetime
-    jobs: list[Planned]  # in the order in which to spend the window
-
-    def deadline(self, executor: Executor) -> datetime:
-        return self.started_at + timedelta(seconds=executor.window)
-
-
-def new_run() -> str:
-    return f"{now():%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
-
-
-def plan(suite: Suite, cases: list[Case], run: str | None = None, trial: bool = False) -> NightPlan:
+def plan(suite: Suite, cases: list[Case], run: str | None = None, options: NightOptions | None = None) -> NightPlan:
     """Start a run. It is dated now, whatever night a scheduler takes it for: today's software is what it measures."""
-    started_at = now()
-    today = started_at.astimezone(ZoneInfo(suite.timezone)).date()
+    options = options or NightOptions()
+    today = suite.today()
+    mutes = {(case.name, case.executor.name): case.mute.why for case in cases if case.mute and case.muted(today)}
     with connect() as db, db.lock(VERDICTS):
         for case in suite.cases:
-            for old in case.previous_names:
-                renaming.rename(db, old, case.name)
-        jobs = _jobs(db, cases)
-        planned = [
-            {"case_name": job.case, "executor": job.executor, "variant": job.variant, "tuned": job.tuned}
-            | case.model_dump(include={"min_change", "limits", "speedup_over"})
-            | {"muted": case.mute.why if case.mute and case.muted(today) else None}
-            for case, job in jobs
-        ]
-        run = run or new_run()
-        row = runs.start(db, run, "trial" if trial else "night", started_at, suite.stale_after, planned)
-        _track(db, suite, run)
-    return NightPlan(run=run, started_at=row["started_at"], jobs=[job for _, job in jobs])
+            for old_name in case.previous_names:
+                renaming.rename(db, old_name, case.name)
+        winners = tunings.winners(db)
+        jobs = _jobs(db, cases, winners)
+
+        clock = now()
+        with db.transaction():
+            started = runs.start(
+                db,
+                run or run_id(clock),
+                kind=RunKind.TRIAL if options.trial else RunKind.NIGHT,
+                started_at=dating.date_new_run(db, clock, [case.name for case in cases]),
+                suite=runs.suite_name(suite),
+                stale_after=timedelta(seconds=suite.stale_after),
+            )
+            outcomes.expect(db, started.id, _expected(cases, jobs, mutes))
+        runs.track(db, [started.id])
+        present = [job.key for case in suite.cases for job in _jobs_of(case, winners)]
+        runs.keep_tracking(db, runs.suite_name(suite), present)
+    started_at = min(started.started_at, clock)  # a run may be dated ahead of a clock that is behind
+    return NightPlan(run=started.id, started_at=started_at, jobs=jobs, muted=list(mutes), options=options)
 
 
-def give_up(run: str, cases: list[Case], why: str) -> None:
+def preview(cases: list[Case]) -> list[PlannedJob]:
+    """The jobs that a night would have, with no run started."""
+    with connect() as db:
+        return _jobs(db, cases, tunings.winners(db))
+
+
+def give_up(run: str, placements: list[Placement], why: str) -> None:
     """Say why these cases are missing. A result that arrives after all takes the place of that."""
-    rows = [
-        {"case_name": case.name, "executor": case.executor.name, "variant": variant, "reason": why}
-        for case in cases
-        for variant in ("default", "tuned")
-    ]
+    keys = [CaseKey(*placement, variant) for placement in placements for variant in ("default", "tuned")]
     with connect() as db:
-        runs.annotate(db, run, ["reason"], rows)
+        outcomes.say_why_missing(db, run, keys, why)
 
 
-def _track(db: Database, suite: Suite, run: str) -> None:
-    winners = tunings.winners(db)
-    wanted = [
-        {"case_name": case.name, "executor": case.executor.name}
-        | {"variants": ["default", "tuned"] if variants.current(winners, case) else ["default"]}
-        for case in suite.cases
+def _jobs(db: Database, cases: list[Case], winners: Mapping[Placement, Winner]) -> list[PlannedJob]:
+    usual_seconds = results.usual_gpu_seconds(db)
+    by_priority = sorted(cases, key=lambda case: -case.priority)
+    jobs = [job for case in by_priority for job in _jobs_of(case, winners)]
+    return [job.but(expected_seconds=usual_seconds.get(job.key)) for job in jobs]
+
+
+def _jobs_of(case: Case, winners: Mapping[Placement, Winner]) -> list[PlannedJob]:
+    """The case's default, and its tuned variant if it has one."""
+    settings: list[Params] = [{}]
+    if winner := variants.current(winners, case):
+        settings.append(winner.tuned)
+    return [PlannedJob(case=case.name, executor=case.executor.name, tuned=tuned) for tuned in settings]
+
+
+def _expected(cases: list[Case], jobs: list[PlannedJob], mutes: Mapping[Placement, str]) -> list[Expected]:
+    by_placement = {(case.name, case.executor.name): case for case in cases}
+    return [
+        Expected(
+            **job.key._asdict(),
+            **by_placement[job.key.placement].model_dump(include={"min_change", "limits", "speedup_over"}),
+            tuned=job.tuned,
+            muted=mutes.get(job.key.placement),
+        )
+        for job in jobs
     ]
-    runs.track(db, [run])
-    runs.keep_tracking(db, str(suite.path or "built in"), wanted)
-
-
-def preview(cases: list[Case]) -> list[Planned]:
-    with connect() as db:
-        return [job for _, job in _jobs(db, cases)]
-
-
-def _jobs(db: Database, cases: list[Case]) -> list[tuple[Case, Planned]]:
-    winners, usual = tunings.winners(db), results.usual_gpu_seconds(db)
-    jobs = []
-    for case in sorted(cases, key=lambda case: -case.priority):
-        winner = variants.current(winners, case)
-        settings: list[Params] = [{}, winner["tuned"]] if winner else [{}]
-        for tuned in settings:
-            job = Planned(case=case.name, executor=case.executor.name, tuned=tuned)
-            jobs.append((case, job.but(expected_seconds=usual.get((job.case, job.executor, job.variant)))))
-    return jobs

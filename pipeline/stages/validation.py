@@ -1,91 +1,108 @@
-"""The load and validate stages: results pass the gate, are judged, and end as verdicts and incidents."""
+"""The two validate stages. Each takes the run's results through the gate and the detector.
 
-from collections import defaultdict
-from collections.abc import Iterable
+`find_suspects` comes first, and asks for more evidence. `conclude` comes with that evidence, and has the last word:
+only then do points join the baselines, and do incidents open.
+"""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from pipeline.errors import InputError
 from pipeline.history import revising
-from pipeline.incidents import gating, judging, lifecycle, variants
-from pipeline.incidents.suspects import Investigation, Suspect
-from pipeline.paths import home
-from pipeline.results import Result
-from pipeline.store import VERDICTS, Database, Row, connect, history, results, runs
-from pipeline.store.runs import Key, key_of, keyed
+from pipeline.incidents import gating, judging, lifecycle, variants, verdicts
+from pipeline.stages import artifacts, suspects
+from pipeline.stages.documents import Investigation, Suspect
+from pipeline.states import RunKind
+from pipeline.store import VERDICTS, Database, connect, history, outcomes, results, runs
+from pipeline.store.outcomes import FollowUp
+from pipeline.store.runs import Run
 from pipeline.suite import Suite
 
-
-def load(measured: Iterable[Result]) -> int:
-    with connect() as db:
-        return results.load(db, measured)
+if TYPE_CHECKING:
+    from pipeline.validate import Gate
 
 
-def validate(suite: Suite, run: str, findings: list[Investigation] | None = None) -> list[Suspect]:
-    """Return the suspects, to be measured again. With none, or with their findings, the verdicts are final."""
+@dataclass(frozen=True)
+class _Evaluation:
+    run: Run
+    gate: "Gate"
+    judged: judging.Judged
+
+
+def find_suspects(suite: Suite, run: str) -> list[Suspect]:
+    """Return the cases to spend more GPU time on.
+
+    With none, the night is concluded here, which spares it a second pass through the gate.
+    """
     with connect() as db, db.lock(VERDICTS):
-        if findings:
-            results.load(db, [finding.rerun for finding in findings if finding.rerun])
-            _note(db, run, findings)
-        if (row := runs.find(db, run)) is None:
-            raise InputError(f"there is no run {run!r}")
-        if row["finished_at"] and not findings and all(new["run"] != run for new in results.unchecked(db)):
+        evaluation = _evaluate(db, suite, run, has_news=False)
+        if evaluation is None:
             return []
-        if row["kind"] == "import":  # it was planned against another store
-            revising.take_in(db, [run])
-            return []
-
-        gate = gating.open_gate(db)
-        gating.admit(db, gate, [run])
-        judged = judging.judge(db, [run])
-        gating.hold_to_limits(db, gate, suite, row, judged)
-        runs.settle_outcomes(db, None if judged.everything else [run])
-        if findings is None and (suspects := _suspects(db, suite, run, judged)):
-            return suspects
-
-        with db.transaction():
-            held = judged.live.loc[judged.live["held"], "series"]
-            history.set_points(db, "point", "held", run, dict.fromkeys(held.tolist(), True))
-            runs.finish(db, [run])
-            gating.keep_validations(db, gate, run)
-            if row["kind"] == "night":
-                judging.remember(db, [run], judged)
-                variants.review(db, run, findings or [])
-                lifecycle.reconcile(db)
-        gate.write_docs(home() / "artifacts" / run / "data-docs")
-        return []
+        if found := suspects.choose(db, suite, evaluation.run, evaluation.judged):
+            return found
+        _make_final(db, evaluation, [])
+    _publish(suite, evaluation)
+    return []
 
 
-def _suspects(db: Database, suite: Suite, run: str, judged: judging.Judged) -> list[Suspect]:
-    moved: dict[Key, list[Row]] = defaultdict(list)
-    for row in history.suspects(db, run, judged.live.loc[judged.live["suspect"], "series"].tolist()):
-        moved[key_of(row)].append(row)
-    doubted = {key_of(row): row["result"] for row in variants.in_doubt(db, run)}
-    tonight = doubted | {key: rows[0]["result"] for key, rows in moved.items()}
-    documents = results.fetch(db, [*tonight.values(), *(rows[0]["good_result"] for rows in moved.values())])
-    cases = suite.placed()
-    suspects = [
-        Suspect(
-            case=cases[key[:2]],
-            result=documents[result],
-            good=documents.get(moved[key][0]["good_result"]) if moved[key] else None,
-            references={row["metric"]: row["reference"] for row in moved[key]},
-            contest=key in doubted,
-        )
-        for key, result in tonight.items()
-        if key[:2] in cases
-    ]
-    return sorted(suspects, key=lambda suspect: -suspect.case.priority)
+def conclude(suite: Suite, run: str, investigations: list[Investigation]) -> None:
+    """Make the night's verdicts final. A suspect that was not measured again is `inconclusive`.
+
+    For a night that is concluded already and has nothing new, this does nothing.
+    """
+    with connect() as db, db.lock(VERDICTS):
+        if investigations:
+            results.load(db, [one.rerun for one in investigations if one.rerun])
+            outcomes.save_follow_ups(db, run, {one.suspect.key: _follow_up(one) for one in investigations})
+        evaluation = _evaluate(db, suite, run, has_news=bool(investigations))
+        if evaluation is None:
+            return
+        _make_final(db, evaluation, investigations)
+    _publish(suite, evaluation)
 
 
-def _note(db: Database, run: str, findings: list[Investigation]) -> None:
-    rows = []
-    for finding in findings:
-        result, control = finding.suspect.result, finding.control
-        rows.append(
-            keyed(
-                (result.case, result.executor, result.variant),
-                control=[control.ratio, control.low, control.high] if control and control.ratio else None,
-                explanation=finding.explanation,
-                spent=sum(part.gpu_seconds for part in (control, finding.contest, finding.explanation) if part),
-            )
-        )
-    runs.annotate(db, run, ["control", "explanation", "spent"], rows)
+def _evaluate(db: Database, suite: Suite, run_id: str, has_news: bool) -> _Evaluation | None:
+    """Give each case of the run a verdict on the evidence so far. Returns None where nothing is left to do."""
+    run = runs.find(db, run_id)
+    if run is None:
+        raise InputError(f"there is no run {run_id!r}")
+    if run.finished_at and not has_news and run.id not in results.unchecked_runs(db):
+        return None
+    if run.kind is RunKind.IMPORT:  # it was planned against another store
+        revising.take_in(db, [run.id])
+        return None
+
+    gate = gating.open_gate(db)
+    gating.admit(db, gate, [run.id])
+    judged = judging.judge(db, [run.id])
+    gating.hold_to_limits(db, gate, suite, run, judged)
+    verdicts.settle(db, None if judged.everything else [run.id])
+    return _Evaluation(run, gate, judged)
+
+
+def _make_final(db: Database, evaluation: _Evaluation, investigations: list[Investigation]) -> None:
+    run, judged = evaluation.run, evaluation.judged
+    with db.transaction():
+        history.hold_back(db, run.id, judged.held)
+        runs.finish(db, [run.id])
+        gating.keep_validations(db, evaluation.gate, run.id)
+        if run.kind is RunKind.NIGHT:  # a trial leaves no mark
+            judging.remember(db, [run.id], judged)
+            contests = {one.suspect.key.placement: one.contest for one in investigations if one.contest}
+            variants.review(db, run.id, contests)
+            lifecycle.reconcile(db)
+
+
+def _publish(suite: Suite, evaluation: _Evaluation) -> None:
+    evaluation.gate.write_docs(artifacts.data_docs(evaluation.run.id))
+    artifacts.close(suite, evaluation.run.id)
+
+
+def _follow_up(investigation: Investigation) -> FollowUp:
+    control = investigation.control
+    paid_for = [control, investigation.contest, investigation.explanation]
+    return FollowUp(
+        control=[control.ratio, control.low, control.high] if control and control.ratio else None,
+        explanation=investigation.explanation,
+        spent=sum(part.gpu_seconds for part in paid_for if part),
+    )

@@ -7,30 +7,32 @@ from pathlib import Path
 from psycopg2.extensions import make_dsn, parse_dsn
 
 from pipeline.errors import InputError, SetupError
+from pipeline.files import sync_folder
 from pipeline.store import schema
 from pipeline.store.binaries import postgres_bin
-from pipeline.store.database import Database
+from pipeline.store.database import SCHEMA, Database
 
 
 def back_up(db: Database, file: Path) -> None:
-    """An earlier backup at that path is replaced only by a whole new one."""
+    """Write the store to a file. An earlier backup at that path is replaced only by a whole new one."""
     draft = file.with_name(f"{file.name}.draft")
     try:
-        _run(db, "pg_dump", "--format=custom", f"--schema={schema.NAME}", f"--file={draft}")
-        draft.replace(file)
+        _run(db, "pg_dump", "--format=custom", f"--schema={SCHEMA}", f"--file={draft}")
+        draft.replace(file)  # pg_dump has synced it
+        sync_folder(file.parent)
     finally:
         draft.unlink(missing_ok=True)
 
 
 def restore(db: Database, file: Path) -> None:
-    """Only into a store that holds nothing, so that nothing is lost. An older backup is migrated."""
+    """Read a backup into a store that holds nothing, so that nothing is lost. An older backup is migrated."""
     with file.open("rb") as archive:
         if archive.read(5) != b"PGDMP":
             raise InputError(f"{file} is not from `nightbench database backup`; for an export, use `nightbench import`")
     if schema.applied(db) and db.rows("SELECT FROM run UNION ALL SELECT FROM tuning LIMIT 1"):
         raise InputError("this store holds results; restore into a new NIGHTBENCH_HOME or an empty database")
     schema.empty(db)
-    _run(db, "pg_restore", "--single-transaction", f"--schema={schema.NAME}", str(file.resolve()))
+    _run(db, "pg_restore", "--single-transaction", f"--schema={SCHEMA}", str(file.resolve()))
     schema.migrate(db, again=True)  # the views carry the grants, which a backup leaves out
 
 

@@ -16,6 +16,7 @@ log = logging.getLogger(__name__)
 
 
 def postgres_bin() -> Path:
+    """The folder that holds Postgres' programs. They are installed at first use, unless the user names a folder."""
     if chosen := os.environ.get("NIGHTBENCH_POSTGRES_BIN"):
         if not Path(chosen, "initdb").exists():
             raise SetupError(f"NIGHTBENCH_POSTGRES_BIN: there is no initdb in {chosen}")
@@ -30,6 +31,7 @@ def postgres_bin() -> Path:
                 if not (prefix / "installed").exists():
                     log.info("Installing Postgres %d from conda-forge", MAJOR_VERSION)
                     asyncio.run(_install(prefix))
+                    os.sync()  # or a power cut could leave the mark, and half of the programs
                     (prefix / "installed").touch()
         finally:
             os.umask(umask)

@@ -20,21 +20,22 @@ from filelock import FileLock
 
 from pipeline import paths
 from pipeline.errors import SetupError
+from pipeline.files import sync_folder, write_durably
 from pipeline.store.binaries import postgres_bin
 
 USER = "nightbench"
-PATIENCE = 60  # seconds; after a crash the server first replays its log
+START_TIMEOUT = 60  # seconds; after a crash the server first replays its log
 
-_claims: dict[Path, IO[str]] = {}
+_user_locks: dict[Path, IO[str]] = {}
 
 
 def url(database: str = "postgres") -> str:
     """Start the server if need be, and keep it up until this process ends."""
     folder = paths.home() / "postgres"
     folder.mkdir(mode=0o700, exist_ok=True)
-    if folder not in _claims:
-        _claims[folder] = (folder / "users.lock").open("a")
-        fcntl.flock(_claims[folder], fcntl.LOCK_SH)
+    if folder not in _user_locks:
+        _user_locks[folder] = (folder / "users.lock").open("a")
+        fcntl.flock(_user_locks[folder], fcntl.LOCK_SH)
     with FileLock(folder / "start.lock"):
         if not (folder / "cluster" / "data").exists():
             _create(folder)
@@ -43,13 +44,27 @@ def url(database: str = "postgres") -> str:
 
 
 def _url(folder: Path, database: str = "postgres") -> str:
-    password, port = ((folder / name).read_text() for name in ("password", "port"))
-    return f"postgresql://{USER}:{password}@127.0.0.1:{port}/{database}"
+    password = (folder / "password").read_text()
+    return f"postgresql://{USER}:{password}@127.0.0.1:{_last_port(folder)}/{database}"
+
+
+def _last_port(folder: Path) -> int:
+    """The port that the server last had. A file that is damaged or gone gives it a new one."""
+    try:
+        return int((folder / "port").read_text())
+    except (FileNotFoundError, ValueError):
+        return _choose_port(folder)
+
+
+def _choose_port(folder: Path) -> int:
+    port = _free_port(0)
+    write_durably(folder / "port", str(port))
+    return port
 
 
 @contextmanager
 def _as_owner(cluster: Path) -> Iterator[tuple[str, dict[str, Any]]]:
-    """The cluster's path as Postgres may spell it, and the arguments that start a process as its owner."""
+    """The cluster's path as Postgres can reach it, and the arguments that start a process as its owner."""
     launch: dict[str, Any] = {"cwd": "/", "env": {"PATH": os.defpath, "LC_ALL": "C"}}
     if os.geteuid():
         yield str(cluster), launch
@@ -71,10 +86,8 @@ def _create(folder: Path) -> None:
     cluster = folder / "cluster"
     shutil.rmtree(cluster, ignore_errors=True)  # it holds no `data`: at most a creation that was cut short
     cluster.mkdir(mode=0o700)
-    (folder / "password").touch(mode=0o600)
-    (folder / "password").write_text(secrets.token_hex(24))
+    write_durably(folder / "password", secrets.token_hex(24)).chmod(0o600)  # the folder is private meanwhile
     shutil.copy(folder / "password", cluster)
-    (folder / "port").write_text(str(_free_port(0)))
     with _as_owner(cluster) as (path, launch):
         initdb = str(postgres_bin() / "initdb")
         argv = [initdb, f"--pgdata={path}/new", f"--pwfile={path}/password", f"--username={USER}"]
@@ -84,24 +97,27 @@ def _create(folder: Path) -> None:
         raise SetupError(f"could not create the database in {folder}: {done.stderr.strip()}")
     (cluster / "password").unlink()
     (cluster / "new").rename(cluster / "data")
+    sync_folder(cluster)
 
 
 def _start(folder: Path) -> None:
-    keeper, deadline = None, time.monotonic() + PATIENCE
+    """Return once the server takes connections, starting it as often as that needs."""
+    monitor = None
+    deadline = time.monotonic() + START_TIMEOUT
     while True:
         try:
             return psycopg2.connect(_url(folder), connect_timeout=10).close()
         except psycopg2.OperationalError as error:
             if time.monotonic() > deadline:
-                said = (folder / "log").read_text(errors="replace").strip().splitlines()[-3:]
-                raise SetupError("\n".join([f"the database in {folder} does not start: {error}", *said])) from None
-        if not _is_kept(folder):
-            time.sleep(0.5 if keeper else 0)  # a killed server's children need a moment to let go
-            keeper = _spawn(folder)
+                log_end = (folder / "log").read_text(errors="replace").strip().splitlines()[-3:]
+                raise SetupError("\n".join([f"the database in {folder} does not start: {error}", *log_end])) from None
+        if not _has_monitor(folder):
+            time.sleep(0.5 if monitor else 0)  # a killed server's children need a moment to let go
+            monitor = _spawn(folder)
         time.sleep(0.02)
 
 
-def _is_kept(folder: Path) -> bool:
+def _has_monitor(folder: Path) -> bool:
     with (folder / "server.lock").open("a") as lock:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -111,18 +127,21 @@ def _is_kept(folder: Path) -> bool:
 
 
 def _spawn(folder: Path) -> subprocess.Popen[bytes]:
-    port = _free_port(int((folder / "port").read_text()))
-    (folder / "port").write_text(str(port))
+    """Start the server under its monitor, which outlives this process if others still use the server."""
+    port = _last_port(folder)
+    if _free_port(port) != port:
+        port = _choose_port(folder)
+    monitor = Path(__file__).with_name("server_monitor.py")
     settings = [f"--port={port}", "--listen_addresses=127.0.0.1", "--unix_socket_directories=", "--jit=off"]
     with (
         _as_owner(folder / "cluster") as (path, launch),
         (folder / "log").open("a") as output,
         (folder / "server.lock").open("a") as lock,
     ):
-        fcntl.flock(lock, fcntl.LOCK_EX)  # the keeper inherits it
+        fcntl.flock(lock, fcntl.LOCK_EX)  # the monitor inherits it
         launch["args"] = [str(postgres_bin() / "postgres"), "-D", f"{path}/data", *settings]
         return subprocess.Popen(
-            [sys.executable, "-IS", Path(__file__).with_name("keeper.py"), folder / "users.lock", json.dumps(launch)],
+            [sys.executable, "-IS", monitor, folder / "users.lock", json.dumps(launch)],
             stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=output,

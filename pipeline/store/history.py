@@ -1,8 +1,13 @@
 """Series, their points, and what the detector made of them."""
 
-from typing import TYPE_CHECKING
+from collections import defaultdict
+from collections.abc import Mapping
+from datetime import datetime
+from typing import TYPE_CHECKING, NamedTuple
 
-from pipeline.store.database import Database, Row, jsonb
+from pipeline.states import CaseKey, CaseState
+from pipeline.store.database import Database, jsonb
+from pipeline.store.records import VariantRecord
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -10,6 +15,38 @@ if TYPE_CHECKING:
 # A point of the runs being judged counts although its run has not finished.
 _COUNTS = "(run.kind <> 'trial' AND run.excluded_at IS NULL AND NOT held AND (run.counts OR run.id = ANY(%(runs)s)))"
 _WANTED = "(%(everything)s OR point.run = ANY(%(runs)s))"
+
+
+class JudgedSeries(NamedTuple):
+    """What the detector needs to know of a series. `group` and `case` are as in `detect.Evidence`."""
+
+    id: int
+    higher_is_better: bool
+    floor: float
+    group: int
+    case: int
+    state: bytes | None  # its `detect.SeriesState`, which the table calls `memory`
+
+
+class FingerprintPoint(NamedTuple):
+    """A case's outputs on one night, with those that they are compared with."""
+
+    series: int
+    time: datetime
+    live: bool  # its night is in progress
+    regressed: bool  # the series was, before the runs that are being judged
+    tolerance: float
+    outputs: list[float]
+    rerun_outputs: list[float] | None
+    previous: list[float] | None  # of the night before
+    expected: list[float]  # the latest that a person accepted, else the first
+
+
+class SuspectPoint(VariantRecord):
+    metric: str
+    result: str
+    reference: float | None
+    good_result: str | None  # the last before the change
 
 
 def nth_before(series: str, time: str, skipped: str) -> str:
@@ -21,7 +58,7 @@ def nth_before(series: str, time: str, skipped: str) -> str:
 
 
 def follows_on(db: Database, runs: list[str], version: int) -> bool:
-    """Whether these runs only add to the end of histories whose memory is current."""
+    """Whether these runs only add to the end of histories whose detector state is current."""
     return not db.rows(
         """
         SELECT FROM series WHERE latest_at IS NOT NULL AND memory_version IS DISTINCT FROM %(version)s
@@ -34,11 +71,12 @@ def follows_on(db: Database, runs: list[str], version: int) -> bool:
     )
 
 
-def judged_series(db: Database, runs: list[str], everything: bool) -> list[Row]:
-    """The series that have a direction, by id."""
-    return db.rows(
+def judged_series(db: Database, runs: list[str], everything: bool) -> list[JudgedSeries]:
+    """The series of these runs, or all series, that have a direction, in order of id."""
+    return db.records(
+        JudgedSeries,
         """
-        SELECT id, better = 'higher' AS higher_is_better, floor, memory,
+        SELECT id, better = 'higher' AS higher_is_better, floor, memory AS state,
                dense_rank() OVER (ORDER BY executor, hardware) AS "group",
                dense_rank() OVER (ORDER BY executor, hardware, case_name) AS "case"
         FROM series
@@ -74,11 +112,13 @@ def points(db: Database, runs: list[str], everything: bool) -> "pd.DataFrame":
     )
 
 
-def fingerprints(db: Database, runs: list[str], everything: bool) -> list[Row]:
-    """Each with the one before, and the one it is held to: the latest that a person accepted, else the first."""
-    return db.rows(
+def fingerprints(db: Database, runs: list[str], everything: bool) -> list[FingerprintPoint]:
+    """The fingerprints of these runs, or of all, in order of series and time."""
+    return db.records(
+        FingerprintPoint,
         f"""
-        SELECT point.series, point.time, result.outputs, again.outputs AS again, result.tolerance, series.regressed,
+        SELECT point.series, point.time, result.outputs, again.outputs AS rerun_outputs, result.tolerance,
+               series.regressed,
                run.id = ANY(%(runs)s) AND run.kind <> 'import' AS live,
                (SELECT outputs FROM result, {nth_before("point.series", "point.time", "0")} p
                 WHERE result.id = p.result) AS previous,
@@ -104,7 +144,7 @@ def fingerprints(db: Database, runs: list[str], everything: bool) -> list[Row]:
 
 
 def readings(db: Database) -> "pd.DataFrame":
-    """The baselines, in the shape of a file's readings. What else tells series apart is spelled into the case."""
+    """The baselines, in the shape of a file's readings. What else tells series apart is written into the case."""
     import pandas as pd
 
     series = db.rows(
@@ -123,15 +163,30 @@ def readings(db: Database) -> "pd.DataFrame":
 
 
 def save_judgements(db: Database, judgements: "pd.DataFrame", everything: bool) -> None:
-    """For `everything`, in place of all others; else `add_points` has made room."""
+    """Store judgements. With `everything` they replace all others; else `points.add` has made room for them."""
     with db.transaction():
         if everything:
             db.execute("DELETE FROM judgement")
         db.copy("judgement", judgements)
 
 
-def set_points(db: Database, table: str, column: str, run: str, values: dict[int, object]) -> None:
+def save_states(db: Database, run: str, states: Mapping[int, CaseState]) -> None:
+    _set_for_run(db, "judgement", "state", run, states)
+
+
+def save_breaches(db: Database, run: str, breaches: Mapping[int, str]) -> None:
+    _set_for_run(db, "point", "breach", run, breaches)
+
+
+def hold_back(db: Database, run: str, series: list[int]) -> None:
+    """Keep this run's points of these series out of their baselines."""
+    _set_for_run(db, "point", "held", run, dict.fromkeys(series, True))
+
+
+def _set_for_run(db: Database, table: str, column: str, run: str, values: Mapping[int, object]) -> None:
     """Set one column of `point` or `judgement` for some series of one run."""
+    if not values:
+        return
     db.execute(
         f"""
         UPDATE {table} SET {column} = new.{column} FROM jsonb_populate_recordset(NULL::nightbench.{table}, %(rows)s) new
@@ -142,7 +197,7 @@ def set_points(db: Database, table: str, column: str, run: str, values: dict[int
     )
 
 
-def save_standing(db: Database, runs: list[str] | None, memories: dict[int, bytes], version: int) -> None:
+def save_standing(db: Database, runs: list[str] | None, states: dict[int, bytes], version: int) -> None:
     """Record where the series of these runs, or all series, stand after their latest points."""
     db.execute(
         f"""
@@ -151,7 +206,7 @@ def save_standing(db: Database, runs: list[str] | None, memories: dict[int, byte
             regressed = coalesce(latest.breach IS NOT NULL OR judgement.state = 'regressed', false)
                 AND NOT EXISTS (SELECT FROM acceptance WHERE acceptance.series = s.id AND time >= latest.time)
         FROM series s
-        LEFT JOIN unnest(%(ids)s::integer[], %(memories)s::bytea[]) new (id, memory) USING (id)
+        LEFT JOIN unnest(%(ids)s::integer[], %(states)s::bytea[]) new (id, memory) USING (id)
         LEFT JOIN LATERAL {nth_before("s.id", "'infinity'", "0")} latest ON true
         LEFT JOIN LATERAL (SELECT state FROM judgement WHERE (series, time) = (s.id, latest.time) LIMIT 1) judgement
             ON true
@@ -159,27 +214,42 @@ def save_standing(db: Database, runs: list[str] | None, memories: dict[int, byte
           AND (%(runs)s::text[] IS NULL OR s.id IN (SELECT DISTINCT series FROM point WHERE run = ANY(%(runs)s)))
         """,
         runs=runs,
-        ids=list(memories),
-        memories=list(memories.values()),
+        ids=list(states),
+        states=list(states.values()),
         version=version,
     )
 
 
-def save_memories(db: Database, memories: dict[int, bytes]) -> None:
+def detector_states(db: Database, series: list[int], version: int) -> dict[int, bytes]:
+    """The stored `detect.SeriesState` of those of these series that have one of this version."""
+    rows = db.rows(
+        "SELECT id, memory FROM series WHERE id = ANY(%(ids)s) AND memory IS NOT NULL AND memory_version = %(version)s",
+        ids=series,
+        version=version,
+    )
+    return {row["id"]: row["memory"] for row in rows}
+
+
+def request_replay(db: Database, series: list[int]) -> None:
+    """Have the next night work out these series' states from their whole history."""
+    db.execute("UPDATE series SET memory_version = NULL WHERE id = ANY(%(ids)s)", ids=series)
+
+
+def save_detector_states(db: Database, states: dict[int, bytes]) -> None:
     db.execute(
-        "UPDATE series SET memory = new.memory FROM unnest(%(ids)s::integer[], %(memories)s::bytea[]) new (id, memory)"
+        "UPDATE series SET memory = new.memory FROM unnest(%(ids)s::integer[], %(states)s::bytea[]) new (id, memory)"
         " WHERE series.id = new.id",
-        ids=list(memories),
-        memories=list(memories.values()),
+        ids=list(states),
+        states=list(states.values()),
     )
 
 
-def suspects(db: Database, run: str, series: list[int]) -> list[Row]:
-    """These series and any that newly breach an expectation, each with the last result before its change."""
-    return db.rows(
+def suspects(db: Database, run: str, series: list[int]) -> list[SuspectPoint]:
+    """The run's points of these series, and any that newly breach an expectation. Measures of speed come first."""
+    return db.records(
+        SuspectPoint,
         f"""
-        SELECT case_name, executor, variant, metric, point.result, point.value, judgement.reference,
-               good.result AS good_result
+        SELECT case_name, executor, variant, metric, point.result, judgement.reference, good.result AS good_result
         FROM point
         JOIN series ON series.id = point.series
         LEFT JOIN judgement USING (series, time)
@@ -192,9 +262,14 @@ def suspects(db: Database, run: str, series: list[int]) -> list[Row]:
     )
 
 
-def series_of(db: Database, run: str) -> list[Row]:
-    return db.rows(
-        "SELECT id, case_name, executor, variant, metric, better FROM series"
+def series_of(db: Database, run: str) -> dict[CaseKey, dict[str, int]]:
+    """The id of each series that has a point in this run, by case and metric."""
+    rows = db.rows(
+        "SELECT id, case_name, executor, variant, metric FROM series"
         " WHERE id IN (SELECT series FROM point WHERE run = %(run)s) ORDER BY id",
         run=run,
     )
+    by_case: dict[CaseKey, dict[str, int]] = defaultdict(dict)
+    for row in rows:
+        by_case[CaseKey(row["case_name"], row["executor"], row["variant"])][row["metric"]] = row["id"]
+    return by_case

@@ -1,25 +1,110 @@
 """Incidents and the series that they hold."""
 
 from datetime import datetime
+from typing import Any
 
-from pipeline.store.database import Database, Row, jsonb
+from pipeline.results import Direction, Document
+from pipeline.states import UNRESOLVED, Event, IncidentState, Placement
+from pipeline.store.database import Database, jsonb
 from pipeline.store.history import nth_before
+from pipeline.store.records import PlacedRecord, VariantRecord
 
-UNRESOLVED = ["open", "acknowledged"]
 
-_SPEED = "('throughput', 'step_time', 'device_time')"
-_RETIRED = """(series.variant = 'tuned' AND NOT EXISTS (
+class Incident(Document):
+    """An incident as people see it. This is also what `--json` prints."""
+
+    id: int
+    state: IncidentState
+    summary: str
+    size: float | None  # its largest loss, as a positive share
+    opened_at: datetime
+    changed_at: datetime | None
+    changed_by: str | None
+    changed_why: str | None
+    explanation: dict[str, Any] | None  # an `explain.Explanation`
+    cases: list[str]
+    metrics: list[str]
+    executors: list[str]
+    last_good_run: str | None
+    first_bad_run: str | None
+
+    @property
+    def unresolved(self) -> bool:
+        return self.state in UNRESOLVED
+
+
+class Regression(PlacedRecord):
+    """A regressed series that no incident holds yet."""
+
+    series: int
+    hardware: str
+    latest_at: datetime
+    muted: bool  # on its latest night
+    imported: bool  # its latest point came from another tool's file
+    onset_at: datetime
+    first_bad_run: str
+    bad_result: str | None
+    last_good_run: str | None
+    good_result: str | None
+
+
+class Candidate(Document):
+    """An unresolved incident that a regression might join."""
+
+    id: int
+    cause: str
+    opened_at: datetime
+    holds_case: bool  # it holds another series of the regression's case, on the same hardware
+
+
+class Member(VariantRecord):
+    """A series that an incident holds, or held until `ended_at`."""
+
+    series: int
+    metric: str
+    unit: str
+    better: Direction | None
+    onset_at: datetime
+    ended_at: datetime | None
+    latest_at: datetime | None
+    good_result: str | None
+    change: float | None  # signed, of the value, at its latest regressed point
+    breach: str | None
+    event: Event | None  # at its latest point
+    explanation: dict[str, Any] | None  # the latest for its case since the onset
+
+
+class SiblingPoint(Document):
+    """The point of another metric that was measured in the same launches."""
+
+    series: int
+    time: datetime
+    metric: str
+    better: Direction | None
+    regressed: bool
+    change: float | None
+    min_change: float | None
+
+
+_IS_RETIRED_SETTING = """(series.variant = 'tuned' AND NOT EXISTS (
     SELECT FROM tuning WHERE (tuning.case_name, tuning.executor) = (series.case_name, series.executor)
       AND promoted_at IS NOT NULL AND retired_at IS NULL AND document -> 'tuned' = series.tuned))"""
 
 
-def unclaimed(db: Database) -> list[Row]:
-    """The regressed series that no incident holds yet, oldest change first. Muted ones wait for their mute to end."""
-    return db.rows(
+def unclaimed(db: Database) -> list[Regression]:
+    """The regressed series that no incident holds yet: defaults before tuned variants, and the oldest change first.
+
+    `reported` is the point at which the detector opened the regression. It may lie some points after `bad`, at which
+    the change began.
+    """
+    return db.records(
+        Regression,
         f"""
         SELECT series.id AS series, series.case_name, series.executor, series.hardware, series.latest_at,
-               coalesce(bad.time, began.time) AS onset_at, coalesce(bad.run, began.run) AS first_bad_run,
-               coalesce(bad.result, began.result) AS bad_result, good.run AS last_good_run, good.result AS good_result
+               outcome.muted IS NOT NULL AS muted, latest.result IS NULL AS imported,
+               coalesce(bad.time, reported.time) AS onset_at, coalesce(bad.run, reported.run) AS first_bad_run,
+               coalesce(bad.result, reported.result) AS bad_result,
+               good.run AS last_good_run, good.result AS good_result
         FROM series
         JOIN point latest ON (latest.series, latest.time) = (series.id, series.latest_at)
         LEFT JOIN outcome ON (outcome.run, outcome.case_name, outcome.executor, outcome.variant)
@@ -28,44 +113,44 @@ def unclaimed(db: Database) -> list[Row]:
             SELECT time, onset FROM judgement
             WHERE judgement.series = series.id AND time <= latest.time AND event = 'opened' AND latest.breach IS NULL
             ORDER BY time DESC LIMIT 1) opened ON true
-        JOIN point began ON (began.series, began.time) = (series.id, coalesce(opened.time, latest.time))
-        LEFT JOIN LATERAL {nth_before("series.id", "began.time", "greatest(opened.onset - 1, 0)")} bad
+        JOIN point reported ON (reported.series, reported.time) = (series.id, coalesce(opened.time, latest.time))
+        LEFT JOIN LATERAL {nth_before("series.id", "reported.time", "greatest(opened.onset - 1, 0)")} bad
             ON opened.onset > 0
-        LEFT JOIN LATERAL {nth_before("series.id", "coalesce(bad.time, began.time)", "0")} good ON true
-        WHERE series.regressed AND outcome.muted IS NULL
-          AND NOT EXISTS (
-              SELECT FROM incident_series held
-              WHERE held.series = series.id AND (ended_at IS NULL OR ended_at >= series.latest_at AND {_RETIRED}))
+        LEFT JOIN LATERAL {nth_before("series.id", "coalesce(bad.time, reported.time)", "0")} good ON true
+        WHERE series.regressed AND NOT EXISTS (
+            SELECT FROM incident_series held
+            WHERE held.series = series.id
+              AND (ended_at IS NULL OR ended_at >= series.latest_at AND {_IS_RETIRED_SETTING}))
         ORDER BY series.variant, onset_at, series.id
-        """
+        """,
     )
 
 
-def home_for(db: Database, series: Row, cause: str) -> Row | None:
-    """The unresolved incident that holds this series' case, or that has its cause and was there when it began."""
-    return db.row(
+def candidates(db: Database, regression: Regression, cause: str) -> list[Candidate]:
+    """The unresolved incidents that hold the regression's case or have its cause, oldest first."""
+    return db.records(
+        Candidate,
         """
         SELECT * FROM (
-            SELECT *, EXISTS (
+            SELECT id, cause, opened_at, EXISTS (
                 SELECT FROM incident_series held JOIN series ON series.id = held.series
                 WHERE held.incident = incident.id AND ended_at IS NULL
                   AND (case_name, executor, hardware) = (%(case_name)s, %(executor)s, %(hardware)s)) AS holds_case
             FROM incident WHERE state = ANY(%(unresolved)s)) incident
-        WHERE holds_case OR cause = %(cause)s AND %(onset_at)s <= opened_at
-        ORDER BY holds_case DESC, id LIMIT 1
+        WHERE holds_case OR cause = %(cause)s ORDER BY id
         """,
-        **series,
+        **dict(regression),
         cause=cause,
         unresolved=UNRESOLVED,
     )
 
 
-def open_new(db: Database, cause: str, time: datetime) -> Row:
-    query = "INSERT INTO incident (cause, opened_at) VALUES (%(cause)s, %(time)s) RETURNING *"
-    return db.rows(query, cause=cause, time=time)[0]
+def open_new(db: Database, cause: str, time: datetime) -> int:
+    query = "INSERT INTO incident (cause, opened_at) VALUES (%(cause)s, %(time)s) RETURNING id"
+    return db.column(query, cause=cause, time=time)[0]
 
 
-def add_series(db: Database, incident: int, series: Row) -> None:
+def add_series(db: Database, incident: int, regression: Regression) -> None:
     db.execute(
         """
         INSERT INTO incident_series (incident, series, onset_at, last_good_run, first_bad_run, good_result)
@@ -73,12 +158,12 @@ def add_series(db: Database, incident: int, series: Row) -> None:
         ON CONFLICT (incident, series) DO UPDATE SET ended_at = NULL
         """,
         incident=incident,
-        **series,
+        **dict(regression),
     )
 
 
 def follow_series(db: Database) -> None:
-    """Bring each held series' size up to date, and let go of those that are no longer regressed."""
+    """Let go of the held series that are no longer regressed, and bring the size of the others up to date."""
     db.execute(
         f"""
         UPDATE incident_series held SET ended_at = coalesce(series.latest_at, now())
@@ -86,7 +171,7 @@ def follow_series(db: Database) -> None:
 
         -- A retired setting is not measured again, so it recovers with the default that it fell with.
         UPDATE incident_series held SET ended_at = series.latest_at
-        FROM series WHERE series.id = held.series AND ended_at IS NULL AND {_RETIRED} AND (
+        FROM series WHERE series.id = held.series AND ended_at IS NULL AND {_IS_RETIRED_SETTING} AND (
             SELECT bool_and(other.ended_at IS NOT NULL) FROM incident_series other JOIN series s ON s.id = other.series
             WHERE (other.incident, s.case_name, s.executor, s.variant)
                 = (held.incident, series.case_name, series.executor, 'default'));
@@ -99,11 +184,13 @@ def follow_series(db: Database) -> None:
     )
 
 
-def members(db: Database, incident: int) -> list[Row]:
-    return db.rows(
+def members(db: Database, incident: int) -> list[Member]:
+    return db.records(
+        Member,
         """
-        SELECT held.*, series.case_name, series.executor, series.variant, series.metric, series.better,
-               series.latest_at, series.memory, judgement.event, (
+        SELECT held.series, series.case_name, series.executor, series.variant, series.metric, series.unit,
+               series.better, held.onset_at, held.ended_at, series.latest_at, held.good_result, held.change,
+               held.breach, judgement.event, (
                    SELECT explanation FROM outcome JOIN run ON run.id = outcome.run
                    WHERE (case_name, executor, variant) = (series.case_name, series.executor, series.variant)
                      AND explanation IS NOT NULL AND run.counts AND run.started_at >= held.onset_at
@@ -118,14 +205,16 @@ def members(db: Database, incident: int) -> list[Row]:
     )
 
 
-def listed(db: Database, states: list[str] | None = None, incident: int | None = None) -> list[Row]:
-    """The unresolved ones first, then the largest."""
-    return db.rows(
+def listed(db: Database, states: list[IncidentState] | None = None, incident: int | None = None) -> list[Incident]:
+    """The incidents in these states, or the one with this id: the unresolved ones first, then the largest."""
+    return db.records(
+        Incident,
         """
         SELECT incident.id, state, summary, size, opened_at, changed_at, changed_by, changed_why, explanation, held.*
         FROM incident, LATERAL (
-            SELECT array_agg(DISTINCT case_name) AS cases, array_agg(DISTINCT metric) AS metrics,
-                   array_agg(DISTINCT executor) AS executors,
+            SELECT coalesce(array_agg(DISTINCT case_name), '{}') AS cases,
+                   coalesce(array_agg(DISTINCT metric), '{}') AS metrics,
+                   coalesce(array_agg(DISTINCT executor), '{}') AS executors,
                    (array_agg(last_good_run ORDER BY onset_at))[1] AS last_good_run,
                    (array_agg(first_bad_run ORDER BY onset_at))[1] AS first_bad_run
             FROM incident_series JOIN series ON series.id = incident_series.series
@@ -150,7 +239,9 @@ def describe(db: Database, incident: int, summary: str, size: float | None, expl
     )
 
 
-def set_state(db: Database, incident: int, state: str, who: str | None = None, why: str | None = None) -> None:
+def set_state(
+    db: Database, incident: int, state: IncidentState, who: str | None = None, why: str | None = None
+) -> None:
     db.execute(
         "UPDATE incident SET state = %(state)s, changed_at = now(), changed_by = %(who)s, changed_why = %(why)s"
         " WHERE id = %(id)s",
@@ -161,37 +252,45 @@ def set_state(db: Database, incident: int, state: str, who: str | None = None, w
     )
 
 
-def accept_series(db: Database, incident: int, who: str, why: str) -> None:
-    """A case's other measures of speed go along where they show the loss too, but are too noisy to have proven it."""
-    db.execute(
-        f"""
-        WITH let_go AS (
-            UPDATE incident_series SET ended_at = now() WHERE incident = %(id)s AND ended_at IS NULL
-            RETURNING series, breach
-        ), calmed AS (
-            UPDATE series SET regressed = false FROM let_go WHERE id = let_go.series RETURNING series.*, breach
-        ), along AS (
-            UPDATE series SET memory_version = NULL  -- so it is replayed
-            FROM calmed JOIN point slow ON (slow.series, slow.time) = (calmed.id, calmed.latest_at),
-                 point JOIN judgement USING (series, time)
-            WHERE calmed.metric IN {_SPEED} AND calmed.breach IS NULL AND series.metric IN {_SPEED}
-              AND (point.series, point.run, point.result) = (series.id, slow.run, slow.result)
-              AND NOT series.regressed
-              AND CASE series.better WHEN 'higher' THEN -change ELSE change END > point.min_change
-            RETURNING series.id, point.time
-        )
-        INSERT INTO acceptance
-        SELECT *, %(who)s, %(why)s FROM (SELECT id, latest_at FROM calmed UNION SELECT * FROM along) accepted
-        ON CONFLICT DO NOTHING
+def sibling_points(db: Database, series: list[int]) -> list[SiblingPoint]:
+    """The judged points of the results that gave these series their latest ones."""
+    return db.records(
+        SiblingPoint,
+        """
+        SELECT DISTINCT point.series, point.time, series.metric, series.better, series.regressed, judgement.change,
+               point.min_change
+        FROM series given
+        JOIN point latest ON (latest.series, latest.time) = (given.id, given.latest_at)
+        JOIN point ON (point.run, point.result) = (latest.run, latest.result)
+        JOIN judgement ON (judgement.series, judgement.time) = (point.series, point.time)
+        JOIN series ON series.id = point.series
+        WHERE given.id = ANY(%(series)s)
         """,
-        id=incident,
-        who=who,
-        why=why,
+        series=series,
     )
 
 
-def holding(db: Database) -> dict[tuple[str, str], list[int]]:
-    """The unresolved incidents of each case and executor."""
+def release_series(db: Database, incident: int, series: list[int]) -> None:
+    """End the incident's hold on these series, and mark them as no longer regressed."""
+    db.execute(
+        """
+        UPDATE incident_series SET ended_at = now() WHERE incident = %(incident)s AND series = ANY(%(series)s);
+        UPDATE series SET regressed = false WHERE id = ANY(%(series)s)
+        """,
+        incident=incident,
+        series=series,
+    )
+
+
+def add_acceptances(db: Database, points: list[tuple[int, datetime | None]], who: str, why: str) -> None:
+    """Record that a person accepted the level of each of these points, given by series and time."""
+    db.insert(
+        "acceptance", [{"series": series, "time": time, "accepted_by": who, "why": why} for series, time in points]
+    )
+
+
+def holding(db: Database) -> dict[Placement, list[int]]:
+    """The unresolved incidents of each case."""
     rows = db.rows(
         "SELECT case_name, executor, array_agg(DISTINCT incident) AS incidents"
         " FROM incident_series held JOIN series ON series.id = held.series WHERE ended_at IS NULL GROUP BY 1, 2"

@@ -9,8 +9,8 @@ from psycopg2 import errorcodes
 from psycopg2.extensions import encrypt_password
 
 from pipeline.errors import InputError, SetupError
-from pipeline.store.database import Database
-from pipeline.store.schema import NAME, READER
+from pipeline.store.database import SCHEMA, Database
+from pipeline.store.schema import READER
 
 _ONE_SELECT = "Give one SELECT: queries cannot change the store."
 # Postgres' own hints for these are meant for whoever owns the schema.
@@ -18,13 +18,13 @@ _HINTS = {
     errorcodes.INVALID_CURSOR_DEFINITION: _ONE_SELECT,
     errorcodes.OBJECT_NOT_IN_PREREQUISITE_STATE: _ONE_SELECT,
     errorcodes.UNDEFINED_TABLE: "SELECT table_name FROM information_schema.views"
-    f" WHERE table_schema = '{NAME}' lists the views.",
+    f" WHERE table_schema = '{SCHEMA}' lists the views.",
 }
 
 
 @contextmanager
 def query(db: Database, text: str) -> Iterator[tuple[list[str], Iterator[tuple[Any, ...]]]]:
-    """The names of the columns, and the rows as they arrive."""
+    """Run a user's query as the read-only role. Gives the names of the columns, and the rows as they arrive."""
     with db.transaction(), db.connection.cursor() as cursor:
         try:
             cursor.execute(f"SET TRANSACTION READ ONLY; SET LOCAL ROLE {READER}")
@@ -60,9 +60,10 @@ def query(db: Database, text: str) -> Iterator[tuple[list[str], Iterator[tuple[A
 
 
 def allow_login(db: Database, password: str) -> None:
+    """Give the read-only role a password, so that dashboards can log in as it."""
     try:
         db.execute(
-            f"ALTER ROLE {READER} LOGIN PASSWORD %(hashed)s; ALTER ROLE {READER} SET search_path = {NAME};"
+            f"ALTER ROLE {READER} LOGIN PASSWORD %(hashed)s; ALTER ROLE {READER} SET search_path = {SCHEMA};"
             f" ALTER ROLE {READER} SET jit = off",
             hashed=encrypt_password(password, READER, db.connection),
         )

@@ -1,52 +1,44 @@
-"""Result documents, in and out."""
+"""Result documents, in and out, and what the gate said of them."""
 
 import hashlib
 import math
 import statistics
 from collections.abc import Iterable, Iterator
 
-from pipeline.results import OUTPUTS, Metric, Result
+from pipeline.masking import remember_secrets
+from pipeline.results import OUTPUTS, Metric, Result, State
+from pipeline.states import CaseKey, RunKind
+from pipeline.store import sources
 from pipeline.store.database import VERDICTS, Database, Row, jsonb
 
 _FINGERPRINT = Metric(unit="fingerprint", better="lower")
+# In bytes, with its unit. An index entry holds about 2,700, and a series' also has the case and the hardware.
+_LONGEST_METRIC = 1000
+_RECENT_RUNS = 10  # from which a case's usual GPU time is taken
 
 
 def load(db: Database, results: Iterable[Result]) -> int:
     """Store the results that are not stored yet, and count them. A run that nobody planned here is an import."""
-    rows, software, outcomes = [], {}, []
-    readings: list[Row] = []
     runs: dict[str, Row] = {}
-    for result in sorted(results, key=lambda result: result.started_at):
+    software = {}
+    result_rows, outcome_rows, reading_rows = [], [], []
+    for result in sorted(map(_storable, results), key=lambda result: result.started_at):
+        remember_secrets(result.params)  # a file from an older release may repeat them in its reason
         software_id = hashlib.sha256(result.software.model_dump_json().encode()).hexdigest()
-        software[software_id] = {"id": software_id, "document": result.software}
-        runs.setdefault(result.run, {"id": result.run, "kind": "import", "started_at": result.started_at})
-        outcome = {
-            "run": result.run,
-            "case_name": result.case,
-            "executor": result.executor,
-            "variant": result.variant,
-            "tuned": result.tuned,
-        }
-        outcomes.append(outcome)
-        readings += _readings(result)
-        rows.append(
-            outcome
-            | result.model_dump(include={"id", "params", "purpose", "started_at", "gpu_seconds", "state", "reason"})
-            | {
-                "hardware": result.hardware.model,
-                "software": software_id,
-                "outputs": result.fingerprint,
-                "tolerance": result.tolerance,
-                "document": result.model_dump(exclude={"software"}),
-            }
-        )
+        software[software_id] = result.software
+        runs.setdefault(result.run, {"id": result.run, "kind": RunKind.IMPORT, "started_at": result.started_at})
+        outcome_rows.append(_outcome_row(result))
+        result_rows.append(_result_row(result, software_id))
+        reading_rows.extend(_reading_rows(result))
+
     with db.lock(VERDICTS), db.transaction():
         db.insert("run", list(runs.values()))
-        db.insert("software", list(software.values()))
-        stored = db.insert("result", rows)
-        db.insert("reading", readings)
-        db.insert("outcome", outcomes)
-        # Its files may come in any order.
+        db.insert("software", [{"id": id, "document": document} for id, document in software.items()])
+        sources.restore_text(db, list(software.values()))
+        stored = db.insert("result", result_rows)
+        db.insert("reading", reading_rows)
+        db.insert("outcome", outcome_rows)
+        # An imported run's files may come in any order.
         db.execute(
             "UPDATE run SET started_at = (SELECT min(started_at) FROM result WHERE result.run = run.id)"
             " WHERE kind = 'import' AND id = ANY(%(runs)s)",
@@ -55,27 +47,70 @@ def load(db: Database, results: Iterable[Result]) -> int:
     return stored
 
 
-def _readings(result: Result) -> Iterator[Row]:
-    measured = [(name, metric, result.readings(name)) for name, metric in result.metrics.items()]
-    for name, metric, values in [*measured, (OUTPUTS, _FINGERPRINT, [1.0] if result.fingerprint else [])]:
-        if not values:
-            continue
-        # One NaN spoils the whole reading, so that the gate sees it.
-        ordered = [math.nan] if any(map(math.isnan, values)) else sorted(values)
-        logs = [math.log(value) for value in ordered] if ordered[0] > 0 and ordered[-1] < math.inf else []
-        mean = sum(logs) / len(logs) if logs else 0
-        yield dict(metric) | {
-            "result": result.id,
-            "metric": name,
-            "value": statistics.median(ordered),
-            "spread": math.sqrt(sum((x - mean) ** 2 for x in logs) / (len(logs) - 1)) if len(logs) > 1 else None,
-            "lowest": ordered[0],
-            "highest": ordered[-1],
-            "launches": len(values),
-        }
+def _is_too_long(name: str, metric: Metric) -> bool:
+    return len((name + metric.unit).encode()) > _LONGEST_METRIC
+
+
+def _storable(result: Result) -> Result:
+    """A metric's name that Postgres cannot index makes its result invalid, where it would stop the whole night."""
+    for name, metric in result.metrics.items():
+        if _is_too_long(name, metric):
+            reason = f"the name and unit of the metric {name[:40]!r} are longer than {_LONGEST_METRIC} bytes"
+            return result.but(state=State.INVALID, reason=reason)
+    return result
+
+
+def _outcome_row(result: Result) -> Row:
+    return {
+        "run": result.run,
+        "case_name": result.case,
+        "executor": result.executor,
+        "variant": result.variant,
+        "tuned": result.tuned,
+    }
+
+
+def _result_row(result: Result, software_id: str) -> Row:
+    return {
+        **_outcome_row(result),
+        **result.model_dump(include={"id", "params", "purpose", "started_at", "gpu_seconds", "state", "reason"}),
+        "hardware": result.hardware.model,
+        "software": software_id,
+        "outputs": result.fingerprint,
+        "tolerance": result.tolerance,
+        "document": result.model_dump(exclude={"software"}),
+    }
+
+
+def _reading_rows(result: Result) -> Iterator[Row]:
+    """One row for each metric, summed up over the launches. The fingerprint has a row too, so that it has a series."""
+    for name, metric in result.metrics.items():
+        if (values := result.readings(name)) and not _is_too_long(name, metric):
+            yield {"result": result.id, "metric": name, **dict(metric), **_summary(values)}
+    if result.fingerprint:
+        yield {"result": result.id, "metric": OUTPUTS, **dict(_FINGERPRINT), **_summary([1.0])}
+
+
+def _summary(values: list[float]) -> Row:
+    from pipeline.detect import summarize  # it brings numpy, which commands that only read results do without
+
+    if any(map(math.isnan, values)):  # one NaN spoils the whole reading, so that the gate sees it
+        lowest = highest = value = spread = math.nan
+    else:
+        lowest, highest = min(values), max(values)
+        has_logarithms = lowest > 0 and highest < math.inf
+        value, spread = summarize(values) if has_logarithms else (statistics.median(values), math.nan)
+    return {
+        "value": value,
+        "spread": None if math.isnan(spread) else spread,
+        "lowest": lowest,
+        "highest": highest,
+        "launches": len(values),
+    }
 
 
 def fetch(db: Database, ids: Iterable[str | None]) -> dict[str, Result]:
+    """These results by id, each under the name that its case has now. None is skipped."""
     rows = db.rows(
         """
         SELECT result.id,
@@ -89,27 +124,42 @@ def fetch(db: Database, ids: Iterable[str | None]) -> dict[str, Result]:
 
 
 def unchecked(db: Database) -> list[Row]:
-    """The results that the quality suite has not seen."""
     return db.rows("SELECT id, run, state FROM result WHERE NOT checked")
 
 
-def mark_checked(db: Database, ids: list[str], rejected: dict[str, str]) -> None:
+def unchecked_runs(db: Database) -> set[str]:
+    """The runs with a result that the quality suite has not seen."""
+    return set(db.column("SELECT DISTINCT run FROM result WHERE NOT checked"))
+
+
+def count_awaiting_gate(db: Database) -> int:
+    """How many results the quality suite must see. Those that gave no measurement have nothing to check."""
+    return db.column("SELECT count(*) FROM result WHERE NOT checked AND state = 'ok'")[0]
+
+
+def mark_checked(db: Database, runs: list[str], rejected: dict[str, str]) -> None:
+    """Note that the gate has seen these runs' results. `rejected` has its reasons, by result."""
     db.execute(
-        "UPDATE result SET checked = true, rejected = %(rejected)s::jsonb ->> id WHERE id = ANY(%(ids)s)",
-        ids=ids,
+        "UPDATE result SET checked = true, rejected = %(rejected)s::jsonb ->> id"
+        " WHERE NOT checked AND run = ANY(%(runs)s)",
+        runs=runs,
         rejected=jsonb(rejected),
     )
 
 
-def usual_gpu_seconds(db: Database) -> dict[tuple[str, str, str], float]:
-    """By case, executor and variant, over the latest nights."""
+def save_validation(db: Database, run: str | None, suite: str, success: bool, document: object) -> None:
+    db.insert("validation", [{"run": run, "suite": suite, "success": success, "result": document}])
+
+
+def usual_gpu_seconds(db: Database) -> dict[CaseKey, float]:
+    """The median GPU time of each case, over the latest runs."""
     rows = db.rows(
-        """
+        f"""
         SELECT case_name, executor, variant, percentile_cont(0.5) WITHIN GROUP (ORDER BY gpu_seconds) AS seconds
         FROM result
         WHERE purpose = 'measure' AND state <> 'missing'
-          AND run IN (SELECT id FROM run ORDER BY started_at DESC LIMIT 10)
+          AND run IN (SELECT id FROM run ORDER BY started_at DESC LIMIT {_RECENT_RUNS})
         GROUP BY 1, 2, 3
         """
     )
-    return {(row["case_name"], row["executor"], row["variant"]): row["seconds"] for row in rows}
+    return {CaseKey(row["case_name"], row["executor"], row["variant"]): row["seconds"] for row in rows}

@@ -1,37 +1,55 @@
 """Tunings, and the winner that each case runs as its `tuned` variant."""
 
-from pipeline.store.database import Database, Row, jsonb
-from pipeline.store.incidents import UNRESOLVED
+from datetime import datetime
+from typing import Any
+
+from pipeline.results import Document, Params
+from pipeline.states import Placement
+from pipeline.store import sources
+from pipeline.store.database import Database, jsonb
+from pipeline.store.records import PlacedRecord
+
+_COLUMNS = f"""id, run, incident, case_name, executor, budget, promoted_at, retired_at,
+    {sources.without_text("document", "{software,sources}")} AS document"""
 
 
-def wanted(db: Database, run: str) -> list[Row]:
-    """The cases of this run whose speed is in an incident that has not had them tuned, worst first."""
-    return db.rows(
-        """
-        SELECT held.incident, series.case_name, series.executor
-        FROM incident_series held
-        JOIN incident ON incident.id = held.incident AND incident.state = ANY(%(unresolved)s)
-        JOIN series ON series.id = held.series AND series.variant = 'default'
-        JOIN outcome ON (outcome.run, outcome.case_name, outcome.executor, outcome.variant, outcome.state)
-                      = (%(run)s, series.case_name, series.executor, 'default', 'regressed')
-        JOIN run ON run.id = outcome.run AND run.kind = 'night'
-        WHERE held.ended_at IS NULL AND held.breach IS NULL AND outcome.muted IS NULL
-          AND (series.better = 'higher' OR series.unit = 's' AND series.metric !~ '^(setup|compile)_time')
-          AND NOT EXISTS (
-              SELECT FROM tuning
-              WHERE (tuning.incident, tuning.case_name, tuning.executor)
-                  = (held.incident, series.case_name, series.executor)
-                AND document -> 'trials' <> '[]')
-        GROUP BY 1, 2, 3
-        ORDER BY max(abs(held.change)) DESC, 2, 3
-        """,
-        run=run,
-        unresolved=UNRESOLVED,
-    )
+class StoredTuning(PlacedRecord):
+    id: str
+    run: str | None  # the night that ordered it
+    incident: int | None  # the one that it was ordered for
+    budget: float | None  # its share of that night's tuning budget, in seconds
+    promoted_at: datetime | None
+    retired_at: datetime | None
+    document: dict[str, Any] | None  # a `tune.Tuning`, once the search has ended
+
+    @property
+    def has_trials(self) -> bool:
+        """Whether the search ran. One that never got a GPU also leaves a document."""
+        return bool(self.document and self.document["trials"])
 
 
-def order(db: Database, tuning: str, run: str, wish: Row, budget: float) -> None:
-    """One that was ordered before and never ran moves to this run, under the id by which it resumes."""
+class Winner(PlacedRecord):
+    """The tuning whose setting runs every night."""
+
+    id: str
+    incident: int | None
+    promoted_at: datetime
+    tuned: Params
+    params: Params  # of the case, when it was tuned
+    hardware: str
+
+
+class FingerprintPair(Document):
+    """The outputs of a winner and of its default on one night."""
+
+    default: list[float]
+    tuned: list[float]
+    tolerance: float
+
+
+def order(db: Database, tuning: str, run: str, incident: int, placement: Placement, budget: float) -> None:
+    """Record that a night wants a tuning. One that was ordered before moves to this run."""
+    case_name, executor = placement
     db.execute(
         """
         INSERT INTO tuning (id, run, incident, case_name, executor, budget)
@@ -40,60 +58,57 @@ def order(db: Database, tuning: str, run: str, wish: Row, budget: float) -> None
         """,
         id=tuning,
         run=run,
+        incident=incident,
+        case_name=case_name,
+        executor=executor,
         budget=budget,
-        **wish,
     )
 
 
-def find(db: Database, tuning: str) -> Row | None:
-    """With the start of its run, and the last good result of the incident that asked for it."""
-    return db.row(
-        """
-        SELECT tuning.*, run.started_at AS run_started_at, (
-            SELECT good_result FROM incident_series held JOIN series ON series.id = held.series
-            WHERE held.incident = tuning.incident
-              AND (series.case_name, series.executor, series.variant) = (tuning.case_name, tuning.executor, 'default')
-            ORDER BY onset_at LIMIT 1)
-        FROM tuning LEFT JOIN run ON run.id = tuning.run WHERE tuning.id = %(id)s
+def save(db: Database, tuning: str, placement: Placement, document: object) -> StoredTuning:
+    case_name, executor = placement
+    [saved] = db.records(
+        StoredTuning,
+        f"""
+        INSERT INTO tuning (id, case_name, executor, document)
+        VALUES (%(id)s, %(case_name)s, %(executor)s, %(document)s)
+        ON CONFLICT (id) DO UPDATE SET document = excluded.document RETURNING {_COLUMNS}
         """,
         id=tuning,
-    )
-
-
-def save(db: Database, tuning: str, case: str, executor: str, document: object) -> Row:
-    return db.rows(
-        """
-        INSERT INTO tuning (id, case_name, executor, document) VALUES (%(id)s, %(case)s, %(executor)s, %(document)s)
-        ON CONFLICT (id) DO UPDATE SET document = excluded.document RETURNING *
-        """,
-        id=tuning,
-        case=case,
+        case_name=case_name,
         executor=executor,
         document=jsonb(document),
-    )[0]
+    )
+    return saved
 
 
-def finished(db: Database, **equal: object) -> list[Row]:
-    """Oldest first, where these columns have these values."""
-    conditions = "".join(f" AND {column} = %({column})s" for column in equal)
-    return db.rows(f"SELECT * FROM tuning WHERE document IS NOT NULL{conditions} ORDER BY started_at", **equal)
+def listed(db: Database, **equal: object) -> list[StoredTuning]:
+    """The tunings whose columns have these values, oldest first."""
+    conditions = " AND ".join(f"{column} = %({column})s" for column in equal)
+    return db.records(StoredTuning, f"SELECT {_COLUMNS} FROM tuning WHERE {conditions} ORDER BY started_at", **equal)
 
 
-def winners(db: Database) -> dict[tuple[str, str], Row]:
-    """By case and executor."""
-    rows = db.rows(
+def finished(db: Database, **equal: object) -> list[StoredTuning]:
+    """Like `listed`, less those whose search has not ended."""
+    return [tuning for tuning in listed(db, **equal) if tuning.document]
+
+
+def winners(db: Database) -> dict[Placement, Winner]:
+    promoted = db.records(
+        Winner,
         """
         SELECT id, case_name, executor, incident, promoted_at, document -> 'tuned' AS tuned,
                document -> 'params' AS params, document -> 'hardware' ->> 'model' AS hardware
         FROM tuning WHERE promoted_at IS NOT NULL AND retired_at IS NULL
-        """
+        """,
     )
-    return {(row["case_name"], row["executor"]): row for row in rows}
+    return {winner.placement: winner for winner in promoted}
 
 
-def fingerprints(db: Database, winner: Row) -> list[Row]:
-    """A winner's and its default's, on each night that has both, oldest first."""
-    return db.rows(
+def fingerprints(db: Database, winner: Winner) -> list[FingerprintPair]:
+    """One for each night since the winner's promotion on which both variants had outputs, oldest first."""
+    return db.records(
+        FingerprintPair,
         """
         SELECT d.outputs AS "default", t.outputs AS tuned, greatest(d.tolerance, t.tolerance) AS tolerance
         FROM outcome a JOIN outcome b USING (run, case_name, executor)
@@ -103,7 +118,10 @@ def fingerprints(db: Database, winner: Row) -> list[Row]:
         WHERE (a.case_name, a.executor) = (%(case_name)s, %(executor)s) AND run.started_at >= %(promoted_at)s
         ORDER BY run.started_at
         """,
-        **winner | {"tuned": jsonb(winner["tuned"])},
+        case_name=winner.case_name,
+        executor=winner.executor,
+        promoted_at=winner.promoted_at,
+        tuned=jsonb(winner.tuned),
     )
 
 

@@ -20,12 +20,12 @@ from great_expectations.expectations.metadata_types import FailureSeverity
 from pipeline.errors import SetupError
 
 
-class Raised(SetupError):
+class ExpectationError(SetupError):
     """An expectation could not run. In a result that looks like one that failed."""
 
 
 @dataclass(frozen=True)
-class Failure:
+class FailedExpectation:
     expectation: Expectation
     observed: dict[str, Any]
     rows: list[dict[str, Any]]  # all of them, where the expectation is a query; its result keeps only 200
@@ -34,11 +34,13 @@ class Failure:
 @dataclass(frozen=True)
 class Validation:
     suite: str
-    failures: list[Failure]  # critical ones: a warning is shown in Data Docs and decides nothing
+    failures: list[FailedExpectation]  # critical ones: a warning is shown in Data Docs and decides nothing
     document: dict[str, Any]
 
 
 class Gate:
+    """A Great Expectations context over the store. It keeps each validation, for the store and for Data Docs."""
+
     def __init__(self, url: str) -> None:
         self.validations: list[Validation] = []
         self._context = gx.get_context(
@@ -59,6 +61,7 @@ class Gate:
         )
 
     def run(self, name: str, query: str, expectations: list[Expectation]) -> Validation:
+        """Validate the rows of a query. Raises `ExpectationError` unless every expectation ran."""
         batch = self._store.add_query_asset(name, query=query).add_batch_definition_whole_table("all")
         suite = self._context.suites.add(gx.ExpectationSuite(name, expectations=expectations))
         definition = self._context.validation_definitions.add(
@@ -66,22 +69,23 @@ class Gate:
         )
         outcome = definition.run()
         if not expectations or len(outcome.results) != len(expectations):
-            raise Raised(f"{len(outcome.results)} of the {len(expectations)} expectations of {name} ran")
+            raise ExpectationError(f"{len(outcome.results)} of the {len(expectations)} expectations of {name} ran")
 
         failures = []
         for result in outcome.results:
             if message := _exception(result.exception_info):
-                raise Raised(message)
+                raise ExpectationError(message)
             expectation = result.expectation
             if not result.success and expectation.severity == FailureSeverity.CRITICAL:
                 is_query = isinstance(expectation, UnexpectedRowsExpectation)
                 with redirect_stderr(io.StringIO()):  # this call shows a progress bar whatever is configured
                     rows = definition.get_unexpected_rows(expectation) if is_query else []
-                failures.append(Failure(expectation, result.result, rows))
+                failures.append(FailedExpectation(expectation, result.result, rows))
         self.validations.append(Validation(name, failures, outcome.to_json_dict()))
         return self.validations[-1]
 
     def write_docs(self, folder: Path) -> None:
+        """Write the Data Docs of all validations so far."""
         site: Any = {
             "class_name": "SiteBuilder",
             "show_how_to_buttons": False,
@@ -93,6 +97,6 @@ class Gate:
 
 
 def _exception(info: dict[str, Any]) -> str:
-    """It stands at the top, or under the id of each metric that raised."""
+    """The message of an expectation that raised, if it did. It stands at the top, or under each metric's id."""
     entries = [info] if "raised_exception" in info else info.values()
     return next((str(entry["exception_message"]).strip() for entry in entries if entry["raised_exception"]), "")

@@ -6,6 +6,7 @@ and lets them fail on NULL, NaN and Infinity, which the stock range and pair exp
 
 import re
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from great_expectations import expectations as gxe
 from great_expectations.exceptions import ExpectationNotFoundError
@@ -14,24 +15,32 @@ from great_expectations.expectations.registry import get_expectation_impl, list_
 from pipeline.errors import nearest
 from pipeline.formatting import quantity
 from pipeline.suite.model import Expectation
-from pipeline.validate.gate import Gate, Raised, Validation
+from pipeline.validate.gate import ExpectationError, Gate, Validation
 
-# What is expected, the rows that go against it, and what is said of such a row.
+
+class _Rule(NamedTuple):
+    violated_where: str  # a condition on the rows of `gate_results`
+    reason: str  # what is said of such a row; it may name the row's columns
+
+
 _QUALITY = {
-    "Every number is finite": (
+    "Every number is finite": _Rule(
         "metric IS NOT NULL AND (lowest > '-Infinity' AND highest < 'Infinity') IS NOT TRUE",
         "{metric} is not a finite number",
     ),
-    "Speeds and times are above zero": (
+    "Speeds and times are above zero": _Rule(
         "better IS NOT NULL AND (lowest < 0 OR lowest = 0 AND floor = 0)",
         "{metric} is {lowest:g}, so no work was measured",
     ),
-    "Every result has a metric to judge": ("judged IS NOT TRUE", "it holds no metric that is better higher or lower"),
-    "No metric takes the fingerprint's name": (
+    "Every result has a metric to judge": _Rule(
+        "judged IS NOT TRUE",
+        "it holds no metric that is better higher or lower",
+    ),
+    "No metric takes the fingerprint's name": _Rule(
         "metric = 'outputs' AND unit <> 'fingerprint'",
         "nightbench keeps the name {metric!r} for what a step returns; give that metric another name",
     ),
-    "No result is from the future": (
+    "No result is from the future": _Rule(
         "started_at > now() + interval '1 day'",
         "it is dated {started_at}; check that machine's clock",
     ),
@@ -42,28 +51,31 @@ _WITHIN_LIMITS = "Every metric is within the suite's own limits"
 
 @dataclass(frozen=True)
 class Alarms:
-    over_bound: list[int]  # series
-    breaches: dict[int, str]
+    """The regression suite's failing rows, by series."""
+
+    over_bound: list[int]  # its statistic is not within the detector's limit
+    breaches: dict[int, str]  # its value is outside the suite's own `limits`, and how
 
 
 def check_quality(gate: Gate, results: int) -> dict[str, str]:
-    """The results that must not reach a baseline, each with the reason."""
+    """Check that many new results. Returns those that must not reach a baseline, each with the reason."""
     validation = gate.run(
         "quality",
         "SELECT * FROM nightbench.gate_results",
         [
             gxe.ExpectColumnUniqueValueCountToBeBetween(column="result", min_value=results, max_value=results),
-            *(_no_rows(description, condition) for description, (condition, _) in _QUALITY.items()),
+            *(_no_rows(description, rule.violated_where) for description, rule in _QUALITY.items()),
         ],
     )
     return {
-        row["result"]: _QUALITY[description][1].format(**row)
-        for description, rows in _rows(validation).items()
+        row["result"]: _QUALITY[description].reason.format(**row)
+        for description, rows in _failing_rows(validation).items()
         for row in rows
     }
 
 
 def check_regressions(gate: Gate, run_number: int, points: int) -> Alarms:
+    """Hold a run's points, of which there must be that many, to their limits."""
     validation = gate.run(
         "regression",
         f"SELECT * FROM nightbench.gate_points WHERE run_number = {run_number:d}",
@@ -73,7 +85,7 @@ def check_regressions(gate: Gate, run_number: int, points: int) -> Alarms:
             _no_rows(_WITHIN_LIMITS, "value < least_allowed OR value > most_allowed"),
         ],
     )
-    rows = _rows(validation)
+    rows = _failing_rows(validation)
     return Alarms(
         [row["series"] for row in rows.get(_WITHIN_BOUND, [])],
         {row["series"]: _breach(**row) for row in rows.get(_WITHIN_LIMITS, [])},
@@ -81,21 +93,22 @@ def check_regressions(gate: Gate, run_number: int, points: int) -> Alarms:
 
 
 def check_own(gate: Gate, case: str, run_number: int, series: list[int], wanted: Expectation) -> str | None:
-    """How the user's expectation fails over these series, if it does. Raises `Raised` if it cannot be checked."""
+    """Return how a user's expectation fails over these series, if it does. It may raise `ExpectationError`."""
     kind = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", wanted.type).lower()
     try:
         expectation = get_expectation_impl(kind).parse_obj(wanted.kwargs)
     except ExpectationNotFoundError:
         known = list_registered_expectation_implementations()
-        raise Raised(f"Great Expectations has no such type; {nearest(kind, known)}") from None
+        raise ExpectationError(f"Great Expectations has no such type; {nearest(kind, known)}") from None
     except ValueError as error:
-        raise Raised(" ".join(str(error).split())) from None
+        raise ExpectationError(" ".join(str(error).split())) from None
     name = re.sub(r"[^\w-]+", "_", f"own-{len(gate.validations)}-{case[:60]}", flags=re.ASCII)
     among = ", ".join(f"{one:d}" for one in series)
     query = f"SELECT * FROM nightbench.gate_points WHERE run_number = {run_number:d} AND series IN ({among})"
     for failure in gate.run(name, query, [expectation]).failures:
         seen = failure.observed.get("partial_unexpected_list") or failure.observed.get("observed_value")
-        return f"{kind} failed{f' for {wanted.metric}' if wanted.metric else ''}: saw {seen}"
+        subject = f" for {wanted.metric}" if wanted.metric else ""
+        return f"{kind} failed{subject}: saw {seen}"
     return None
 
 
@@ -104,15 +117,16 @@ def _no_rows(description: str, condition: str) -> gxe.UnexpectedRowsExpectation:
     return gxe.UnexpectedRowsExpectation(unexpected_rows_query=query, description=description)
 
 
-def _rows(validation: Validation) -> dict[str, list[dict]]:
+def _failing_rows(validation: Validation) -> dict[str, list[dict]]:
     """Each failed expectation's rows. An empty batch passes those, so a count that is off is an error."""
     for failure in validation.failures:
         if not failure.rows:
-            raise Raised(f"the {validation.suite} suite did not see all that was stored: {failure.observed}")
+            raise ExpectationError(f"the {validation.suite} suite did not see all that was stored: {failure.observed}")
     return {str(failure.expectation.description): failure.rows for failure in validation.failures}
 
 
 def _breach(metric: str, unit: str, value: float, least_allowed: float | None, most_allowed: float, **_: object) -> str:
-    under = least_allowed is not None and value < least_allowed
-    limit = quantity(least_allowed if under else most_allowed, unit)
-    return f"{metric} is {quantity(value, unit)}, {'under' if under else 'over'} its limit of {limit}"
+    shown = f"{metric} is {quantity(value, unit)}"
+    if least_allowed is not None and value < least_allowed:
+        return f"{shown}, under its limit of {quantity(least_allowed, unit)}"
+    return f"{shown}, over its limit of {quantity(most_allowed, unit)}"

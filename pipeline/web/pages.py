@@ -13,6 +13,7 @@ import jinja2
 
 from pipeline import formatting
 from pipeline.incidents.sentences import next_steps
+from pipeline.masking import mask_text
 from pipeline.results import STALE_AFTER, now
 from pipeline.store import Database, Row
 from pipeline.store import pages as stored
@@ -78,7 +79,7 @@ class Pages:
             charts=lead,
             changes=stored.environment_changes(self.db, metrics[0]["case_name"]),
             tunings=stored.tunings(self.db, incident=int(name)),
-            commands=[line.split(": ", 1) for line in next_steps(incident | {"id": name})],
+            commands=next_steps(int(name), incident["explanation"]),
         )
 
     def run(self, name: str) -> str:
@@ -108,7 +109,7 @@ class Pages:
 
 
 def problem(title: str, detail: str) -> str:
-    return _templates().get_template("problem.html").render(title=title, detail=detail, served=True)
+    return _templates().get_template("problem.html").render(title=title, detail=mask_text(detail), served=True)
 
 
 def _headline(tally: list[Row], unresolved: list[Row]) -> Row:

@@ -1,9 +1,11 @@
 import pytest
 
+from pipeline.errors import InputError
 from pipeline.history import revising
 from pipeline.incidents import variants
 from pipeline.incidents.verdicts import verdicts
 from pipeline.results import Comparison, Hardware, Result
+from pipeline.stages import ordering
 from pipeline.tune import Trial, Tuning
 from tests.nights import states
 
@@ -21,44 +23,44 @@ def win(workers, **fields):
 
 
 def test_an_incident_orders_one_tuning_not_one_a_night(nights):
-    assert variants.order(nights.suite, nights.steady().run) == []
+    assert ordering.order(nights.suite, nights.steady().run) == []
     first = nights.run(0.2)
-    [ordered] = variants.order(nights.suite, first.run)
-    request = variants.ordered_request(nights.suite, ordered)
+    [ordered] = ordering.order(nights.suite, first.run)
+    request = ordering.request_for(nights.suite, ordered)
     assert request.good.value("step_time") == pytest.approx(0.1, rel=0.02)
-    assert variants.order(nights.suite, nights.run(0.2).run) == [ordered]  # it never ran, so it resumes
+    assert ordering.order(nights.suite, nights.run(0.2).run) == [ordered]  # it never ran, so it resumes
     variants.record(Tuning(id=ordered, case="a", reason="Nothing was tuned: out of time."))
-    assert "not been able to start" in verdicts(first.run).incidents[0]["summary"]
+    assert "not been able to start" in verdicts(first.run).incidents[0].summary
 
     win(4, id=ordered, recovery="recovered")
     night = nights.run({"a": 0.2})
-    assert variants.order(nights.suite, night.run) == []
+    assert ordering.order(nights.suite, night.run) == []
     assert (states(night), night.status) == ({"a": "regressed", "a+": "learning"}, 1)
     assert night.cases[1].speedup == pytest.approx(2, rel=0.03)
-    assert "tuning recovered the loss" in night.incidents[0]["summary"]
+    assert "tuning recovered the loss" in night.incidents[0].summary
     variants.roll_back(nights.suite.cases[0])
-    assert "tuning" not in verdicts(night.run).incidents[0]["summary"]
+    assert "tuning" not in verdicts(night.run).incidents[0].summary
 
 
 def test_a_nights_tunings_share_its_budget(nights):
     nights.write("a", "b", "c", top='[executors.local]\ntuning_budget = "5m"', each="tune = { workers = [1, 2] }")
     nights.steady(2)
-    ordered = variants.order(nights.suite, nights.run(0.2).run)
-    assert [variants.ordered_request(nights.suite, one).budget for one in ordered] == [150, 150]
+    ordered = ordering.order(nights.suite, nights.run(0.2).run)
+    assert [ordering.request_for(nights.suite, one).budget for one in ordered] == [150, 150]
 
 
 def test_automatic_tuning_can_be_switched_off(nights):
     nights.write("a", each="tune = { workers = [1, 2] }\nauto_tune = false")
     nights.run()
     night = nights.run(0.2)
-    assert (night.status, variants.order(nights.suite, night.run)) == (1, [])
+    assert (night.status, ordering.order(nights.suite, night.run)) == (1, [])
 
 
 def test_a_slower_tuned_variant_is_an_incident_but_orders_no_tuning(nights):
     win(4)
     nights.steady(step={"a+": 0.05})
     night = nights.run({"a+": 0.07})
-    assert (states(night), variants.order(nights.suite, night.run)) == ({"a": "pass", "a+": "regressed"}, [])
+    assert (states(night), ordering.order(nights.suite, night.run)) == ({"a": "pass", "a+": "regressed"}, [])
 
 
 @pytest.mark.parametrize(("verdict", "ratio", "left"), [("slower", 1.2, {"a"}), ("faster", 0.9, {"a", "a+"})])
@@ -119,3 +121,16 @@ def test_a_winner_is_retired_when_its_outputs_part_from_the_defaults(nights, at_
     nights.run({"a+": 0.05}, tuned_with={"outputs": [at_first]})
     nights.run({"a+": 0.05}, outputs=[1.6], tuned_with={"outputs": [at_first]})
     assert states(nights.run({"a+": 0.05})).keys() == left
+
+
+def test_two_stores_never_order_a_tuning_under_one_id(nights, new_database, monkeypatch):
+    ordered = []
+    for _ in range(2):
+        monkeypatch.setenv("NIGHTBENCH_DATABASE_URL", new_database())
+        nights.run()
+        ordered += ordering.order(nights.suite, nights.run(0.2).run)
+    assert len(set(ordered)) == 2
+
+    win(4, id=ordered[1])
+    with pytest.raises(InputError, match="is done"):
+        ordering.request_for(nights.suite, ordered[1])

@@ -1,5 +1,6 @@
 import math
 from datetime import timedelta
+from zoneinfo import ZoneInfo
 
 import pytest
 
@@ -7,7 +8,8 @@ from pipeline.errors import InputError
 from pipeline.history import revising
 from pipeline.incidents.verdicts import verdicts
 from pipeline.results import Hardware, Launch, Metric, Software, now
-from pipeline.stages import planning, validation
+from pipeline.stages import loading, planning, validation
+from pipeline.stages.documents import Investigation
 from pipeline.store import connect, incidents, results
 from tests.nights import states, told
 
@@ -69,8 +71,8 @@ def test_unsupported_is_a_fault_only_where_the_case_has_run_before(nights):
 
     def night(**state):
         plan = planning.plan(nights.suite, nights.suite.cases)
-        validation.load([nights.result(plan.run, "a", 0.1), nights.result(plan.run, "b", 0.1, **state)])
-        validation.validate(nights.suite, plan.run, [])
+        loading.load([nights.result(plan.run, "a", 0.1), nights.result(plan.run, "b", 0.1, **state)])
+        validation.conclude(nights.suite, plan.run, [])
         return verdicts(plan.run)
 
     assert night(state="unsupported").status == 0
@@ -94,7 +96,7 @@ def test_changed_outputs_are_a_finding_until_accepted(nights, nightbench):
     nights.steady(2)
     night = nights.run(outputs=[1.6])
     assert (night.status, night.cases[0].reason) == (1, "its outputs changed")
-    assert "different outputs" in night.incidents[0]["summary"]
+    assert "different outputs" in night.incidents[0].summary
     assert nightbench("incidents", "accept", 1, "--why", "new loss").status == 0
     assert nights.run(outputs=[1.6]).status == 0
     assert nights.run(outputs=[1.5]).status == 1
@@ -104,15 +106,15 @@ def test_outputs_that_change_again_reopen_an_acknowledged_incident(nights, night
     nights.steady(2)
     nights.run(outputs=[1.6])
     assert nightbench("incidents", "acknowledge", 1).status == 0
-    assert [incident["state"] for incident in nights.run(outputs=[1.6]).incidents] == ["acknowledged"]
-    assert [incident["state"] for incident in nights.run(outputs=[1.9]).incidents] == ["open"]
+    assert [incident.state for incident in nights.run(outputs=[1.6]).incidents] == ["acknowledged"]
+    assert [incident.state for incident in nights.run(outputs=[1.9]).incidents] == ["open"]
 
 
 def test_memory_is_judged_too(nights):
     nights.steady(extra={"peak_memory": 2e9})
     night = nights.run(extra={"peak_memory": 3e9})
     assert night.cases[0].reason == "peak_memory +50.0%"
-    assert "50.0% worse in peak_memory" in night.incidents[0]["summary"]
+    assert "50.0% worse in peak_memory" in night.incidents[0].summary
 
 
 def test_a_trial_gives_verdicts_and_leaves_no_mark(nights, db):
@@ -167,8 +169,8 @@ def test_a_later_attempt_stands_and_both_are_kept(nights, db):
     nights.steady()
     failed = nights.run(state="failed", reason="out of memory")
     assert (states(failed), failed.cases[0].reason) == ({"a": "failed"}, "out of memory")
-    validation.load([nights.result(failed.run, "a", 0.1)])
-    validation.validate(nights.suite, failed.run)
+    loading.load([nights.result(failed.run, "a", 0.1)])
+    validation.find_suspects(nights.suite, failed.run)
     assert states(verdicts(failed.run)) == {"a": "pass"}
     assert db.column("SELECT count(*) FROM result WHERE run = %(run)s", run=failed.run) == [2]
 
@@ -180,12 +182,12 @@ def test_results_loaded_shuffled_or_twice_give_the_same_verdicts(nights, db, new
         for night in range(12)
     ]
     for result in nights.random.sample(history, len(history)) + history[:2]:
-        validation.load([result])
+        loading.load([result])
         revising.take_in(db, [result.run])
-    assert validation.load(history) == 0
+    assert loading.load(history) == 0
     shuffled = db.rows("SELECT state, reason FROM outcome ORDER BY run")
     assert (shuffled[7]["state"], shuffled[-1]["state"]) == ("pass", "regressed")
-    assert incidents.listed(db, ["open"])[0]["first_bad_run"] == "n08"
+    assert incidents.listed(db, ["open"])[0].first_bad_run == "n08"
     assert not db.rows("SELECT FROM message WHERE NOT addressed")
     with connect(new_database()) as other:
         results.load(other, history)
@@ -229,8 +231,8 @@ def test_a_metric_named_like_the_fingerprint_is_refused_and_not_left_unjudged(ni
     result = nights.result(plan.run, "a", 0.1)
     metrics = result.metrics | {"outputs": Metric(unit="items/s", better="higher")}
     launches = [Launch(metrics=launch.metrics | {"outputs": 9}, outputs=[1.5]) for launch in result.launches]
-    validation.load([result.but(metrics=metrics, launches=launches)])
-    validation.validate(nights.suite, plan.run, [])
+    loading.load([result.but(metrics=metrics, launches=launches)])
+    validation.conclude(nights.suite, plan.run, [])
     [case] = verdicts(plan.run).cases
     assert (case.state, "another name" in case.reason) == ("invalid", True)
 
@@ -244,3 +246,39 @@ def test_an_expectation_over_all_metrics_does_not_see_the_fingerprint(nights):
 def test_a_mute_does_not_make_a_pass_of_a_night_that_measured_nothing(nights):
     nights.write("b", top='[cases.a]\nworkload = "bench.py:train"\nmute = { until = 2999-01-01, why = "known" }')
     assert nights.run({"a": None}, state="unsupported").status == 3
+
+
+def test_one_stalled_launch_in_the_rerun_does_not_hide_a_loss(nights):
+    nights.steady()
+    plan = planning.plan(nights.suite, nights.suite.cases)
+    loading.load([nights.result(plan.run, "a", 0.115)])
+    [suspect] = validation.find_suspects(nights.suite, plan.run)
+    rerun = nights.result(plan.run, "a", 0.115, launches=9, purpose="confirm")
+    rerun = rerun.but(launches=rerun.launches + nights.result(plan.run, "a", 0.5, launches=1).launches)
+    validation.conclude(nights.suite, plan.run, [Investigation(suspect=suspect, rerun=rerun)])
+    assert states(verdicts(plan.run)) == {"a": "regressed"}
+
+
+def test_writing_out_a_default_and_then_editing_it_keeps_the_series(nights):
+    nights.run(defaults={"batch": 8})
+    nights.run(params={"batch": 8}, defaults={"batch": 8})
+    assert states(nights.run(0.3, params={"batch": 8}, defaults={"batch": 16})) == {"a": "regressed"}
+    assert states(nights.run(0.3, defaults={"batch": 16})) == {"a": "learning"}  # which is other work
+
+
+def test_names_that_no_index_could_hold_stop_no_night(nights):
+    long = nights.random.randbytes(2000).hex()
+    nights.write("a", each=f'matrix = {{ text = ["{long}", "short"] }}')
+    plan = planning.plan(nights.suite, nights.suite.cases)
+    first, second = (nights.result(plan.run, job.case, 0.1) for job in plan.jobs)
+    launches = [Launch(metrics={long: 1})]
+    loading.load([first, second.but(metrics={long: Metric(unit="s", better="lower")}, launches=launches)])
+    validation.conclude(nights.suite, plan.run, [])
+    assert states(verdicts(plan.run)) == {first.case: "learning", second.case: "invalid"}
+
+
+def test_a_mute_ends_in_the_suites_time_zone(nights):
+    until = now().astimezone(ZoneInfo("Etc/GMT+12")).date()  # 26 hours east of there, that day is over
+    for zone, muted in [("Etc/GMT-14", False), ("Etc/GMT+12", True)]:
+        nights.write("a", top=f'timezone = "{zone}"', each=f'mute = {{ until = {until}, why = "known" }}')
+        assert bool(planning.plan(nights.suite, nights.suite.cases).muted) == muted

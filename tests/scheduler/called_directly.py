@@ -7,6 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from pipeline.results import METRICS, Launch, Result, now
+from pipeline.stages.documents import NightPlan, PlannedJob, Suspect
 from pipeline.suite import load_suite
 from tests import story
 
@@ -34,19 +35,18 @@ def call(tmp_path, monkeypatch):
     return run
 
 
-def plan(call, age):
-    night = {"run": "night", "started_at": now() - age, "variants": {"mine": [{}], "broken": [{}]}}
-    call("plan", lambda _, task: task.send(night | {"form": {"profile": False}}))
+def plan(call, age, muted=()):
+    jobs = [PlannedJob(case=name, executor="local") for name in ("mine", "broken")]
+    night = NightPlan(run="night", started_at=now() - age, jobs=jobs, muted=muted)
+    call("plan", lambda _, task: task.send(night))
 
 
 def test_a_document_crosses_whole_but_its_case_comes_from_the_other_host(call, tmp_path):
-    from pipeline.incidents.suspects import Suspect
-
     launches = [Launch(metrics={"throughput": math.inf})]
     result = Result(case="mine", reason="a\0b {{ x }}", metrics=METRICS, launches=launches)
     suspect = {"result": result, "good": None, "references": {}}
     call("control", lambda case, task: task.send([Suspect(case=case, **suspect)]))
-    arrived = call("gpu", lambda _, task: Suspect.model_validate(*task.receive("control")))
+    arrived = call("gpu", lambda _, task: task.receive("control", list[Suspect])[0])
     assert (arrived.result, arrived.case.root) == (result, tmp_path / "gpu")
     assert arrived.case.env["HF_TOKEN"] not in call.xcom["control"]
 
@@ -63,6 +63,34 @@ def test_todays_software_is_not_filed_under_an_old_night(call):
 def test_a_muted_case_that_crashes_is_handed_on_and_stays_green(call):
     from pipeline.scheduler import tasks
 
-    plan(call, age=timedelta(hours=12))  # past the window, but a cleared task gets a new one
+    plan(
+        call, age=timedelta(hours=12), muted=[("broken", "local")]
+    )  # past the window, but a cleared task gets a new one
     call("measure", tasks.measure, story.CRASHING_CASE + 'mute = { until = 2999-01-01, why = "known" }')
     assert "the data set is gone" in call.xcom["measure"]
+
+
+def test_a_case_that_airflow_has_not_parsed_yet_makes_the_run_red(call, monkeypatch):
+    from pipeline.scheduler import stage, timekeeper
+
+    given_up = []
+    states = {"validate_final": "success", "measure.mine": "success", "verdict.mine": None}
+    monkeypatch.setattr(stage.Stage, "states", lambda *_: states)
+    monkeypatch.setattr("pipeline.stages.planning.give_up", lambda _, cases, why: given_up.extend(cases))
+    plan(call, age=timedelta(0))
+    with pytest.raises(stage.FinalFailure, match=r"^broken: Airflow had not yet read"):
+        call("timekeeper", lambda _, task: timekeeper.watch(task))
+    assert given_up == [("broken", "local")]
+
+
+@pytest.mark.parametrize("error", [OSError, RuntimeError])
+def test_a_secret_reaches_neither_xcom_nor_a_tasks_log(call, caplog, error):
+    def work(case, task):
+        task.send(Result(case="mine", params={"api_key": "in-a-param"}, reason=case.env["HF_TOKEN"]))
+        raise error(f"refused {case.env['HF_TOKEN']}")
+
+    with pytest.raises(Exception, match="refused") as raised:
+        call("gpu", work)
+    shown = call.xcom["gpu"] + str(raised.value) + caplog.text
+    assert "hf_not_for_xcom" not in shown and "in-a-param" not in shown
+    assert raised.value.__suppress_context__ and raised.value.__cause__ is None

@@ -11,7 +11,7 @@ import pytest
 from pipeline.errors import InputError
 from pipeline.results import now
 from pipeline.scheduler import missing_pools, placement, wanted_pools
-from pipeline.scheduler.vigil import Vigil
+from pipeline.scheduler.executor_monitor import ExecutorMonitor
 from pipeline.suite import Executor, load_suite
 from tests.scheduler.stack import clean_environment, free_port
 
@@ -64,6 +64,7 @@ tasks = {
     for task in nightly.tasks
 }
 schedule = [nightly.timetable.expression, str(nightly.timetable.timezone), nightly.catchup]
+schedule.append(sorted(kind.value for kind in nightly.allowed_run_types))
 print(json.dumps({"dags": sorted(bag.dags), "tasks": tasks, "schedule": schedule, "touched": imported + connections}))
 """
 
@@ -87,7 +88,7 @@ def parsed(suite):
 
 def test_a_small_file_gives_all_the_dags_on_the_suites_schedule(parsed):
     assert parsed["dags"] == ["nightbench_compare", "nightbench_nightly", "nightbench_tune", "nightbench_watchdog"]
-    assert parsed["schedule"] == ["30 1 * * *", "Europe/Berlin", False]
+    assert parsed["schedule"] == ["30 1 * * *", "Europe/Berlin", False, ["manual", "operator_triggered", "scheduled"]]
 
 
 def test_gpu_stages_go_to_their_executors_and_the_rest_to_control(parsed, suite):
@@ -102,7 +103,7 @@ def test_gpu_stages_go_to_their_executors_and_the_rest_to_control(parsed, suite)
 
 
 def test_parsing_touches_no_database_and_imports_nothing_heavy(parsed, suite):
-    heavy = ("torch", "paddle", "vllm", "great_expectations", "scipy", "pipeline.store", "pipeline.night", "(")
+    heavy = ("torch", "paddle", "vllm", "great_expectations", "scipy", "pipeline.store", "pipeline.measure", "(")
     assert "pipeline.suite" in parsed["touched"]
     assert [name for name in parsed["touched"] if name.startswith(heavy)] == []
     assert not (suite.path.parent / "home").exists()
@@ -164,7 +165,7 @@ def test_with_no_airflow_no_pool_is_missing(suite, tmp_path, monkeypatch):
 )
 def test_when_an_executor_is_given_up(early, late, minutes, why):
     start = now()
-    vigil = Vigil(Executor(), deadline=start + timedelta(hours=1), patience=300)
-    assert vigil.why_give_up(early, start) is None
-    said = vigil.why_give_up(late, start + timedelta(minutes=minutes))
+    monitor = ExecutorMonitor(Executor(), deadline=start + timedelta(hours=1), patience=300)
+    assert monitor.why_give_up(early, start) is None
+    said = monitor.why_give_up(late, start + timedelta(minutes=minutes))
     assert why in said if why else said is None

@@ -185,6 +185,13 @@ def test_a_value_of_the_wrong_type_starts_no_run(airflow):
         airflow.trigger(trial="yes")
 
 
+def test_a_backfill_is_refused(airflow, first_night):
+    week = {"from_date": "2026-01-01T00:00:00Z", "to_date": "2026-01-07T00:00:00Z"}
+    with pytest.raises(SetupError, match=r"(?i)not allow"):
+        airflow.api.send("POST", "backfills", dag_id=NIGHTLY, **week)
+    assert "backfill" not in {run["run_type"] for run in airflow.runs()}
+
+
 def test_a_comparison_is_red_when_b_is_slower_and_its_form_reaches_no_shell(airflow, first_night):
     words = f"environment=$(touch {airflow.folder}/ran)"
     slower = airflow.trigger(COMPARE, case="mine", a=["workers=4"], b=["workers=1"])

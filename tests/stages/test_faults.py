@@ -34,7 +34,7 @@ def start(tmp_path):
 
 
 def processes_of(home):
-    """By the variable that all of ours inherit. Postgres has none, but it is its keeper's child."""
+    """By the variable that all of ours inherit. Postgres has none, but it is its monitor's child."""
     found = []
     for process in psutil.process_iter():
         with contextlib.suppress(psutil.Error):

@@ -4,8 +4,9 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
-from pipeline.scheduler.rereading import AGAIN, GRACE, Rereader
+from pipeline.scheduler.suite_watcher import AGAIN, GRACE, SuiteWatcher
 from pipeline.stages import notifying, validation
+from tests.nights import Nights
 
 
 @pytest.fixture
@@ -34,11 +35,11 @@ def webhook(nights, monkeypatch):
 def test_an_incident_is_sent_once_however_often_its_tasks_are_retried(nights, webhook):
     nights.run()
     night = nights.run(0.13)
-    validation.validate(nights.suite, night.run, [])
+    validation.conclude(nights.suite, night.run, [])
     notifying.notify(nights.suite, night.run)
     [message] = webhook.received
     assert (message["title"], message["path"]) == ("nightbench: incident 1 opened", "/s3cret")
-    assert message["message"].startswith(night.incidents[0]["summary"])
+    assert message["message"].startswith(night.incidents[0].summary)
 
 
 def test_a_failed_delivery_is_retried_on_a_later_run(nights, webhook, db, caplog):
@@ -53,7 +54,7 @@ def test_a_failed_delivery_is_retried_on_a_later_run(nights, webhook, db, caplog
 
 
 def test_a_suite_that_is_left_broken_is_told_of_once(nights, webhook):
-    file, good = Rereader(nights.suite), nights.suite.path.read_text()
+    file, good = SuiteWatcher(nights.suite), nights.suite.path.read_text()
     for time, text in [(0, "[oops"), (GRACE - 1, good), (GRACE, "[oops"), (2 * GRACE - 1, "[oops")]:
         nights.suite.path.write_text(text)
         assert file.read(time) == nights.suite
@@ -72,3 +73,16 @@ def test_a_night_that_never_ran_is_told_once(nights, webhook, db):
     notifying.notify(nights.suite)
     notifying.notify(nights.suite)
     assert [message["title"] for message in webhook.received] == ["nightbench: results went stale"]
+
+
+def test_a_suite_that_stops_is_told_of_while_another_runs(nights, webhook, db, tmp_path):
+    (tmp_path / "other").mkdir()
+    other = Nights(tmp_path / "other")
+    other.write("b")
+    nights.run()
+    db.execute("UPDATE run SET started_at = started_at - interval '2 days'")
+    other.run()  # it notices first, but has no targets
+    notifying.notify(nights.suite)
+    notifying.notify(nights.suite)
+    [message] = webhook.received
+    assert (message["title"], str(nights.path) in message["message"]) == ("nightbench: results went stale", True)

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import psutil
 import pytest
+from psycopg2.errors import DivisionByZero
 
 from pipeline.errors import SetupError
 from pipeline.results import Software
@@ -50,7 +51,7 @@ def test_the_private_server_lives_exactly_as_long_as_its_users(tmp_path, monkeyp
     wait_until(lambda: not servers(home))
 
 
-def test_a_killed_keeper_leaves_no_server_behind(home):
+def test_a_killed_monitor_leaves_no_server_behind(home):
     first, _ = hold()
     [server] = servers(home)
     server.parent().kill()
@@ -110,7 +111,7 @@ def test_a_backup_restores_whole_and_never_over_results(nights, new_database, ni
     nightbench("incidents")  # a store that has only been looked at is still empty
     assert nightbench("database", "restore", "store.dump").status == 0
     after = nights.run(0.2)
-    assert (after.status, after.incidents[0]["first_bad_run"]) == (1, before.run)
+    assert (after.status, after.incidents[0].first_bad_run) == (1, before.run)
 
 
 def test_an_administrator_can_run_the_printed_schema(new_database, nightbench):
@@ -123,3 +124,18 @@ def test_an_administrator_can_run_the_printed_schema(new_database, nightbench):
     with connect(f"postgresql://{role}:plain@{url.partition('@')[2]}") as db:
         assert db.rows("SELECT * FROM migration") == applied
         assert db.rows("SELECT * FROM run") == []
+
+
+def test_a_lock_does_not_hide_the_error_of_its_block(db):
+    with pytest.raises(DivisionByZero), db.transaction(), db.lock("test"):
+        db.execute("SELECT 1 / 0")
+    assert db.rows("SELECT FROM pg_locks WHERE locktype = 'advisory' AND pid = pg_backend_pid()") == []
+
+
+def test_a_damaged_port_file_stops_nothing(home):
+    hold()[0].communicate("\n")
+    wait_until(lambda: not servers(home))
+    (home / "postgres/port").write_bytes(b"")
+    user, url = hold()
+    user.communicate("\n")
+    assert url

@@ -3,9 +3,9 @@
 import pytest
 from great_expectations import expectations as gxe
 
-from pipeline.stages import planning, validation
+from pipeline.stages import loading, planning
 from pipeline.store import connect
-from pipeline.validate import Gate, Raised, check_quality, check_regressions
+from pipeline.validate import ExpectationError, Gate, check_quality, check_regressions
 from tests.nights import Nights, states
 
 
@@ -27,25 +27,25 @@ def test_a_statistic_that_is_no_number_is_never_within_its_limit(nights, db, cha
 
 
 def test_an_empty_batch_is_no_pass(db):
-    with pytest.raises(Raised, match="did not see all"):
+    with pytest.raises(ExpectationError, match="did not see all"):
         check_regressions(Gate(db.url), 1, points=3)
-    with pytest.raises(Raised, match="did not see all"):
+    with pytest.raises(ExpectationError, match="did not see all"):
         check_quality(Gate(db.url), results=1)
 
 
 def test_an_empty_suite_is_no_pass(db):
-    with pytest.raises(Raised):
+    with pytest.raises(ExpectationError):
         Gate(db.url).run("empty", "SELECT 1 AS one", [])
 
 
 def test_an_expectation_that_raises_is_not_taken_for_one_that_failed(db):
-    with pytest.raises(Raised, match="nonesuch"):
+    with pytest.raises(ExpectationError, match="nonesuch"):
         Gate(db.url).run("broken", "SELECT 1 AS one", [gxe.ExpectColumnValuesToNotBeNull(column="nonesuch")])
 
 
 def test_every_bad_result_is_rejected_however_many(nights, db):
     plan = planning.plan(nights.suite, nights.suite.cases)
-    validation.load(nights.result(plan.run, f"case{n}", 0.0 if n else 0.1) for n in range(251))
+    loading.load(nights.result(plan.run, f"case{n}", 0.0 if n else 0.1) for n in range(251))
     assert len(check_quality(Gate(db.url), 251)) == 250
 
 

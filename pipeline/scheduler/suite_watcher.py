@@ -6,21 +6,25 @@ from dataclasses import dataclass
 from pipeline.errors import InputError
 from pipeline.suite import Suite, load_suite
 
-GRACE, AGAIN = 600, 3600  # seconds for someone who is still editing, and between tries at delivery
+GRACE = 600  # seconds for someone who is still editing
+AGAIN = 3600  # seconds between tries at delivery
 
 log = logging.getLogger(__name__)
 
 
 @dataclass
-class Rereader:
+class SuiteWatcher:
     suite: Suite  # the last that could be read
     tell_at: float | None = None
 
     def read(self, time: float) -> Suite:
+        """Read the suite again, and return it or else the last good one. `time` is on the monotonic clock."""
         from pipeline.stages import notifying
 
         try:
-            self.suite, self.tell_at = load_suite(self.suite.path) if self.suite.path else self.suite, None
+            if self.suite.path:
+                self.suite = load_suite(self.suite.path)
+            self.tell_at = None
         except InputError as error:
             if self.tell_at is None:
                 log.warning("%s", error)

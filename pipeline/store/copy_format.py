@@ -1,4 +1,4 @@
-"""A table in the binary form of COPY. Spelling millions of numbers as text would take ten times as long."""
+"""A table in the binary form of COPY. Writing millions of numbers as text would take ten times as long."""
 
 import numpy as np
 import pandas as pd
@@ -9,14 +9,20 @@ _NUMBERS = {"f": ">f8", "i": ">i4", "b": "?"}  # double precision, integer, bool
 
 
 def encode(frame: pd.DataFrame) -> bytes:
-    """Rows whose fields have the same widths are laid out together, in one step."""
+    """Encode a table. Rows whose fields have the same widths are laid out together, in one step of numpy's."""
+    if frame.empty:
+        return _HEADER + _TRAILER
     values, widths = zip(*(_column(column) for _, column in frame.items()), strict=True)
-    alike = pd.DataFrame(dict(enumerate(widths))).groupby(list(range(len(widths)))).ngroup().to_numpy()
-    order = np.argsort(alike, kind="stable")
-    parts = np.split(order, np.flatnonzero(np.diff(alike[order])) + 1) if len(frame) else []
-    return b"".join(
-        [_HEADER, *(_rows(values, [int(each[part[0]]) for each in widths], part) for part in parts), _TRAILER]
-    )
+    width_table = pd.DataFrame(dict(enumerate(widths)))
+    layout_of_row = width_table.groupby(list(width_table.columns)).ngroup().to_numpy()
+    order = np.argsort(layout_of_row, kind="stable")
+    layout_starts = np.flatnonzero(np.diff(layout_of_row[order])) + 1
+
+    blocks = []
+    for rows in np.split(order, layout_starts):
+        shared_widths = [int(column[rows[0]]) for column in widths]
+        blocks.append(_rows(values, shared_widths, rows))
+    return b"".join([_HEADER, *blocks, _TRAILER])
 
 
 def _column(column: pd.Series) -> tuple[np.ndarray, np.ndarray]:
@@ -28,11 +34,13 @@ def _column(column: pd.Series) -> tuple[np.ndarray, np.ndarray]:
     else:
         codes, distinct = pd.factorize(column)
         texts = [*(text.encode() for text in distinct), b""]
-        return np.array(texts)[codes], np.array([*map(len, texts[:-1]), -1], np.int32)[codes]
+        lengths = [*map(len, texts[:-1]), -1]  # a missing value has the code -1, which takes the last entry
+        return np.array(texts)[codes], np.array(lengths, np.int32)[codes]
     return values, np.where(column.isna(), np.int8(-1), np.int8(values.itemsize))
 
 
 def _rows(values: tuple[np.ndarray, ...], widths: list[int], chosen: np.ndarray) -> memoryview:
+    """Encode the chosen rows, which all have these widths: a count of fields, then each field's width and value."""
     layout = [("count", ">i2")]
     for place, (column, width) in enumerate(zip(values, widths, strict=True)):
         layout.append((f"width{place}", ">i4"))

@@ -16,13 +16,14 @@ import time
 PR_SET_PDEATHSIG = 1
 
 
-def _stop_with_the_keeper() -> None:
-    """Or a killed keeper would leave a server that nobody ever stops."""
+def _stop_with_this_process() -> None:
+    """Have the kernel stop the server if this process is killed, as nobody else ever would."""
     ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, int(signal.SIGINT))
 
 
-def keep(users_lock: str, launch: dict) -> None:
-    launch |= {"preexec_fn": _stop_with_the_keeper}
+def run_while_used(users_lock: str, launch: dict) -> None:
+    """Start the server with these arguments of `Popen`, and stop it when the lock has no holder left."""
+    launch |= {"preexec_fn": _stop_with_this_process}
     with open(users_lock) as users, subprocess.Popen(**launch) as server:  # noqa: PTH123
         while server.poll() is None:
             with contextlib.suppress(BlockingIOError):
@@ -33,4 +34,4 @@ def keep(users_lock: str, launch: dict) -> None:
 
 
 if __name__ == "__main__":
-    keep(sys.argv[1], json.loads(sys.argv[2]))
+    run_while_used(sys.argv[1], json.loads(sys.argv[2]))

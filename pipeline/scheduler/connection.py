@@ -11,8 +11,11 @@ SETTING = "NIGHTBENCH_DATABASE_URL"
 CONNECTION = "nightbench"
 
 
-def find() -> None:
-    """Never the private server: each machine would start its own, and the history would be split among them."""
+def find_store() -> None:
+    """Point this process at the shared store.
+
+    The private server will not do: each machine would start its own, and the history would be split among them.
+    """
     if os.environ.get(SETTING):
         return
     try:

@@ -1,0 +1,90 @@
+"""The stage that orders tunings: one for each case whose speed is in an incident, and which has not had one for it."""
+
+from typing import NamedTuple
+
+from pipeline.errors import InputError
+from pipeline.incidents import lifecycle, variants
+from pipeline.results import new_id
+from pipeline.stages.documents import deadline
+from pipeline.states import UNRESOLVED, CaseState, Placement, RunKind
+from pipeline.store import Database, connect, incidents, outcomes, results, runs, sources, tunings
+from pipeline.store.incidents import Member
+from pipeline.suite import Suite
+from pipeline.tune.session import TuneRequest, tunable
+
+LEAST_BUDGET = 120  # seconds; cases that would get less wait for a later night
+
+
+class _Need(NamedTuple):
+    incident: int
+    placement: Placement
+    size: float  # of its largest change
+    tuning: str  # the id to order it under
+
+
+def order(suite: Suite, run: str) -> list[str]:
+    """Order the tunings that this night's incidents call for, and return their ids. An executor's share its budget."""
+    cases = suite.placed()
+    ordered = []
+    with connect() as db:
+        needs = [need for need in _needs(db, run) if need.placement in cases]
+        needs = [need for need in needs if cases[need.placement].auto_tune and tunable(cases[need.placement])]
+        needs.sort(key=lambda need: (-cases[need.placement].priority, -need.size, need.placement))
+        for executor in suite.executors.values():
+            room = max(1, int(executor.tuning_budget // LEAST_BUDGET))
+            chosen = [need for need in needs if cases[need.placement].executor.name == executor.name][:room]
+            for need in chosen:
+                budget = executor.tuning_budget / len(chosen)
+                tunings.order(db, need.tuning, run, need.incident, need.placement, budget)
+                ordered.append(need.tuning)
+    return ordered
+
+
+def request_for(suite: Suite, tuning: str) -> TuneRequest:
+    """Make the request for one of `order`'s ids."""
+    with connect() as db:
+        stored = next(iter(tunings.listed(db, id=tuning)), None)
+        run = runs.find(db, stored.run) if stored and stored.run else None
+        if stored is None or run is None or stored.incident is None:
+            raise InputError(f"no night has ordered a tuning {tuning!r}")
+        if stored.has_trials:
+            raise InputError(f"the tuning {tuning!r} is done; to tune its case again, start one with no `order`")
+        members = incidents.members(db, stored.incident)
+        defaults = [member for member in members if member.placement == stored.placement and not member.is_tuned]
+        good_id = min(defaults, key=lambda member: member.onset_at).good_result if defaults else None
+        good = results.fetch(db, [good_id]).get(good_id or "")
+    if good and sources.lacks_text(good.software):
+        good = None  # its software cannot be run again
+    case = suite.case(*stored.placement)
+    end = deadline(run.started_at, case.executor)
+    return variants.request(suite, case, id=tuning, budget=stored.budget, deadline=end, good=good)
+
+
+def tuning_could_help(member: Member) -> bool:
+    """Whether a series is a default variant's steady speed. No knob wins back memory, start-up or a broken limit."""
+    is_start_up = member.metric.startswith(("setup_time", "compile_time"))
+    is_speed = member.better == "higher" or (member.unit == "s" and not is_start_up)
+    return is_speed and not member.is_tuned and not member.breach
+
+
+def _needs(db: Database, run_id: str) -> list[_Need]:
+    run = runs.find(db, run_id)
+    unresolved = incidents.listed(db, UNRESOLVED)
+    if run is None or run.kind is not RunKind.NIGHT or not unresolved:
+        return []
+    regressed = {one.key for one in outcomes.of_run(db, run.id) if one.state is CaseState.REGRESSED and not one.muted}
+
+    needs = []
+    for incident in unresolved:
+        sizes: dict[Placement, float] = {}
+        for member in lifecycle.current_members(db, incident.id):
+            if member.key in regressed and tuning_could_help(member):
+                sizes[member.placement] = max(sizes.get(member.placement, 0), abs(member.change or 0))
+        earlier = {tuning.placement: tuning for tuning in tunings.listed(db, incident=incident.id)}
+        for placement, size in sizes.items():
+            if placement not in earlier:
+                # Every store has an incident 1, and a tuning's journal on a GPU host is found by its id.
+                needs.append(_Need(incident.id, placement, size, f"incident-{incident.id}-{new_id()[:16]}"))
+            elif not earlier[placement].has_trials:  # it never ran, and resumes under its id
+                needs.append(_Need(incident.id, placement, size, earlier[placement].id))
+    return needs

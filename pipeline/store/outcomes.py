@@ -1,0 +1,229 @@
+"""The outcome of each case that a run planned: which results stand for it, and its verdict."""
+
+import itertools
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from pipeline.results import Document, Params, State
+from pipeline.states import CaseKey, CaseState
+from pipeline.store.database import Database, Row, jsonb
+from pipeline.store.records import VariantRecord
+
+_RUNS_AT_A_TIME = 20  # bounds the memory that deciding years of nights takes
+
+
+class Expected(VariantRecord):
+    """What a run expects of a case, as the suite had it that night."""
+
+    tuned: Params
+    min_change: float
+    limits: dict[str, Any]
+    speedup_over: str | None
+    muted: str | None  # why
+
+
+class Outcome(VariantRecord):
+    tuned: Params
+    state: CaseState
+    reason: str
+    no_answer: bool
+    muted: str | None
+    speedup_over: str | None
+    # The rest comes from its result, if it has one.
+    result: str | None
+    params: Params | None
+    defaults: Params
+    hardware: str | None
+    bound: str | None
+    metrics: dict[str, float]  # empty unless it passed the gate; a rerun's stand in place of the first ones
+    units: dict[str, str]
+
+
+class SeriesReport(NamedTuple):
+    """What the detector and the gate said of one metric."""
+
+    metric: str
+    state: CaseState | None = None  # None: it is not judged
+    change: float | None = None
+    breach: str | None = None  # the user's expectation that it failed
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """All that a case's verdict rests on."""
+
+    state: State  # of its result
+    reason: str
+    series: list[SeriesReport]
+    rejected: str | None = None  # why the quality suite refused the result
+    unchecked: str | None = None  # why one of the user's expectations could not be checked
+    has_rerun: bool = False
+    ran_before: bool = False  # on this executor; it is looked up only for an unsupported case
+
+
+class Decision(NamedTuple):
+    """A case's verdict on one night."""
+
+    state: CaseState
+    reason: str
+    no_answer: bool  # it leaves the morning's questions unanswered
+
+
+class Decided(NamedTuple):
+    """An outcome's attempt, with the verdict that is stored for it."""
+
+    run: str
+    key: CaseKey
+    attempt: Attempt
+    decision: Decision
+
+
+class FollowUp(Document):
+    """What the confirm and explain stages add to an outcome."""
+
+    control: list[float | None] | None = None  # step time over the last good software's: ratio, low and high
+    explanation: Any = None
+    spent: float = 0  # GPU seconds
+
+
+def expect(db: Database, run: str, expected: list[Expected]) -> None:
+    """Record a run's cases. Each is `missing` until a result says otherwise."""
+    db.insert("outcome", [{"run": run, **dict(case)} for case in expected])
+
+
+def choose_attempts(db: Database, runs: list[str]) -> None:
+    """Let the latest attempt stand for each case, with the latest good rerun that followed it. The others are kept."""
+    same_case = "(r.run, r.case_name, r.executor, r.variant) = (o.run, o.case_name, o.executor, o.variant)"
+    db.execute(
+        f"""
+        UPDATE outcome o SET (result, rerun) = (
+            SELECT first.id, (
+                SELECT r.id FROM result r
+                WHERE {same_case} AND purpose = 'confirm' AND r.state = 'ok' AND checked AND rejected IS NULL
+                  AND r.started_at >= first.started_at
+                  AND (r.hardware, r.params, r.tuned) = (first.hardware, first.params, first.tuned)
+                ORDER BY r.started_at DESC LIMIT 1)
+            FROM (SELECT * FROM result r WHERE {same_case} AND purpose = 'measure' AND checked
+                  ORDER BY r.started_at DESC, r.id LIMIT 1) first)
+        WHERE run = ANY(%(runs)s)
+          -- What a person has accepted stays as it was.
+          AND NOT EXISTS (SELECT FROM acceptance JOIN point USING (series, time) WHERE point.result = o.result)
+        """,
+        runs=runs,
+    )
+
+
+def attempts(db: Database, runs: list[str] | None) -> Iterator[list[Decided]]:
+    """Yield, in batches, the outcomes of these runs, or of all, that have a result."""
+    remaining = iter(db.column("SELECT DISTINCT run FROM outcome") if runs is None else runs)
+    while batch := list(itertools.islice(remaining, _RUNS_AT_A_TIME)):
+        yield [_decided(row) for row in db.rows(_ATTEMPTS, runs=batch)]
+
+
+# OFFSET and LIMIT keep each step a look-up by key, whatever the planner believes about a run that it has not seen.
+_ATTEMPTS = """
+    SELECT o.run, o.case_name, o.executor, o.variant, o.state, o.reason, o.fault, o.unchecked,
+           o.rerun IS NOT NULL AS has_rerun, result.state AS result_state, result.reason AS result_reason,
+           result.rejected, reports.*,
+           result.state = 'unsupported' AND EXISTS (
+               SELECT FROM result earlier JOIN run ON run.id = earlier.run AND run.counts
+               WHERE (earlier.case_name, earlier.executor, earlier.state) = (o.case_name, o.executor, 'ok')
+                 AND earlier.started_at < result.started_at) AS ran_before
+    FROM outcome o,
+    LATERAL (SELECT state, reason, rejected, started_at FROM result WHERE id = o.result OFFSET 0) result,
+    LATERAL (
+        SELECT array_agg(metric) AS metrics, array_agg(state) AS states, array_agg(change) AS changes,
+               array_agg(breach) AS breaches
+        FROM series, LATERAL (
+            SELECT result, breach, state, change FROM point LEFT JOIN judgement USING (series, time)
+            WHERE (point.series, point.time) = (series.id, (SELECT started_at FROM run WHERE id = o.run)) LIMIT 1) point
+        WHERE (series.case_name, series.executor, point.result) = (o.case_name, o.executor, o.result)) reports
+    WHERE o.run = ANY(%(runs)s)"""
+
+
+def _decided(row: Row) -> Decided:
+    columns = [row[name] or [] for name in ("metrics", "states", "changes", "breaches")]
+    series = [
+        SeriesReport(metric, state and CaseState(state), change, breach)
+        for metric, state, change, breach in zip(*columns, strict=True)
+    ]
+    attempt = Attempt(
+        state=State(row["result_state"]),
+        reason=row["result_reason"],
+        series=series,
+        rejected=row["rejected"],
+        unchecked=row["unchecked"],
+        has_rerun=row["has_rerun"],
+        ran_before=row["ran_before"],
+    )
+    key = CaseKey(row["case_name"], row["executor"], row["variant"])
+    return Decided(row["run"], key, attempt, Decision(CaseState(row["state"]), row["reason"], row["fault"]))
+
+
+def save_decisions(db: Database, decisions: Mapping[tuple[str, CaseKey], Decision]) -> None:
+    """Store verdicts, given by run and case."""
+    rows = [
+        _row(run, key, state=decision.state, reason=decision.reason, fault=decision.no_answer)
+        for (run, key), decision in decisions.items()
+    ]
+    _update(db, ["state", "reason", "fault"], rows)
+
+
+def save_follow_ups(db: Database, run: str, follow_ups: Mapping[CaseKey, FollowUp]) -> None:
+    rows = [_row(run, key, **dict(follow_up)) for key, follow_up in follow_ups.items()]
+    _update(db, list(FollowUp.model_fields), rows)
+
+
+def save_unchecked(db: Database, run: str, problems: Mapping[CaseKey, str | None]) -> None:
+    """Record why each case's own expectations could not be checked, or with None that they could."""
+    _update(db, ["unchecked"], [_row(run, key, unchecked=problem) for key, problem in problems.items()])
+
+
+def say_why_missing(db: Database, run: str, keys: list[CaseKey], why: str) -> None:
+    _update(db, ["reason"], [_row(run, key, reason=why) for key in keys], only_where="o.result IS NULL")
+
+
+def _row(run: str, key: CaseKey, **values: object) -> Row:
+    return {"run": run, **key._asdict(), **values}
+
+
+def _update(db: Database, columns: list[str], rows: list[Row], only_where: str = "true") -> None:
+    if not rows:
+        return
+    assignments = ", ".join(f"{column} = new.{column}" for column in columns)
+    db.execute(
+        f"""
+        UPDATE outcome o SET {assignments} FROM jsonb_populate_recordset(NULL::outcome, %(rows)s) new
+        WHERE (o.run, o.case_name, o.executor, o.variant) = (new.run, new.case_name, new.executor, new.variant)
+          AND {only_where}
+        """,
+        rows=jsonb(rows),
+    )
+
+
+def of_run(db: Database, run: str, only_tuned_cases: bool = False) -> list[Outcome]:
+    """A run's outcomes by name, or only those of the cases that have a tuned variant."""
+    return db.records(
+        Outcome,
+        """
+        SELECT o.case_name, o.executor, o.variant, o.tuned, o.state, o.reason, o.fault AS no_answer, o.muted,
+               o.speedup_over, o.result, result.params, coalesce(result.document -> 'defaults', '{}') AS defaults,
+               result.hardware, result.document ->> 'bound' AS bound, measured.*
+        FROM outcome o
+        LEFT JOIN result ON result.id = o.result,
+        LATERAL (
+            SELECT coalesce(jsonb_object_agg(metric, value), '{}') AS metrics,
+                   coalesce(jsonb_object_agg(metric, unit), '{}') AS units
+            FROM (SELECT DISTINCT ON (metric) * FROM reading
+                  WHERE reading.result IN (o.result, o.rerun) AND metric <> 'outputs'
+                    AND result.state = 'ok' AND result.rejected IS NULL
+                  ORDER BY metric, reading.result = o.result) latest) measured
+        WHERE o.run = %(run)s
+          AND (NOT %(only_tuned)s
+               OR o.case_name IN (SELECT case_name FROM outcome WHERE run = %(run)s AND variant = 'tuned'))
+        ORDER BY o.case_name, o.executor, o.variant
+        """,
+        only_tuned=only_tuned_cases,
+        run=run,
+    )

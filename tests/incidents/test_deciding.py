@@ -1,0 +1,38 @@
+"""The verdict as a pure function."""
+
+import pytest
+
+from pipeline.incidents.deciding import decide
+from pipeline.results import State
+from pipeline.states import CaseState
+from pipeline.store.outcomes import Attempt, SeriesReport
+
+
+@pytest.mark.parametrize(
+    ("series", "state", "reason"),
+    [
+        ([("throughput", "pass", 0), ("peak_memory", "learning", 0)], "pass", ""),
+        ([("throughput", "learning", 0), ("peak_memory", "pass", 0)], "learning", "too few nights"),
+        ([("outputs", "pass", None), ("latency", "learning", 0)], "learning", "too few nights"),
+        ([("throughput", "improved", 0.2), ("peak_memory", "regressed", 0.5)], "regressed", "peak_memory +50.0%"),
+        ([("step_time", "regressed", 0.25), ("throughput", "regressed", -0.2)], "regressed", "throughput -20.0%"),
+        ([("a", "regressed", 0.1), ("b", "regressed", -0.3)], "regressed", "b -30.0%"),
+        ([("a", "inconclusive", 0.1)], "inconclusive", "a +10.0%, and it could not be measured again"),
+        ([], "inconclusive", "another result"),
+    ],
+)
+def test_the_worst_series_speaks_for_its_case(series, state, reason):
+    reports = [SeriesReport(metric, CaseState(its_state), change) for metric, its_state, change in series]
+    decision = decide(Attempt(State.OK, "", reports))
+    assert (decision.state, decision.no_answer) == (state, state == "inconclusive")
+    assert decision.reason.startswith(reason)
+
+
+def test_a_breach_counts_even_for_a_metric_that_is_only_shown():
+    reports = [SeriesReport("throughput", CaseState.PASS, 0), SeriesReport("p99", breach="over its limit")]
+    assert decide(Attempt(State.OK, "", reports)) == ("regressed", "over its limit", False)
+
+
+def test_an_expectation_that_could_not_be_checked_is_no_pass():
+    attempt = Attempt(State.OK, "", [SeriesReport("throughput", CaseState.PASS, 0)], unchecked="no such column")
+    assert decide(attempt) == ("invalid", "no such column", True)
