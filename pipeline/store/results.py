@@ -21,7 +21,9 @@ def load(db: Database, results: Iterable[Result]) -> int:
     """Store the results that are not stored yet, and count them. A run that nobody planned here is an import."""
     runs: dict[str, Row] = {}
     software = {}
-    result_rows, outcome_rows, reading_rows = [], [], []
+    result_rows: list[Row] = []
+    outcome_rows: list[Row] = []
+    reading_rows: list[Row] = []
     for result in sorted(map(_storable, results), key=lambda result: result.started_at):
         remember_secrets(result.params)  # a file from an older release may repeat them in its reason
         software_id = hashlib.sha256(result.software.model_dump_json().encode()).hexdigest()
