@@ -1,7 +1,7 @@
 """Decides which levels have changed tonight, by how much, and since when.
 
 A change is sudden when launches prove it: a confirmed loss, a loss undone, or a few clear nights of gain. It is lasting
-when the step test or the drift test finds it. Those two see raw residuals, so the machine cannot explain them away.
+when the step test or the drift test finds it. Those two see the residuals before any excuse by the machine's jitter.
 """
 
 from typing import NamedTuple
@@ -9,7 +9,6 @@ from typing import NamedTuple
 import numpy as np
 
 from pipeline.detect import constants as c
-from pipeline.detect import machine
 from pipeline.detect.drift import find_drift
 from pipeline.detect.evidence import Evidence
 from pipeline.detect.levels import standard_error
@@ -32,7 +31,7 @@ def find_change(state: SeriesState, evidence: Evidence, tonight: Tonight, proven
     is_sudden = proven_loss | (evidence.live & (_is_undone(state, tonight) | _is_clear_gain(state, tonight)))
     step = find_step(state, sd, min_effect)
     lasting = np.where(step != 0, step, find_drift(state, sd, min_effect))
-    size = np.where(is_sudden, _sudden_size(state, tonight), lasting)
+    size = np.where(is_sudden, _sudden_size(tonight), lasting)
 
     nights = np.zeros_like(size)
     series = np.flatnonzero(size)
@@ -62,15 +61,11 @@ def _is_clear_gain(state: SeriesState, tonight: Tonight) -> np.ndarray:
     return (slowest < threshold) & (state.level_age > c.PROOF_NIGHTS)
 
 
-def _sudden_size(state: SeriesState, tonight: Tonight) -> np.ndarray:
-    """Return tonight's residual, less the part of the machine that past nights have shown rather than a prior assumed.
-
-    A loss that is taken too small comes back as a second one.
-    """
-    residual, effect = tonight.residual, tonight.machine
-    shown_slope = machine.slope(state, np.minimum(state.nights, c.HORIZON), spread=0)
-    excused = np.minimum(shown_slope * effect.slowness, residual - effect.excess)
-    return residual - np.maximum(excused, 0) * (effect.excess > tonight.thresholds.confirm)
+def _sudden_size(tonight: Tonight) -> np.ndarray:
+    """Return tonight's residual, less the machine's jitter where the rest is proof enough by itself."""
+    excess = tonight.machine.excess
+    is_excused = (excess > tonight.thresholds.confirm) & (excess < tonight.residual)
+    return np.where(is_excused, excess, tonight.residual)
 
 
 def _locate(state: SeriesState, guess: np.ndarray, sd: np.ndarray) -> Change:
@@ -92,7 +87,9 @@ def _stands(
     sd, direction = tonight.noise.run_sd[series], np.sign(guess)
     # Live series can afford the suite's full standard of proof, because their large losses never wait for it.
     strict = tonight.thresholds.critical_value[series] * _error_with_wander(state[series], located.nights, sd)
-    strict += np.clip(tonight.machine.spell[series] * direction, 0, c.MOST_SPELL_SDS * sd)
+    strict += np.clip(
+        c.LASTING_MACHINE_SHARE * tonight.machine.effect[series] * direction, 0, c.MOST_LASTING_MACHINE_SDS * sd
+    )
     threshold = np.maximum(tonight.thresholds.min_effect[series], evidence.live[series] * strict)
 
     # A second measurement that is nearer to the old level clears a suspect, whatever the nights before it said.

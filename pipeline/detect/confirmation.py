@@ -20,7 +20,8 @@ class Confirmation(NamedTuple):
 def confirm(state: SeriesState, evidence: Evidence, tonight: Tonight) -> Confirmation:
     """Decide each second measurement, against last night's `state`."""
     thresholds, excess = tonight.thresholds, tonight.machine.excess
-    first_residual = evidence.sign * np.log(evidence.first_value) - tonight.level
+    # The host loop is the second measurement's, so a slow one is no excuse for the first.
+    first_residual = evidence.sign * np.log(evidence.first_value) - tonight.level - np.minimum(tonight.host.effect, 0)
     smaller_residual = np.fmin(first_residual, tonight.residual)
     # The first measurement need only lean the same way: another metric may have been the reason for the rerun.
     slow_twice = evidence.confirmed & (smaller_residual > np.minimum(thresholds.suspect / 2, thresholds.min_effect))

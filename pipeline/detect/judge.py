@@ -5,9 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from pipeline.detect import constants as c
-from pipeline.detect import levels, machine, noise
+from pipeline.detect import host, levels, noise, probe
 from pipeline.detect.changes import Change, find_change
 from pipeline.detect.confirmation import Confirmation, confirm
+from pipeline.detect.early import EarlyLoss, find_early_loss
 from pipeline.detect.evidence import Evidence
 from pipeline.detect.state import SeriesState
 from pipeline.detect.tonight import Tonight, assess
@@ -33,6 +34,8 @@ class Judgement:
     change: np.ndarray  # signed and relative: tonight's value against the reference, or the level once it has moved
     onset: np.ndarray  # how many of the series' points ago the change began; 0 is tonight
     detectable: np.ndarray  # the smallest relative loss that is confirmed on its first night 95% of the time
+    slow_host: np.ndarray  # tonight is worse than the reference, and a slow host accounts for all that would be news
+    host_ratio: np.ndarray  # tonight's host loop over the series' usual one; 1 where there is none
 
 
 def judge(state: SeriesState, evidence: Evidence) -> tuple[Judgement, SeriesState]:
@@ -41,14 +44,18 @@ def judge(state: SeriesState, evidence: Evidence) -> tuple[Judgement, SeriesStat
     confirmation = confirm(state, evidence, tonight)
 
     after = state.a_night_later(tonight.level, tonight.residual)
+    early = find_early_loss(after, evidence, tonight)
     change = find_change(after, evidence, tonight, confirmation.proven)
+    change = _count_whole_loss(after, change, early, tonight, confirmation)
     recovered = levels.apply_change(after, change.size, change.nights, tonight)
-    judgement = _report(state, after, evidence, tonight, confirmation, change, recovered)
+    judgement = _report(state, after, evidence, tonight, confirmation, change, early, recovered)
 
     moved = change.size != 0
     noise.learn_moments(after, tonight.residual, tonight.machine.slowness, tonight.noise.total_sd, moved)
     noise.learn_launches(after, evidence)
-    machine.learn_probes(after, evidence, moved)
+    is_plain = ~moved & ~confirmation.undecided
+    host.learn(after, evidence, tonight.host, moved, is_plain)
+    probe.learn(after, evidence, tonight.probe, tonight.host.effect, is_plain)
     levels.refine(after, tonight.noise.run_sd, confirmation.undecided)
     noise.learn_from_window(after)
     after.suite_size = evidence.suite_size
@@ -62,6 +69,27 @@ def accept(state: SeriesState) -> SeriesState:
     return accepted
 
 
+def _count_whole_loss(
+    state: SeriesState, change: Change, early: EarlyLoss, tonight: Tonight, confirmation: Confirmation
+) -> Change:
+    """Add the early losses to `change`, and give a loss back what had gone to the level or, on trust, to the host.
+
+    A loss that is taken too small comes back as a second one. `state` is corrected to match.
+    """
+    only_early = early.proven & (change.size == 0)
+    size = np.where(only_early, early.after, change.size)
+    nights = np.where(only_early, early.nights, change.nights)
+
+    same_onset = early.plausible & (size > 0) & (np.abs(nights - early.nights) <= 1)
+    walked = np.flatnonzero(only_early | same_onset | (early.proven & (size > 0)))
+    levels.correct(state, walked, early.before[walked])
+    size[walked] -= early.before[walked]
+
+    trusted = tonight.benefit_of_doubt * (confirmation.proven & (nights == 1))
+    state.window[0] += trusted
+    return Change(size + trusted, nights)
+
+
 def _report(
     before: SeriesState,
     after: SeriesState,
@@ -69,6 +97,7 @@ def _report(
     tonight: Tonight,
     confirmation: Confirmation,
     change: Change,
+    early: EarlyLoss,
     recovered: np.ndarray,
 ) -> Judgement:
     """Put what was found into the terms, and the units, that the rest of the pipeline uses."""
@@ -86,7 +115,12 @@ def _report(
     limit = np.where(regressed, thresholds.min_effect / 2, thresholds.suspect).astype(float)
     # A reading beyond the limit counts in full only when it may be more than a spike.
     reading = np.where(suspect, np.maximum(residual, excess), np.minimum(excess, limit))
-    against_reference = np.where(regressed, after.loss, np.where(improved, change.size, residual + before.loss))
+    # While an early loss is plausible, the reference stays at the nights before it.
+    held_by = early.before * ~was_regressed
+    reference = tonight.reference * np.exp(evidence.sign * held_by)
+    unless_regressed = np.where(improved, change.size, tonight.raw_residual + before.loss - held_by)
+    against_reference = np.where(regressed, after.loss, unless_regressed)
+    learning_nights = np.where(early.plausible, c.DOUBTFUL_LEARNING_NIGHTS, c.LEARNING_NIGHTS)
 
     has_news = worse | improved | recovered
     onset = np.where(has_news, np.maximum(change.nights - 1, 0), regressed * (after.loss_age - 1))
@@ -101,11 +135,13 @@ def _report(
         worsened=worse & was_regressed,
         recovered=recovered,
         improved=improved,
-        learning=(after.nights <= c.LEARNING_NIGHTS) & ~regressed,
-        reference=tonight.reference,
-        low=tonight.reference / band,
-        high=tonight.reference * band,
+        learning=(after.nights <= learning_nights) & ~regressed,
+        reference=reference,
+        low=reference / band,
+        high=reference * band,
         change=np.expm1(sign * against_reference).astype(float),
         onset=onset.astype(int),
-        detectable=np.abs(np.expm1(sign * thresholds.detectable)).astype(float),
+        detectable=np.abs(np.expm1(sign * thresholds.detectable.astype(float))),
+        slow_host=tonight.host.is_cause & ~suspect & ~regressed,
+        host_ratio=np.exp(tonight.probe.slowness).astype(float),
     )

@@ -10,8 +10,6 @@ from pipeline.detect.robust import winsorized_mean
 from pipeline.detect.state import NIGHTS_AGO, SeriesState
 from pipeline.detect.tonight import Tonight
 
-SETTLED_AGE = c.SETTLING_NIGHTS + c.PROOF_NIGHTS  # the last age at which a level is still estimated
-
 
 def standard_error(nights: np.ndarray | int, level_age: np.ndarray) -> np.ndarray:
     """Return the standard error, in s.d., of the mean of some nights against a level of this age."""
@@ -30,22 +28,22 @@ def apply_change(state: SeriesState, size: np.ndarray, nights: np.ndarray, tonig
         _move_level(state, series, np.where(recovered, -old_loss, size)[series])
         state.loss_age = np.where((old_loss == 0) & (size > 0), nights, state.loss_age)
         state.loss = np.where(recovered, 0, np.maximum(new_loss, 0))
-        state.level_age[recovered] = SETTLED_AGE  # The level is the old reference again, which is not estimated anew.
+        state.level_age[recovered] = c.SETTLED_AGE  # The old reference is the level again, and is not estimated anew.
     return recovered
 
 
 def refine(state: SeriesState, sd: np.ndarray, undecided: np.ndarray) -> None:
     """Estimate each level that is still new from its nights so far, except on a night that may hold a large loss."""
-    series = np.flatnonzero((state.level_age > 1) & (state.level_age <= SETTLED_AGE) & ~undecided)
+    series = np.flatnonzero((state.level_age > 1) & (state.level_age <= c.SETTLED_AGE) & ~undecided)
     if not series.size:
         return
-    age, nights_ago = state.level_age[series], NIGHTS_AGO[:SETTLED_AGE]
+    age, nights_ago = state.level_age[series], NIGHTS_AGO[: c.SETTLED_AGE]
     # The newest nights may be the start of a step, so they are left out as soon as there are enough others.
     follows_a_change = state.nights[series] > age
     enough = np.where(follows_a_change, c.STEP_NIGHTS, c.PROOF_NIGHTS)
     left_out = np.clip(age - enough, 0, c.PROOF_NIGHTS)
     used = (nights_ago >= left_out) & (nights_ago < age)
-    correct(state, series, winsorized_mean(state.window[:SETTLED_AGE, series], used, sd[series]))
+    correct(state, series, winsorized_mean(state.window[: c.SETTLED_AGE, series], used, sd[series]))
 
 
 def correct(state: SeriesState, series: np.ndarray, by: np.ndarray) -> None:

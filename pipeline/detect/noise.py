@@ -5,12 +5,14 @@ s.d. leaves them out, and a run of nights is judged by that.
 """
 
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 
 from pipeline.detect import constants as c
 from pipeline.detect import machine
 from pipeline.detect.evidence import Evidence
+from pipeline.detect.probe import Probe
 from pipeline.detect.robust import median
 from pipeline.detect.state import NIGHTS_AGO, SeriesState
 
@@ -20,23 +22,23 @@ class Noise:
     """What to expect of tonight's residual if nothing has changed."""
 
     nights: np.ndarray  # N: how many nights the estimates rest on
-    machine_slope: np.ndarray  # beta
 
     # Variances.
     launch: np.ndarray  # s^2 on a usual night
-    launch_error: np.ndarray  # s^2 / n on a usual night
+    launch_error: np.ndarray  # s^2 / n on a usual night, but no more than the nights leave room for
+    launches: np.ndarray  # that n
     prior: np.ndarray  # what N nights cannot have shown yet; it is added to `first` and `second`, and fades as 1 / N
-    first: np.ndarray  # of a first measurement, once the machine's part is taken out
+    first: np.ndarray  # of a first measurement, once the machine's jitter is taken out
     second: np.ndarray  # the same for a second measurement, which has more launches
     disturbance: np.ndarray  # of tonight's median, where the launches disagree far more than usual
     extra_tonight: np.ndarray  # what tonight's launches add to `second`
 
     # Standard deviations.
-    total_sd: np.ndarray  # of a residual, with the machine's part and the prior
+    total_sd: np.ndarray  # of a residual, with the machine's jitter and the prior
     run_sd: np.ndarray  # by which a run of nights is judged
 
 
-def estimate(state: SeriesState, evidence: Evidence, min_effect: np.ndarray) -> Noise:
+def estimate(state: SeriesState, evidence: Evidence, probe: Probe, min_effect: np.ndarray) -> Noise:
     """Estimate the noise from last night's `state` and the spread of tonight's launches."""
     nights = np.clip(state.nights, 1, c.HORIZON)
     tonight_variance = evidence.launch_variance
@@ -44,15 +46,18 @@ def estimate(state: SeriesState, evidence: Evidence, min_effect: np.ndarray) -> 
     knows_launches = state.launches > 0
     launch_variance = np.where(knows_launches, state.launch_variance, tonight_variance)
     launches = np.where(knows_launches, state.launches, tonight_launches)
-    launch_error = launch_variance / launches
+
+    # Steady nights overrule both the prior and launches that always differ in the same way, as after a cold start.
+    variance_bound = _variance_bound(state, evidence)
+    launch_error = np.minimum(launch_variance / launches, variance_bound)
 
     is_counted = (evidence.spread == 0) & (launch_variance == 0)  # as memory is, rather than timed
     prior_sd = c.PRIOR_NIGHT_SD / np.where(is_counted, c.COUNTED_PRIOR_DIVISOR, np.float32(1))
-    prior = (prior_sd**2 + c.PRIOR_LAUNCH_ERRORS * launch_error) / nights
+    prior = (np.minimum(prior_sd**2, variance_bound) + c.PRIOR_LAUNCH_ERRORS * launch_error) / nights
 
-    # Var(r - beta * m) = Var(r) - beta * (2 * Cov(m, r) - beta * Var(m))
-    beta = machine.slope(state, nights, np.sqrt(np.maximum(launch_variance, tonight_variance)))
-    explained = beta * (2 * state.machine_covariance - beta * state.machine_variance)
+    # Var(r - gamma * m) = Var(r) - gamma * (2 * Cov(m, r) - gamma * Var(m))
+    gamma = machine.slope(state) * ~probe.is_unusual
+    explained = gamma * (2 * state.machine_covariance - gamma * state.machine_variance)
     first = np.maximum(state.residual_variance - explained, state.residual_variance * c.LEAST_UNEXPLAINED_SHARE)
 
     # More launches shrink their own error only, and not what the whole night shares.
@@ -68,9 +73,9 @@ def estimate(state: SeriesState, evidence: Evidence, min_effect: np.ndarray) -> 
     sd_by_launches = np.sqrt(disturbance + launch_error / np.sqrt(nights))
     return Noise(
         nights=nights,
-        machine_slope=beta,
         launch=launch_variance,
         launch_error=launch_error,
+        launches=launches,
         prior=prior,
         first=first,
         second=second,
@@ -81,11 +86,32 @@ def estimate(state: SeriesState, evidence: Evidence, min_effect: np.ndarray) -> 
     )
 
 
+def _variance_bound(state: SeriesState, evidence: Evidence) -> np.ndarray:
+    """Return the chi-squared upper confidence bound of Var(r). It is infinite for new series and for bare numbers."""
+    live = evidence.live
+    if not live.any():
+        return np.full(len(state), np.inf, np.float32)
+    degrees_of_freedom = np.minimum(state.steady_nights, c.HORIZON).astype(int)
+    factor = _bound_factors()[np.maximum(degrees_of_freedom, 1) - 1]
+    bound = factor * np.maximum(state.residual_variance, c.LEAST_NIGHT_SD**2)
+    return np.where(live & (degrees_of_freedom > 0), bound, np.inf)
+
+
+@cache
+def _bound_factors() -> np.ndarray:
+    """Return what a sample variance is multiplied by for its upper bound, at 1 to HORIZON degrees of freedom."""
+    from scipy.special import chdtri  # It is slow to import, and bare numbers have no use for it.
+
+    degrees_of_freedom = np.arange(1, c.HORIZON + 1)
+    return (degrees_of_freedom / chdtri(degrees_of_freedom, c.VARIANCE_BOUND_CONFIDENCE)).astype(np.float32)
+
+
 def learn_moments(
     state: SeriesState, residual: np.ndarray, slowness: np.ndarray, total_sd: np.ndarray, moved: np.ndarray
 ) -> None:
     """Add tonight to the running means of r^2, m^2 and m * r. A night on which the level `moved` is not noise."""
     counts = ~moved & (state.nights > 1)
+    state.steady_nights = (state.steady_nights + 1) * counts
     weight = counts / np.clip(state.nights - 1, 1, c.HORIZON)
     # An outlier is scaled down together with its m, which keeps their slope.
     huber_weight = 1 / np.maximum(1, np.abs(residual) / (c.RESIDUAL_CLIP_SDS * total_sd))
@@ -111,7 +137,7 @@ def learn_launches(state: SeriesState, evidence: Evidence) -> None:
     """Add tonight to the running means of the launches' variance and number."""
     is_first = state.launches == 0
     weight = np.where(is_first, 1, 1 / np.minimum(state.nights, c.LAUNCH_HORIZON)) * (evidence.launches > 1)
-    ceiling = np.where(is_first, np.inf, c.LAUNCH_VARIANCE_CLIP * state.launch_variance + c.LAUNCH_VARIANCE_ALLOWANCE)
+    ceiling = np.where(is_first, np.inf, c.VARIANCE_CLIP * state.launch_variance + c.VARIANCE_ALLOWANCE)
     state.launch_variance += weight * (np.minimum(evidence.launch_variance, ceiling) - state.launch_variance)
     has_usual_number = is_first | ~evidence.confirmed
     state.launches += weight * has_usual_number * (evidence.launches - state.launches)

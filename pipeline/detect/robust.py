@@ -20,3 +20,9 @@ def winsorized_mean(nights: np.ndarray, used: np.ndarray, sd: np.ndarray) -> np.
     middle = median(nights, used)
     clipped_offsets = np.clip(nights - middle, -sd, sd)
     return middle + (clipped_offsets * used).sum(axis=0) / used.sum(axis=0)
+
+
+def median_of_three(nights: np.ndarray) -> np.ndarray:
+    """Return the median of each column's first three rows, with no sorting."""
+    first, second, third = nights[:3]
+    return np.clip(first, np.minimum(second, third), np.maximum(second, third))

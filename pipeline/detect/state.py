@@ -7,11 +7,11 @@ import numpy as np
 
 from pipeline.detect.constants import WINDOW
 
-VERSION = 5  # Raise it when the layout or its meaning changes: stored states are then rebuilt from history.
+VERSION = 6  # Raise it when the layout or its meaning changes: stored states are then rebuilt from history.
 
 NIGHTS_AGO = np.arange(WINDOW)[:, None]  # (W, 1): the age of each row of a window, to build masks with
 
-_FIELDS = 17
+_FIELDS = 24
 _NUMBER = np.dtype("<f4")
 _BYTES = (WINDOW + _FIELDS) * _NUMBER.itemsize
 
@@ -33,7 +33,7 @@ class SeriesState:
     """A table with a column for each series: the window, then one row for each field. All zeros is a new series."""
 
     nights = _Field(0)  # how many nights have been judged
-    level = _Field(1)  # mu: the cost of an ordinary night, at present
+    level = _Field(1)  # mu: the cost of an ordinary night on the usual host, at present
     level_age = _Field(2)  # nights at this level
     loss = _Field(3)  # the level less the reference: positive while regressed, else zero
     loss_age = _Field(4)  # nights since that loss began
@@ -49,18 +49,27 @@ class SeriesState:
     machine_covariance = _Field(10)  # of m * r
     launch_variance = _Field(11)  # of s^2
     launches = _Field(12)  # of n, in a first measurement; zero until a night has had several launches
-    usual_host = _Field(13)  # of the log of the host loop; zero if it was never given
-    usual_device = _Field(14)  # the same for device time
-    long_run_host = _Field(15)  # as `usual_host`, over months
+    usual_device = _Field(13)  # of the log of device time; zero if it was never given
+    device_variance = _Field(14)  # of its squared distance from that mean
 
-    suite_size = _Field(16)  # how many series it was last judged among
+    # The host. Its loop is kept as a log.
+    usual_host = _Field(15)
+    host_nights = _Field(16)  # how many nights `usual_host` rests on; zero if no host loop was ever given
+    last_host = _Field(17)
+    host_variance = _Field(18)  # of h on ordinary nights
+    fast_host_nights = _Field(19)  # for how many nights in a row the host has been unusually fast
+    host_squares = _Field(20)  # the two `host.Sums`
+    host_products = _Field(21)
+
+    steady_nights = _Field(22)  # how many nights have taught `residual_variance` since the level last moved
+    suite_size = _Field(23)  # how many series it was last judged among
 
     def __init__(self, table: np.ndarray) -> None:
         self.table = table
 
     @property
     def window(self) -> np.ndarray:
-        """(W, S): each night's cost less the level of its day. This is the noise, with known steps taken out."""
+        """(W, S): each night's residual against the level of its day: the noise, without known steps or the host."""
         return self.table[:WINDOW]
 
     def a_night_later(self, level: np.ndarray, residual: np.ndarray) -> Self:

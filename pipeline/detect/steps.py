@@ -15,6 +15,7 @@ The means are taken on small grids. Each night's likelihood ratio is capped, so 
 import numpy as np
 
 from pipeline.detect import constants as c
+from pipeline.detect.robust import median_of_three
 from pipeline.detect.state import NIGHTS_AGO, SeriesState
 
 _SIZE_GRID = np.array(c.STEP_SIZE_GRID_SDS, np.float32)[:, None]  # (D, 1)
@@ -25,14 +26,13 @@ _FAR_AWAY = 1e4  # A residual that adds nothing to the density. It stands for th
 
 def find_step(state: SeriesState, sd: np.ndarray, min_effect: np.ndarray) -> np.ndarray:
     """Return the size of each proven step, or zero. Tonight is already in the window of `state`."""
-    tonight, last_night, night_before = state.window[:3]
-    median_of_three = np.clip(tonight, np.minimum(last_night, night_before), np.maximum(last_night, night_before))
-    series = _candidates(state, median_of_three, sd, min_effect)
+    guess = median_of_three(state.window)
+    series = _candidates(state, guess, sd, min_effect)
 
     step = np.zeros_like(sd)
     if series.size:
         sd = sd[series]
-        log_odds, size = _bayes_factor(state[series], sd, median_of_three[series] / sd, min_effect[series] / sd)
+        log_odds, size = _bayes_factor(state[series], sd, guess[series] / sd, min_effect[series] / sd)
         raises_reference = (size <= 0) & (state.loss[series] <= 0)
         needed = np.where(raises_reference, c.GAIN_LOG_ODDS, c.LOSS_LOG_ODDS)
         step[series] = size * sd * (log_odds > needed)

@@ -99,27 +99,6 @@ def test_a_constant_series_reports_only_what_exceeds_its_floor(nights, grown, op
     assert bench.events([2**30] * 2 + [grown] * 8, floor=2**26) == [(2, "opened")] * opens
 
 
-def host_bound(nights, history=60):
-    """A case whose step follows the host loop, which varies by 5% between nights."""
-    bench = nights(spread=0.015, shared=0)
-    for host in np.exp(bench.random.normal(0, 0.05, history)):
-        assert not bench.run(host, host_loop=host / 500).opened[0]
-    return bench
-
-
-def test_the_host_loop_sharpens_a_host_bound_series(nights):
-    blind = nights(spread=0.015, shared=0.05)
-    blind.events([1] * 60)
-    assert host_bound(nights).run(1, host_loop=1 / 500).detectable < 0.8 * blind.run(1).detectable
-
-
-def test_a_slow_host_excuses_one_night_but_not_a_lasting_loss(nights):
-    bench = host_bound(nights)
-    first, *later = (bench.run(1.5, host_loop=1.5 / 500) for _ in range(5))
-    assert not first.opened[0] and not first.settled[0]
-    assert later[-1].regressed[0]
-
-
 def test_a_loss_that_came_on_a_night_with_a_slow_host_is_reported_once_and_whole(nights):
     bench = nights(spread=0.015)
     bench.events([1] * 5, host_loop=0.002)
@@ -129,9 +108,11 @@ def test_a_loss_that_came_on_a_night_with_a_slow_host_is_reported_once_and_whole
 
 def test_an_undecided_second_night_does_not_become_the_reference(nights):
     bench = nights(spread=0.02)
-    bench.run(1, host_loop=0.002)
-    assert not bench.run(1.3, host_loop=0.0026).settled[0]
-    assert bench.events([1.3] * 3, host_loop=0.002) == [(0, "opened")]
+    bench.run(1)
+    wild = Evidence([1.3], False, 0.02, spread=0.2, launches=10, confirmed=True, first_value=1.3)
+    judgement, bench.memory = judge(bench.memory, wild)
+    assert not judgement.settled[0]
+    assert bench.events([1.3] * 3) == [(0, "opened")]
 
 
 def test_a_slow_host_is_no_excuse_for_work_that_does_not_feel_it(nights):
