@@ -95,6 +95,9 @@ def profile(
     case: CaseArgument,
     out: Annotated[Path | None, typer.Option("--out", help="A folder to copy the Chrome trace to.")] = None,
     top: Annotated[int, typer.Option(min=1, help="Rows in each table.")] = 15,
+    shapes: Annotated[bool, typer.Option("--shapes", help="Record the shapes of each operator's inputs.")] = False,
+    memory: Annotated[bool, typer.Option("--memory", help="Record each allocation and release.")] = False,
+    stacks: Annotated[bool, typer.Option("--stacks", help="Record Python's call stacks. Not on Paddle.")] = False,
     suite: SuiteOption = None,
     executor: ExecutorOption = None,
     as_json: JsonOption = False,
@@ -105,11 +108,14 @@ def profile(
     from pipeline.measure.comparison_text import format_metric
     from pipeline.results import State, new_id
     from pipeline.suite import load_suite
+    from pipeline.worker.profiling import MEMORY, SHAPES, STACKS
 
     chosen = load_suite(suite).case(case, executor)
     if out:
         common.writable(out)
-    result = measuring.measure(chosen, run=new_id(), launches=1, trace=True)
+    details = tuple(name for name, asked in {SHAPES: shapes, MEMORY: memory, STACKS: stacks}.items() if asked)
+    job = measuring.Job(chosen, trace_details=details)
+    [result] = measuring.measure_all([job], run=new_id(), launches=1, trace=True)
     if not result.profile:
         cause = "" if result.state is State.OK else f": {result.reason}"
         raise SetupError(f"{chosen.name} gave no profile{cause}")

@@ -1,7 +1,6 @@
 """A launch of a command: start its service, run the command once, and read what it wrote."""
 
 import contextlib
-import json
 import os
 import re
 import shutil
@@ -20,9 +19,9 @@ from pipeline.launchers.servers import Recipe, Servers
 from pipeline.launchers.side import PreparedSide
 from pipeline.processes.process import LOG_BYTES, Process
 from pipeline.processes.spool import Spool
-from pipeline.results import METRICS, Launch, Metric, Result
+from pipeline.results import METRICS, Launch, Metric, Params, Result
 from pipeline.suite.model import Service
-from pipeline.suite.targets import PLACEHOLDER
+from pipeline.suite.targets import fill_placeholders
 from pipeline.time_limit import TimeLimit
 
 _SCRIPT, _LARGEST_SCRIPT = re.compile(r".{1,250}\.(py|sh)"), 2**20
@@ -181,19 +180,17 @@ class CommandLaunch(ActiveLaunch):
                 file.readline()  # the cut may have halved a secret
             return self._mask(file.read().decode(errors="replace"))
 
-    def _placeholder_values(self) -> dict[str, str]:
-        values = {
+    def _placeholder_values(self) -> Params:
+        own = {
             "port": str(self._port),
             "scratch": self._scratch.name,
             "python": str(self.plan.built.python),
             "gpus": self._lease.variables["CUDA_VISIBLE_DEVICES"],
         }
-        for name, value in self.plan.params.items():
-            values[name] = value if isinstance(value, str) else json.dumps(value)
-        return values
+        return own | self.plan.params
 
     def _fill(self, text: str) -> str:
-        return PLACEHOLDER.sub(lambda found: self._placeholders.get(found[1], found[0]), text)
+        return fill_placeholders(text, self._placeholders)
 
     def _script(self, argument: str) -> str:
         """A script that an argument names is recorded, and an earlier night's text can be run in its place."""

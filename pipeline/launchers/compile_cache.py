@@ -6,6 +6,7 @@ from pathlib import Path
 from pipeline.environments.building import digest, made_once
 from pipeline.launchers.side import PreparedSide
 from pipeline.results import Result
+from pipeline.worker.runtime_knobs import compile_setting_in
 
 _FOLDERS = {"TORCHINDUCTOR_CACHE_DIR": "inductor", "TRITON_CACHE_DIR": "triton", "VLLM_CACHE_ROOT": "vllm"}
 _DAYS_KEPT = 14
@@ -24,6 +25,8 @@ class CompileCache:
         case = plan.side.case
         work = case.workload, case.params, case.root if case.target.runs_user_code else None
         key = digest(plan.built.key, result.hardware.model, result.software.variables, work, plan.side.cache)
+        if runtime_setting := compile_setting_in(plan.side.params):
+            key = digest(key, runtime_setting)
         self._folder = folder = made_once("compiled", key, lambda _: None, days=_DAYS_KEPT)
         users_own = plan.variables.keys() & _FOLDERS.keys()
         self.variables = {name: str(folder / part) for name, part in _FOLDERS.items() if name not in users_own}

@@ -21,13 +21,13 @@ from pipeline.masking import mask_params
 from pipeline.results import METRICS, Launch, Metric, Result
 from pipeline.suite.targets import Signature
 from pipeline.time_limit import TimeLimit
+from pipeline.worker.contract import TOLERANCES
 from pipeline.worker.protocol import Answer, BuildAnswer, LoadAnswer, ReportAnswer, StateAnswer, StepsAnswer
 
 # Where steps overlap, a block's first has nothing to overlap with. So a block has this many, if they fit in this time.
 PIPELINE_STEPS, PIPELINE_SECONDS = 8, 2
 # A step overlaps the next if it leaves the device this share of its time, and at least this long, to catch up.
 _OVERLAP_SHARE, _OVERLAP_SECONDS = 0.05, 1e-4
-_TOLERANCES = {"fp32": 1e-4, "tf32": 5e-3, "fp16": 1e-2, "bf16": 3e-2}  # how far outputs may move, relatively
 _ENERGY_SECONDS = 0.5  # the least to read energy over, as the card's counter moves about ten times a second
 _SHORTEST_TIME = 1e-6  # stands in for a time of zero
 _EXIT_SECONDS = 2  # for a worker to run its exit handlers
@@ -69,6 +69,7 @@ class ForkedLaunch(ActiveLaunch):
             "checking": checking,
         }
         request = {"do": "load", "variables": self._cache.variables, "params": self.plan.params, "target": target}
+        request["params_in_env"] = side.case.target.params_in_env()
         requests = [request | {"context": context | {"rank": rank}} for rank in range(rank_count)]
         loaded = self._ask_each(requests, LoadAnswer)[0]
         if not side.case.target.runs_user_code:
@@ -173,7 +174,7 @@ class ForkedLaunch(ActiveLaunch):
         return self.result.but(
             metrics={name: meanings[name] for name in values},
             launches=[launch],
-            tolerance=_TOLERANCES[states[0].precision],
+            tolerance=TOLERANCES[states[0].precision],
         )
 
     def _metric_values(self, steady: list[float], warmup: int, states: list[StateAnswer]) -> dict[str, float]:
@@ -192,7 +193,7 @@ class ForkedLaunch(ActiveLaunch):
 
     def trace(self, steps: int, path: Path) -> None:
         unmasked = Path(self._scratch.name, "trace.json")
-        self._ask("trace", Answer, count=steps, path=str(unmasked))
+        self._ask("trace", Answer, count=steps, path=str(unmasked), details=self.plan.side.trace_details)
         path.write_text(self._mask.json(unmasked.read_text("utf-8", "replace")), "utf-8")
 
     def pause(self, paused: bool = True) -> None:

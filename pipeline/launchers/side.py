@@ -30,6 +30,7 @@ class Side:
     software: Software | None = None
     revision: str | None = None  # of the environment's `source`, or else of the user's own files
     cache: str = ""  # names a compile cache apart from the case's usual one
+    trace_details: tuple[str, ...] = ()  # what a trace of it holds besides times: see `worker.profiling`
 
     def __post_init__(self) -> None:
         # The case may have come as JSON, to a process that has never read the suite.
@@ -96,6 +97,8 @@ class PreparedSide:
         given = self._variables_as_written()
         declared = {*self.side.case.env, *self._declared_variables()}
         given |= resolve({name: value for name, value in given.items() if name in declared}, "env")
+        env = {name: value for name, value in given.items() if name in declared}
+        given |= self.side.case.target.variables_for(self.params, env)
         # Frameworks call programs that come with their packages, such as ninja.
         given["PATH"] = os.pathsep.join([str(self.built.python.parent), given.get("PATH", os.defpath)])
         return given

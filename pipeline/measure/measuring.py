@@ -36,6 +36,7 @@ class Job:
     case: Case
     tuned: Params = field(default_factory=dict)
     cold: bool = False  # its first launch compiles from nothing
+    trace_details: tuple[str, ...] = ()  # as in `Side`
 
 
 def measure(case: Case, *, tuned: Params | None = None, **options: Any) -> Result:
@@ -59,7 +60,10 @@ def measure_all(
     """
     limit = TimeLimit.at(deadline)
     ordered = sorted(jobs, key=lambda job: (-job.case.priority, bool(job.tuned)))
-    sides = [Side(job.case, job.tuned, cache=new_id() if job.cold else "") for job in ordered]
+    sides = [
+        Side(job.case, job.tuned, cache=new_id() if job.cold else "", trace_details=job.trace_details)
+        for job in ordered
+    ]
     # A job may begin once the one before it has its lease, so that leases go by priority.
     may_begin = [threading.Event() for _ in range(len(sides) + 1)]
     may_begin[0].set()

@@ -5,6 +5,7 @@ Nothing here runs the user's code, as its framework is in another environment.
 
 import ast
 import contextlib
+import json
 import os
 import re
 import shutil
@@ -16,14 +17,22 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from pipeline.errors import nearest
+from pipeline.faults import Fault
 from pipeline.masking import mask_params
 from pipeline.results import Params
+from pipeline.worker import runtime_knobs
 from pipeline.workloads.catalog import BUILTINS, Knob
 
 if TYPE_CHECKING:
     from pipeline.suite.model import Case
 
 PLACEHOLDER = re.compile(r"(?<!\$)\{(\w+)\}")  # in a command; other braces stay, as in JSON or a shell's ${NAME}
+
+
+def fill_placeholders(text: str, params: Params) -> str:
+    """Put each parameter's value in place of its `{name}`. A value that is not text is written as JSON."""
+    words = {name: value if isinstance(value, str) else json.dumps(value) for name, value in params.items()}
+    return PLACEHOLDER.sub(lambda found: words.get(found[1], found[0]), text)
 
 
 class Problem(NamedTuple):
@@ -37,6 +46,7 @@ class Target(ABC):
     """The questions whose answers differ between kinds of case. `params` are always all that the case is given."""
 
     runs_user_code = True  # false where all the code is ours
+    has_runtime_knobs = False  # see `worker.runtime_knobs`
     has_revisions = False  # its own files can be run as a git revision has them
     stepwise = True  # a launch can be driven a few steps at a time, and so can be traced and take turns
 
@@ -69,6 +79,14 @@ class Target(ABC):
 
     def default_variables(self) -> dict[str, str]:
         """Variables that a launch gets unless the case or the machine sets them."""
+        return {}
+
+    def params_in_env(self) -> list[str]:
+        """The names that stand as `{name}` in the case's `env`."""
+        return [name for text in self.case.env.values() for name in PLACEHOLDER.findall(text)]
+
+    def variables_for(self, params: Params, env: dict[str, str]) -> dict[str, str]:
+        """The variables that these parameters set before the framework is imported. `env` holds the declared ones."""
         return {}
 
     def problem(self) -> Problem | None:
@@ -117,19 +135,21 @@ class Signature:
 
     def check(self, names: Iterable[str], case: "Case") -> None:
         """Raise ValueError for an unknown name. `**options` would swallow a typo, so there the suite must have it."""
-        known = list(self.names)
+        known = [*self.names, *case.target.params_in_env()]
         if self.takes_any:
             known += [name for name in [*case.params, *(case.tune or {})] if name not in known]
         for name in names:
-            if name in known:
+            if name in known or name in runtime_knobs.KNOBS:
                 continue
-            message = f"{case.workload} has no parameter {name!r}; {nearest(name, known)}"
+            candidates = list(runtime_knobs.KNOBS) if "-" in name else known
+            message = f"{case.workload} has no parameter {name!r}; {nearest(name, candidates)}"
             if self.takes_any:
                 message += " (for its **keywords, declare the name in the case's `params` or `tune`)"
             raise ValueError(message)
 
 
 class FunctionTarget(Target):
+    has_runtime_knobs = True
     has_revisions = True
 
     def __init__(self, case: "Case") -> None:
@@ -158,8 +178,19 @@ class FunctionTarget(Target):
         return Signature(names, defaults, takes_any=arguments.kwarg is not None)
 
     def check_params(self, params: Params) -> None:
+        runtime_knobs.effect_of(params)
         if self.signature:
             self.signature.check(params, self.case)
+
+    def variables_for(self, params: Params, env: dict[str, str]) -> dict[str, str]:
+        for name in self.params_in_env():
+            if name in (self.case.tune or {}) and name not in self.case.params:
+                raise Fault(f"tune: {name} fills a variable, so it needs a value in `params` to start from")
+        try:
+            of_knobs = runtime_knobs.effect_of(params).variables
+        except ValueError as error:
+            raise Fault(str(error)) from None
+        return {name: fill_placeholders(text, params) for name, text in env.items()} | dict(of_knobs)
 
     def effective_params(self, params: Params) -> Params:
         return self.signature.defaults | params if self.signature else params
@@ -175,7 +206,7 @@ class FunctionTarget(Target):
             return Problem(f"{self.file} has no function {self.function}", nearest(self.function, list(definitions)))
         if self.signature and not self.signature.takes_any:
             for name in [*self.case.params, *(self.case.tune or {})]:
-                if name not in self.signature.names:
+                if name not in (*self.signature.names, *self.params_in_env(), *runtime_knobs.KNOBS):
                     return Problem(f"{self.function}() takes no parameter {name}", nearest(name, self.signature.names))
         return None
 

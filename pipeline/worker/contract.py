@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Callable, NamedTuple
 
+TOLERANCES = {"fp32": 1e-4, "tf32": 5e-3, "fp16": 1e-2, "bf16": 3e-2}  # how far outputs may move, relatively
+
 
 class Unsupported(Exception):
     """This machine or build cannot do what was asked, or would silently do something else."""

@@ -22,7 +22,7 @@ from pathlib import Path
 from time import perf_counter, process_time
 from typing import Any, Callable, NoReturn
 
-from . import frameworks, profiling
+from . import frameworks, profiling, runtime_knobs
 from .clock import Clock, host_loop
 from .contract import Context, Unsupported, Workload
 from .fingerprint import fingerprint, precision
@@ -75,7 +75,12 @@ class LaunchHandler:
         self._output: Any = None
 
     def load(
-        self, variables: dict[str, str], context: dict[str, Any], params: dict[str, Any], target: dict[str, Any]
+        self,
+        variables: dict[str, str],
+        context: dict[str, Any],
+        params: dict[str, Any],
+        params_in_env: list[str],
+        target: dict[str, Any],
     ) -> LoadAnswer:
         """Import the workload's module."""
         os.environ.update(variables)
@@ -88,7 +93,10 @@ class LaunchHandler:
             self._build = lambda: module.build(builtin.resolve(params), self._context)
             return LoadAnswer(parameters=[], defaults={}, takes_any=False, sources={})
         function = self._users_function(**target)
-        self._build = lambda: _wrap(function(**params), target["function"])
+        arguments = runtime_knobs.arguments_for(function, params, params_in_env)
+        self._build = lambda: runtime_knobs.apply(
+            params, _wrap(function(**arguments), target["function"]), self._context
+        )
         parameters = inspect.signature(function).parameters.values()
         return LoadAnswer(
             parameters=[each.name for each in parameters if each.kind not in (each.VAR_KEYWORD, each.VAR_POSITIONAL)],
@@ -167,9 +175,10 @@ class LaunchHandler:
             finite=all(map(math.isfinite, fingerprint(self._output))),
         )
 
-    def trace(self, count: int, path: str) -> Answer:
+    def trace(self, count: int, path: str, details: list[str]) -> Answer:
         """Profile that many steps. Every rank takes them, and the first writes the trace."""
-        profiling.profile_steps(lambda: self._clock.run(1), count, Path(path) if self._context.rank == 0 else None)
+        file = Path(path) if self._context.rank == 0 else None
+        profiling.profile_steps(lambda: self._clock.run(1), count, file, details)
         return Answer()
 
 
