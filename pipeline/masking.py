@@ -77,7 +77,7 @@ _CONNECTION_STRING_VALUE = re.compile(r"""(\{[^}\n]{0,512}\}|[^;\n"']+)""")
 # It ends at a space, a separator, the next `,name=` of a list, or the bracket that closes a case's name.
 _BARE_VALUE = re.compile(r"""((?:(?!,[\w-]+=|,\s|[\])](?:[\s:.,;"'`*)]|$))[^\s&;"'`])+)""")
 _SECRET_IN_QUERY = re.compile(r"(.*[-_])?(sig|signature)", re.I)
-_MASKED = re.compile(r"\*\*\*\d*")  # the number tells apart the cases of a matrix of secrets
+_MASKED = re.compile(r"\*\*\*\d*(?=$|[,\]])")  # the number tells apart the cases of a matrix of secrets
 _NUMBER_OR_SWITCH = re.compile(r"[-+]?[\d.]{1,5}|\d+\.\d+|true|false|none|null", re.I)
 
 
@@ -106,8 +106,12 @@ def _assigned_secrets(text: str) -> Iterator[tuple[int, int]]:
         value = _QUOTED_VALUE.match(text, assignment.end()) or unquoted.match(text, assignment.end())
         if not value:
             continue
-        done, group = value.end(), value.lastindex or 1
-        if not _NUMBER_OR_SWITCH.fullmatch(value[group]) and not _MASKED.fullmatch(value[group]):
+        group = value.lastindex or 1
+        if masked := _MASKED.match(value[group]):
+            done = value.start(group) + masked.end()
+            continue
+        done = value.end()
+        if not _NUMBER_OR_SWITCH.fullmatch(value[group]):
             yield value.span(group)
 
 
@@ -142,14 +146,14 @@ def mask_case_name(name: str) -> str:
         except ValueError:
             value = text
         is_changed = _mask_param(key, value) != value and not _MASKED.fullmatch(text)
-        labels.append(matrix_label(key, value) if is_changed else label)
+        labels.append(matrix_label(key, value) if is_changed else mask_by_place(label))
     return f"{stem}[{','.join(labels)}]"
 
 
 def matrix_label(key: str, value: Any) -> str:
-    """How one value of a matrix stands in a case's name."""
+    """How one value of a matrix stands in a case's name. The store masks names by place, which must not change it."""
     masked = _mask_param(key, value)
-    return f"{key}={masked if isinstance(masked, str) else json.dumps(masked)}"
+    return mask_by_place(f"{key}={masked if isinstance(masked, str) else json.dumps(masked)}")
 
 
 def _mask_param(name: str, value: Any) -> Any:

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from pipeline import masking
-from pipeline.masking import Mask, mask_case_name, mask_document, mask_params, mask_text
+from pipeline.masking import Mask, mask_by_place, mask_case_name, mask_document, mask_params, mask_text
 from pipeline.results import Launch, Metric, Result, Software
 from pipeline.suite import load_suite
 
@@ -115,3 +115,10 @@ def test_a_name_that_was_stored_with_a_secret_becomes_the_one_that_the_suite_giv
     assert case.name == "a[api_key=***,url=https://h/?token=***,max_tokens=8]" == mask_case_name(case.name)
     assert mask_case_name("a[api_key=open sesame,url=https://h/?token=sesame,max_tokens=8]") == case.name
     assert mask_case_name("a[api_key=***2]") == "a[api_key=***2]"
+
+
+@pytest.mark.parametrize("values", ["token = [1234567, 7654321]", 'db = ["Uid=me;Pwd=sesame", "Uid=me;Pwd=rotated"]'])
+def test_masking_a_cases_name_again_changes_nothing(tmp_path, values):
+    (tmp_path / "suite.toml").write_text(f'[cases.a]\ncommand = ["x"]\nmatrix = {{ {values}, n = [1] }}')
+    names = [case.name for case in load_suite(tmp_path / "suite.toml").cases]
+    assert len(set(names)) == 2 and list(map(mask_by_place, names)) == names

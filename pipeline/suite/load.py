@@ -13,7 +13,7 @@ from pydantic import BaseModel, ValidationError
 
 from pipeline import paths
 from pipeline.errors import InputError, nearest
-from pipeline.masking import mask_params, mask_text, matrix_label
+from pipeline.masking import MASK, mask_params, mask_text, matrix_label
 from pipeline.results import LOCAL, Params
 from pipeline.suite import model
 from pipeline.suite.model import Case, CaseTable, Environment, Executor, Suite, SuiteFile
@@ -166,7 +166,7 @@ def _labels(key: str, values: list[Any]) -> Iterator[str]:
     for value in values:
         label = matrix_label(key, value)
         seen[label] += 1
-        holds_secret = mask_params({key: value})[key] != value
+        holds_secret = MASK in label
         yield f"{label}{seen[label]}" if holds_secret and seen[label] > 1 else label
 
 
