@@ -1,24 +1,22 @@
-"""The documents that GPU stages return. They are plain JSON, so they travel as files and between Airflow tasks."""
+"""One attempt at measuring one case."""
 
 import math
 import statistics
-import uuid
-from datetime import UTC, datetime
 from enum import StrEnum, auto
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, model_validator
+from pydantic import AwareDatetime, Field, model_validator
 
 from pipeline.files import write_durably
-from pipeline.masking import mask_document
+from pipeline.results.base import Document, Params, new_id, now
+from pipeline.results.metrics import Metric
+from pipeline.results.profile import Profile
+from pipeline.results.software import Software
 
-Params = dict[str, Any]
 Variant = Literal["default", "tuned"]
-Direction = Literal["higher", "lower"]
 
 LOCAL = "local"  # the executor of a suite that names none
-OUTPUTS = "outputs"  # the series that follows a case's fingerprint
 MIN_CHANGE = 0.02  # the smallest change worth reporting, unless a case sets its own
 STALE_AFTER = 36 * 3600  # seconds for which a night's verdicts are current, unless the suite says otherwise
 
@@ -49,54 +47,6 @@ class Purpose(StrEnum):
     CONFIRM = auto()  # again, or as a side of an A/B
 
 
-def now() -> datetime:
-    return datetime.now(UTC)
-
-
-def new_id() -> str:
-    return uuid.uuid4().hex
-
-
-class Document(BaseModel):
-    # NaN and Infinity are kept, as strings, so that the gate can say why it rejects a result.
-    model_config = ConfigDict(frozen=True, extra="forbid", ser_json_inf_nan="strings", defer_build=True)
-
-    def but(self, **changes: Any) -> Self:
-        """A copy with these fields changed."""
-        return self.model_copy(update=changes)
-
-    def without_secrets(self) -> Self:
-        """A copy that may be stored or shown."""
-        return self.model_validate(mask_document(self.model_dump()))
-
-
-class Metric(Document):
-    """What a number means. Times are in seconds and sizes in bytes."""
-
-    unit: str
-    better: Direction | None = None  # None: shown, and never judged
-    floor: float = 0  # a change smaller than this, in `unit`, is nobody's concern
-
-
-METRICS = {
-    # Items over the mean step, so that occasional stalls count; `step_time` is the median step.
-    "throughput": Metric(unit="items/s", better="higher"),
-    "step_time": Metric(unit="s", better="lower"),
-    "step_time_p90": Metric(unit="s"),
-    "step_time_p99": Metric(unit="s"),
-    "device_time": Metric(unit="s", better="lower"),  # how long the device is busy in one step
-    "kernels": Metric(unit="count"),
-    "host_loop": Metric(unit="s"),  # a fixed Python loop beside the steps: the host's speed at that moment
-    "peak_memory": Metric(unit="B", better="lower", floor=64 * 2**20),
-    "setup_time": Metric(unit="s", better="lower", floor=2),
-    "compile_time_cold": Metric(unit="s", better="lower", floor=5),
-    "compile_time_cached": Metric(unit="s", better="lower", floor=2),
-    "energy": Metric(unit="J/item"),
-    "tflops": Metric(unit="TFLOP/s"),
-    "share_of_peak": Metric(unit="ratio"),
-}
-
-
 class Hardware(Document):
     """Only `model` tells series apart; the rest annotates them."""
 
@@ -107,17 +57,6 @@ class Hardware(Document):
     cuda: str = ""
 
 
-class Software(Document):
-    """All that is needed to say what changed, and to run the same software again."""
-
-    environment: str = ""
-    python: str = ""  # its version
-    packages: dict[str, str] = {}
-    revision: str = ""  # the commit of the environment's `source`
-    variables: dict[str, str] = {}  # allow-listed names only
-    sources: dict[str, str] = {}  # the text of the user's own modules, by path from the suite file
-
-
 class Launch(Document):
     """One fresh process: the unit of evidence."""
 
@@ -125,31 +64,6 @@ class Launch(Document):
     samples: list[float] = []  # seconds of every step, warm-up included
     warmup: int = 0  # how many of them were warm-up
     outputs: list[float] = []  # a fingerprint of what the first steps returned
-
-
-class ProfileRow(Document):
-    """Where one step's time goes."""
-
-    kind: Literal["kernel", "copy", "communication", "operator", "idle"]
-    name: str
-    operator: str = ""  # the operator that launched it
-    phase: str = ""  # the enclosing annotation, such as the optimizer's step
-    module: str = ""  # the path of the innermost torch module, with * for an index: "transformer.h.*.attn"
-    source: str = ""  # the line of the user's code that ran it: "model.py:42"
-    function: str = ""  # the function that holds that line: "model.py:attention"
-    shape: str = ""  # of the first tensor that the module was given
-    calls: float
-    ms: float
-
-
-class Profile(Document):
-    """A trace, reduced to one step."""
-
-    hardware: str = ""
-    steps: int
-    step_ms: float
-    busy_ms: float
-    rows: list[ProfileRow]
 
 
 class Telemetry(Document):
@@ -237,16 +151,3 @@ def same_outputs(a: list[float], b: list[float], tolerance: float) -> bool:
     # Numbers near zero are held to the typical size of their neighbours, not to their own.
     typical = statistics.median(map(abs, a)) if a else 0
     return all(math.isclose(x, y, rel_tol=tolerance, abs_tol=tolerance * typical) for x, y in zip(a, b, strict=True))
-
-
-class Comparison(Document):
-    """Two sides that took turns under one lease. It never enters a baseline."""
-
-    verdict: Literal["faster", "slower", "same", "undecided"]  # of B
-    reason: str = ""
-    ratio: float | None = None  # B's step time over A's; None where a side did not run
-    low: float | None = None  # its 95% interval
-    high: float | None = None
-    gpu_seconds: float = 0
-    a: Result
-    b: Result

@@ -1,0 +1,36 @@
+"""What each number of a result means."""
+
+from typing import Literal
+
+from pipeline.results.base import Document
+
+Direction = Literal["higher", "lower"]
+
+OUTPUTS = "outputs"  # the series that follows a case's fingerprint
+
+
+class Metric(Document):
+    """What a number means. Times are in seconds and sizes in bytes."""
+
+    unit: str
+    better: Direction | None = None  # None: shown, and never judged
+    floor: float = 0  # a change smaller than this, in `unit`, is nobody's concern
+
+
+METRICS = {
+    # Items over the mean step, so that occasional stalls count; `step_time` is the median step.
+    "throughput": Metric(unit="items/s", better="higher"),
+    "step_time": Metric(unit="s", better="lower"),
+    "step_time_p90": Metric(unit="s"),
+    "step_time_p99": Metric(unit="s"),
+    "device_time": Metric(unit="s", better="lower"),  # how long the device is busy in one step
+    "kernels": Metric(unit="count"),
+    "host_loop": Metric(unit="s"),  # a fixed Python loop beside the steps: the host's speed at that moment
+    "peak_memory": Metric(unit="B", better="lower", floor=64 * 2**20),
+    "setup_time": Metric(unit="s", better="lower", floor=2),
+    "compile_time_cold": Metric(unit="s", better="lower", floor=5),
+    "compile_time_cached": Metric(unit="s", better="lower", floor=2),
+    "energy": Metric(unit="J/item"),
+    "tflops": Metric(unit="TFLOP/s"),
+    "share_of_peak": Metric(unit="ratio"),
+}
