@@ -6,14 +6,15 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from pipeline.cli import reading_options as options
 from pipeline.cli.common import JsonOption, console, print_json, print_table
-from pipeline.cli.transfer import DirectionOption, UnitOption
 from pipeline.errors import InputError
 from pipeline.formatting import count, percent, quantity
 
 if TYPE_CHECKING:
     import pandas as pd
 
+    from pipeline.formats import Hints
     from pipeline.history.backtest import Backtest
 
 app = typer.Typer()
@@ -23,14 +24,21 @@ app = typer.Typer()
 def backtest(
     file: Annotated[
         Path | None,
-        typer.Argument(help="A CSV with time, case, hardware, metric, value and unit.", show_default="the store"),
+        typer.Argument(help="A history in any format that `import` reads.", show_default="the store"),
     ] = None,
     min_change: Annotated[str, typer.Option(help="The smallest change worth a report.")] = "2%",
-    unit: UnitOption = None,
-    higher_is_better: DirectionOption = None,
+    format: options.Format = None,
+    time: options.Time = None,
+    unit: options.Units = None,
+    higher_is_better: options.Direction = None,
+    setting: options.Settings = None,
+    value: options.Values = None,
+    ignore: options.Ignored = None,
+    pattern: options.Pattern = None,
     as_json: JsonOption = False,
 ) -> None:
     """Replay a history night by night, and list what would have been reported."""
+    from pipeline.formats import Hints
     from pipeline.history import backtest as replaying
     from pipeline.suite.model import share
 
@@ -38,8 +46,20 @@ def backtest(
         smallest = share(min_change)
     except ValueError as error:
         raise InputError(f"--min-change: {error}") from None
-    result = replaying.backtest(_read(file, unit or [], higher_is_better) if file else _stored(), smallest)
-    (print_json if as_json else show)(result)
+    hints = Hints(
+        format=format,
+        time=time,
+        higher_is_better=higher_is_better,
+        pattern=pattern,
+        settings=tuple(setting or ()),
+        values=tuple(value or ()),
+        ignored=tuple(ignore or ()),
+    ).with_units(unit or [])
+    result = replaying.backtest(_read(file, hints) if file else _stored(), smallest)
+    if as_json:
+        print_json(result)
+    else:
+        show(result)
 
 
 def _stored() -> "pd.DataFrame":
@@ -51,10 +71,11 @@ def _stored() -> "pd.DataFrame":
     return table
 
 
-def _read(file: Path, units: list[str], higher_is_better: bool | None) -> "pd.DataFrame":
+def _read(file: Path, hints: "Hints") -> "pd.DataFrame":
     from pipeline import formats
 
-    readings = formats.read(file, formats.Hints(higher_is_better=higher_is_better).with_units(units))
+    with options.remedies_as_commands():
+        readings = formats.read(file, hints)
     if not readings.dated:
         raise InputError(f"{file}: a history needs a time for each reading")
     if left_out := len(readings.rejected):
@@ -64,6 +85,7 @@ def _read(file: Path, units: list[str], higher_is_better: bool | None) -> "pd.Da
 
 
 def show(result: "Backtest") -> None:
+    """Print a backtest's reports in order of time, and their count."""
     reports = sorted(result.regressions + result.recoveries + result.improvements, key=lambda one: one.reported_at)
     rows = [
         (

@@ -1,46 +1,53 @@
 """What goes into a reader, and what comes out."""
 
-import gzip
-import json
-import re
-import zlib
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from datetime import UTC, datetime
-from functools import cached_property
+from datetime import datetime
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Any, NamedTuple, Protocol, Self, cast
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, Self
 
-from pipeline.errors import InputError
+from pipeline.formats.identity import Identity
+from pipeline.formats.source import Source
 from pipeline.results import Result
 
 if TYPE_CHECKING:
+    import numpy as np
     import pandas as pd
 
-MOST_BYTES = 256 * 2**20
-
-# A code fence, comments, or the assignment that opens a `data.js`.
-_BEFORE_JSON = re.compile(r"(\s*+(```|//|#).*+)*+\s*+(window\.\w+\s*=\s*)?(?=\{\s*[\"}]|\[\s*[{\]])")
-
-# The module that reads each format, in the order in which they are asked whether a file is theirs.
+# The module of `readers` for each format, in the order in which they are asked whether a file is theirs.
 FORMATS = {
     "nightbench": "own",
     "pytest-benchmark": "pytest_benchmark",
     "google-benchmark": "google_benchmark",
+    "asv": "asv",
+    "pytorch": "pytorch",
     "github-action-benchmark": "github_action",
+    "sglang": "sglang",
     "vllm": "vllm",
     "dllogger": "dllogger",
+    "vllm-console": "vllm_console",
     "moe": "moe",
+    "paddle": "paddle",
+    "hf-trainer": "hf_trainer",
     "csv": "table",
     "pattern": "pattern",
 }
-SUITES = ("pytest-benchmark", "google-benchmark", "github-action-benchmark")  # files of many named benchmarks
+# The formats whose files hold many named benchmarks.
+SUITES = ("pytest-benchmark", "google-benchmark", "github-action-benchmark", "asv", "pytorch")
+
+SHOWN = "shown"  # in place of a direction: the metric is kept, and never judged
+
+# In a frame of rows, these begin the name of a column that holds an entry of `Row.settings` or `Row.context`.
+SETTING_PREFIX = "setting:"
+CONTEXT_PREFIX = "context:"
+
+_NOTHING: Mapping[str, Any] = MappingProxyType({})
 
 
 @dataclass(frozen=True)
 class Hints:
-    """What a file leaves unsaid."""
+    """What the user says about a file. Names of metrics and columns match in any letter case."""
 
     format: str | None = None
     case: str | None = None
@@ -50,28 +57,31 @@ class Hints:
     units: dict[str, str] = field(default_factory=dict)  # by metric; a unit may end in ":higher", ":lower" or ":shown"
     higher_is_better: bool | None = None  # of every metric that is neither a time nor a rate
     pattern: str | None = None
+    settings: tuple[str, ...] = ()  # the columns that tell cases apart
+    values: tuple[str, ...] = ()  # the columns that hold measurements
+    ignored: tuple[str, ...] = ()  # the columns, or a tool's settings, that are neither
+    one_case: bool = False  # all readings belong to `case`, so what tells them apart goes into the metrics' names
 
     def unit_of(self, metric: str) -> str | None:
         return next((unit for name, unit in self.units.items() if name.lower() == metric.lower()), None)
 
+    def says_setting(self, column: str) -> bool:
+        return column.lower() in map(str.lower, self.settings)
+
+    def says_value(self, column: str) -> bool:
+        """A unit implies a measurement. A bare "shown" does not: it only asks for the column not to be judged."""
+        return column.lower() in map(str.lower, self.values) or self.unit_of(column) not in (None, SHOWN)
+
+    def says_ignored(self, column: str) -> bool:
+        return column.lower() in map(str.lower, self.ignored)
+
     def with_units(self, options: list[str]) -> Self:
-        """Each is "UNIT" or "METRIC=UNIT"."""
-        units = {metric: unit for metric, _, unit in (option.rpartition("=") for option in options)}
+        """Add the units of `--unit` options, each of which is "UNIT" or "METRIC=UNIT"."""
+        units = {}
+        for option in options:
+            metric, _, unit = option.rpartition("=")
+            units[metric] = unit
         return replace(self, unit=units.pop("", None), units=units)
-
-
-@dataclass(frozen=True)
-class Readings:
-    """`table` has time (UTC), case, hardware, metric, value, unit, better and revision, in order of time.
-
-    Rows that share a time and a series are repetitions. Every value is positive and finite.
-    """
-
-    format: str
-    table: "pd.DataFrame"
-    rejected: "pd.DataFrame"  # case, metric, better and reason of each row that is no measurement
-    results: list[Result] = field(default_factory=list)  # the whole documents, where the file is our own
-    dated: bool = True  # False: the time is only the file's own
 
 
 class Row(NamedTuple):
@@ -80,65 +90,46 @@ class Row(NamedTuple):
     metric: str
     value: Any
     unit: str = ""  # empty: the metric's name or a hint must say
-    better: str = ""  # "higher", "lower" or "shown"; empty: the unit or a hint must say
-    case: str = ""
+    better: str = ""  # "higher", "lower" or SHOWN; empty: the unit or a hint must say
+    case: str = ""  # empty: it is named after the file
     time: Any = None
     hardware: str = ""
     revision: str = ""
     fault: str = ""  # why the tool itself says that this is no measurement
-
-
-@contextmanager
-def opened(path: Path) -> Iterator[IO[bytes]]:
-    try:
-        with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
-            yield cast(IO[bytes], file)
-    except (OSError, EOFError, zlib.error) as error:
-        raise InputError(f"{path}: {getattr(error, 'strerror', None) or error}") from None
+    former_case: str = ""  # the name under which release 0.1.0 stored such a row, if that was another
+    settings: Mapping[str, Any] = _NOTHING  # all else that says what was measured; see `settings`
+    context: Mapping[str, Any] = _NOTHING  # what may change along a history, such as a version
 
 
 @dataclass(frozen=True)
-class Source:
-    name: str
-    data: bytes
-    modified: datetime
+class Readings:
+    """All that one file holds.
 
-    @classmethod
-    def open(cls, path: Path) -> Self:
-        with opened(path) as file:
-            status = path.stat()
-            if status.st_size > MOST_BYTES or len(data := file.read(MOST_BYTES + 1)) > MOST_BYTES:
-                raise InputError(f"{path}: a file may hold {MOST_BYTES // 2**20} MiB at most; split it")
-        return cls(str(path), data, datetime.fromtimestamp(status.st_mtime, UTC))
+    `table` has time (UTC), case, hardware, metric, value, unit, better and revision, in order of time. Rows that share
+    a time and a series are repetitions. Every value is positive and finite.
 
-    @cached_property
-    def head(self) -> str:
-        return self.data[: 2**16].decode("utf-8-sig", "replace")
+    `rejected` has the case, metric, better and reason of each row that is no measurement. Its column `spoils` says
+    whether the row casts doubt on the run that wrote it; a skipped benchmark or a count of zero does not.
+    """
 
-    @cached_property
-    def lines(self) -> list[str]:
-        """As a log, which may hold anything: stray bytes and colours are not a reason to refuse it."""
-        return re.sub(r"\x1b\[[\d;]*[A-Za-z]", "", self.data.decode("utf-8-sig", "replace")).splitlines()
-
-    @cached_property
-    def documents(self) -> list[Any]:
-        """As JSON: one value, or one after another."""
-        if not (opening := _BEFORE_JSON.match(self.head)):
-            return []
-        text, decoder, gap = self.data.decode("utf-8-sig"), json.JSONDecoder(), re.compile(r"[^\s;`]")
-        found, position = [], opening.end()
-        while start := gap.search(text, position):
-            document, position = decoder.raw_decode(text, start.start())
-            found.append(document)
-        return found
-
-    def holds(self, *keys: str) -> bool:
-        """Whether it is JSON whose first object has these keys."""
-        return any(isinstance(first, dict) and first.keys() >= set(keys) for first in self.documents[:1])
+    format: str
+    table: "pd.DataFrame"
+    rejected: "pd.DataFrame"
+    identities: list[Identity]  # one for each series, also of the rejected rows
+    identity_of_row: "np.ndarray"  # for each row of `table`, its place in `identities`
+    path: Path
+    stem: str  # see `Source.stem`
+    folder: str  # see `Source.folder`
+    results: list[Result] = field(default_factory=list)  # the whole documents, where the file is our own
+    dated: bool = True  # False: the time is only the file's own
+    many_benchmarks: bool = False  # it is a suite or a sweep, so no one metric stands for its speed
 
 
 class Reader(Protocol):
-    def recognises(self, source: Source) -> bool: ...
+    """What a module of `readers` provides."""
+
+    def recognises(self, source: Source) -> bool:
+        """Say whether the file is in this format."""
 
     def rows(self, source: Source, hints: Hints) -> "Iterable[Row] | pd.DataFrame":
-        """A frame has the columns of `Row`, or some of them, with numbers as values and times in UTC."""
+        """List the file's numbers. A frame has some of the columns of `Row`, with numbers as values and UTC times."""

@@ -1,8 +1,7 @@
-"""What is done for every format: choose the reader, fill in what the file leaves unsaid, and settle the units."""
+"""The steps that all formats share, from choosing the reader to a table of named series."""
 
 import importlib
 import json
-import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import cast
@@ -12,174 +11,211 @@ import pandas as pd
 from pydantic import ValidationError
 
 from pipeline.errors import InputError, nearest
-from pipeline.formats import cells, own
-from pipeline.formats.model import FORMATS, SUITES, Hints, Reader, Readings, Row, Source
-from pipeline.formats.units import direction_in_name, unit_in_name, unit_of
-from pipeline.results import METRICS
+from pipeline.formats import cells, meaning, settings
+from pipeline.formats.identity import LONGEST_NAME, Identity, name_cases, varying_settings
+from pipeline.formats.model import FORMATS, SUITES, Hints, Reader, Readings, Row
+from pipeline.formats.readers import own
+from pipeline.formats.refusals import FileError, NoReadings, Option, Remedy, UnknownFormat
+from pipeline.formats.source import Source
 
 COLUMNS = ["time", "case", "hardware", "metric", "value", "unit", "better", "revision"]
-LONGEST_NAME = 500
+UNKNOWN_HARDWARE = "unknown"
 
-_SERIES = ["case", "hardware", "metric"]
-_TEXTS = [*_SERIES, "unit", "better", "revision", "fault", "params"]
-_DATE = re.compile(
-    r"(?<!\d)(20\d\d)[-_.]?(0\d|1[0-2])[-_.]?([0-3]\d)(?:[-_T]?([0-2]\d)[-_:]?([0-5]\d)[-_:]?([0-5]\d))?(?!\d)"
-)
+_TEXT_COLUMNS = ["case", "hardware", "metric", "unit", "better", "revision", "fault", "former_case"]
+_PLAIN_FIELDS = [name for name in Row._fields if name not in ("settings", "context")]
 
 
 def parse(source: Source, hints: Hints) -> Readings:
+    """Read a file, or raise a FileError that names it."""
     try:
         return _parse(source, hints)
+    except FileError as error:
+        refusal = error
     except InputError as error:
-        why = str(error)
+        refusal = FileError(str(error))
     except UnicodeDecodeError:
-        why = "this is not UTF-8 text; save it as UTF-8"
+        refusal = FileError("this is not UTF-8 text; save it as UTF-8")
     except json.JSONDecodeError as error:
-        why = f"line {error.lineno}: this is not valid JSON ({error.msg.lower()})"
+        refusal = FileError(f"line {error.lineno}: this is not valid JSON ({error.msg.lower()})")
     except RecursionError:
-        why = "the JSON is nested too deeply"
-    raise InputError(f"{source.name}: {why}")
-
-
-def _reader(name: str) -> Reader:
-    if name not in FORMATS:
-        raise InputError(f"the format {name!r} is unknown; {nearest(name, list(FORMATS))}")
-    return cast(Reader, importlib.import_module(f"{__package__}.{FORMATS[name]}"))
-
-
-def _format_of(source: Source) -> str:
-    if found := next((name for name in FORMATS if _reader(name).recognises(source)), None):
-        return found
-    source.data.decode()  # the likeliest reason is another encoding, which this raises
-    raise InputError(f"the format is not recognised; add --format ({', '.join(FORMATS)}), or --pattern for log lines")
+        refusal = FileError("the JSON is nested too deeply")
+    raise refusal.in_file(source.name)
 
 
 def _parse(source: Source, hints: Hints) -> Readings:
     if not source.data.strip():
-        raise InputError("it is empty")
-    name = hints.format or ("pattern" if hints.pattern else _format_of(source))
-    reader = _reader(name)
+        raise NoReadings("it is empty")
+    format = hints.format or ("pattern" if hints.pattern else _format_of(source))
+    rows = _rows(format, source, hints)
+    dated = _fill_times(rows, source, hints)
+    _fill_hardware(rows, hints)
+    meaning.settle(rows, hints)
+
+    identity_of_row, identities = _identities(rows, hints)
+    is_sweep = len({identity.configuration for identity in identities}) > 1
+    identities = _with_names(identities, source, hints, is_suite=format in SUITES)
+    rows["case"] = cells.spread([named.case for named in name_cases(identities)], identity_of_row, rows.index)
+    rows["metric"] = cells.spread([identity.metric for identity in identities], identity_of_row, rows.index)
+
+    is_sound = (rows["fault"] == "") & np.isfinite(rows["value"]) & (rows["value"] > 0)
+    table = rows.loc[is_sound, COLUMNS].sort_values("time", kind="stable")
+    meaning.check_one_meaning(table)
+    return Readings(
+        format=format,
+        table=table.reset_index(drop=True),
+        rejected=_rejected(rows[~is_sound]),
+        identities=identities,
+        identity_of_row=identity_of_row[table.index],
+        path=Path(source.name),
+        stem=source.stem,
+        folder=source.folder,
+        results=own.results(source) if format == "nightbench" else [],
+        dated=dated,
+        many_benchmarks=format in SUITES or is_sweep,
+    )
+
+
+def _reader(format: str) -> Reader:
+    if format not in FORMATS:
+        raise InputError(f"the format {format!r} is unknown; {nearest(format, list(FORMATS))}")
+    return cast(Reader, importlib.import_module(f"{__package__}.readers.{FORMATS[format]}"))
+
+
+def _format_of(source: Source) -> str:
+    for format in FORMATS:
+        if _reader(format).recognises(source):
+            return format
+    source.data.decode()  # the likeliest reason is another encoding, which this raises
+    raise UnknownFormat(
+        "the format is not recognised",
+        Remedy(r"to read a log, where REGEX is like 'Latency: (?P<latency_ms>\S+) ms'", [Option("pattern", "REGEX")]),
+        Remedy(f"if it is one of {', '.join(list(FORMATS)[:-1])}", [Option("format", "FORMAT")]),
+    )
+
+
+def _rows(format: str, source: Source, hints: Hints) -> pd.DataFrame:
+    """Run the reader. Readers take a file to be as its tool writes it, so any surprise is reported here."""
+    reader = _reader(format)
     try:
         found = reader.rows(source, hints)
-        rows = found if isinstance(found, pd.DataFrame) else _frame(found)
+        rows = found if isinstance(found, pd.DataFrame) else _frame(found, hints)
     except ValidationError as error:
         fault = error.errors()[0]
-        raise InputError(f"as {name}: {'.'.join(map(str, fault['loc']))}: {fault['msg']}") from None
+        raise InputError(f"as {format}: {'.'.join(map(str, fault['loc']))}: {fault['msg']}") from None
     except KeyError as error:
-        raise InputError(f"as {name}: {error} is missing") from None
+        raise InputError(f"as {format}: {error} is missing") from None
     except (UnicodeDecodeError, json.JSONDecodeError):
         raise
-    except (TypeError, AttributeError, ValueError, OverflowError) as error:
-        raise InputError(f"as {name}: a value is of the wrong kind ({error})") from None
+    except (TypeError, AttributeError, ValueError, IndexError, ArithmeticError) as error:
+        raise InputError(f"as {format}: a value is of the wrong kind ({error})") from None
     if rows.empty:
-        raise InputError(f"as {name}: it holds no readings")
+        raise NoReadings(f"as {format}: it holds no readings")
 
-    for column in _TEXTS:
+    for column in _TEXT_COLUMNS:
         rows[column] = cells.each_distinct(rows[column], _name) if column in rows else pd.Series("", rows.index, object)
     if (rows["metric"] == "").any():
         raise InputError("a reading has no metric name")
-    dated = _fill_times(rows, source, hints)
-    _settle_units(rows, hints)
-    _fill_names(rows, source, hints, nest=name in SUITES)
-    return Readings(name, *_sift(rows), own.results(source) if reader is own else [], dated)
+    return rows
 
 
-def _frame(found: Iterable[Row]) -> pd.DataFrame:
-    texts = [["" if cell is None else str(cell) for cell in row] for row in found]
-    rows = pd.DataFrame(texts, columns=Row._fields, dtype=object)
-    return rows.assign(value=cells.numbers(rows["value"]))
+def _frame(found: Iterable[Row], hints: Hints) -> pd.DataFrame:
+    texts = []
+    labels = []
+    previous = None
+    for row in found:
+        texts.append(["" if cell is None else str(cell) for cell in row[: len(_PLAIN_FIELDS)]])
+        # The rows of one run share these mappings, so they are converted once for the run.
+        if previous is None or row.settings is not previous.settings or row.context is not previous.context:
+            columns = settings.as_columns(row.settings, row.context, hints)
+        labels.append(columns)
+        previous = row
+    rows = pd.DataFrame(texts, columns=_PLAIN_FIELDS, dtype=object)
+    rows["value"] = cells.numbers(rows["value"])
+    return rows.join(pd.DataFrame(labels, dtype=object))
 
 
 def _name(cell: object) -> str:
-    if len(name := cells.name(cell)) > LONGEST_NAME:
+    name = cells.name(cell)
+    if len(name) > LONGEST_NAME:
         raise InputError(f"the name {name[:40]!r}... is longer than {LONGEST_NAME} characters")
     return name
 
 
 def _fill_times(rows: pd.DataFrame, source: Source, hints: Hints) -> bool:
-    """From the hint, else from a date in the file's name, else from when it was written."""
+    """Give every row a time: the hint's, else the path's, else the file's own. Returns False for that last one."""
     times = rows["time"] if "time" in rows else pd.Series(None, rows.index, object)
     rows["time"] = times if isinstance(times.dtype, pd.DatetimeTZDtype) else cells.times(times)
-    if not rows["time"].isna().any():
+    if rows["time"].notna().all():
         return True
-    named = _DATE.search("/".join(Path(source.name).parts[-2:]))
-    given = hints.time or (named and "{}-{}-{} {}:{}:{}".format(*named.groups("00")))
-    rows["time"] = rows["time"].fillna(cells.times(pd.Series([given or source.modified])).iloc[0])
+    given = hints.time or source.time_in_path
+    default = cells.times(pd.Series([given or source.modified])).iloc[0]
+    rows["time"] = rows["time"].fillna(default)
     return bool(given)
 
 
-def _fill_names(rows: pd.DataFrame, source: Source, hints: Hints, nest: bool) -> None:
-    """Under one given case, the file's own names become part of the metrics', as they do for a command case."""
-    if hints.case:
-        if nest or rows["case"].nunique() > 1:
-            rows["metric"] = (rows["case"] + "/").where(rows["case"] != "", "") + rows["metric"]
-        rows["case"] = _name(hints.case)
-    stem = _DATE.sub("", Path(re.sub(r"(?i)\.gz$", "", source.name)).stem).strip("-_. ")
-    rows["case"] = rows["case"].mask(rows["case"] == "", _name(stem) or "imported")
-    if (varied := rows["params"] != "").any():
-        rows.loc[varied, "case"] += "[" + rows["params"][varied] + "]"
-    if hints.hardware and rows["hardware"].nunique() == 1:
-        rows["hardware"] = ""
-    rows["hardware"] = rows["hardware"].mask(rows["hardware"] == "", _name(hints.hardware) or "unknown")
+def _fill_hardware(rows: pd.DataFrame, hints: Hints) -> None:
+    """The hint replaces a file's only hardware name. Among several, it only fills the gaps."""
+    default = _name(hints.hardware) or UNKNOWN_HARDWARE
+    replace_all = bool(hints.hardware) and rows["hardware"].nunique() == 1
+    rows["hardware"] = cells.each_distinct(rows["hardware"], lambda name: default if replace_all else name or default)
 
 
-def _settle_units(rows: pd.DataFrame, hints: Hints) -> None:
-    keys = ["case", "metric", "unit", "better"]
-    kind = rows.groupby(keys, sort=False).ngroup().to_numpy()
-    kinds = rows[keys].iloc[np.unique(kind, return_index=True)[1]]
-    names, units, scales, directions = zip(*(_meaning(hints, *each) for each in kinds.to_numpy()), strict=True)
-    known = {name.lower() for name in (*kinds["metric"], *names)}
-    for metric in (metric for metric in hints.units if metric.lower() not in known):
-        raise InputError(f"a unit is given for {metric!r}, which it does not hold; {nearest(metric, list(known))}")
-    for column, settled in (("metric", names), ("unit", units), ("better", directions)):
-        rows[column] = pd.Series(np.array(settled, object)[kind], rows.index, object)
-    scale = np.array(scales)[kind]
-    # Dividing by 1000 rounds better than multiplying by 0.001, which no float holds.
-    with np.errstate(over="ignore"):
-        rows["value"] = np.where(scale < 1, rows["value"] / (1 / scale).round(3), rows["value"] * scale)
+def _identities(rows: pd.DataFrame, hints: Hints) -> tuple[np.ndarray, list[Identity]]:
+    """Find the distinct identities as the file gives them. Returns each row's place among them, and the identities."""
+    settings_of_row, combinations = settings.of_rows(rows, hints)
+    labels = rows[["case", "hardware", "metric", "former_case"]].assign(settings=settings_of_row)
+    identity_of_row, distinct = cells.distinct_rows(labels)
+    return identity_of_row, [
+        Identity(case, hardware, metric, combinations[place], former_name=former_case)
+        for case, hardware, metric, former_case, place in distinct.to_numpy()
+    ]
 
 
-def _meaning(hints: Hints, case: str, metric: str, spelled: str, better: str) -> tuple[str, str, float, str | None]:
-    """The name, unit, scale and direction that a metric is kept under."""
-    name, in_name = (metric, "") if spelled else unit_in_name(metric)
-    if given := hints.unit_of(metric) or hints.unit_of(name):
-        better = ""
-    elif not spelled and (not in_name or (metric in METRICS and _alike(in_name, hints.unit or ""))):
-        given = hints.unit
-    given, said = re.fullmatch(r"(.*?)(?::?\b(higher|lower|shown))?", given or "", re.S).groups("")  # type: ignore[union-attr]
-    unit = unit_of(given or spelled or in_name)
-    better = said or better or direction_in_name(f"{case} {metric}")
-    if not better and hints.higher_is_better is not None and not unit.certain:
-        better = "higher" if hints.higher_is_better else "lower"
-    if not better and name in METRICS and METRICS[name].unit == unit.name:
-        better = METRICS[name].better or "shown"
-    if not (better := better or unit.better):
-        problem = f"the unit {unit.name!r} of {metric!r} is unknown" if unit.name else f"{metric!r} has no unit"
-        raise InputError(
-            f"{problem}, so nothing says which way is better; add --unit (such as --unit '{metric}=ms'), "
-            "--higher-is-better or --lower-is-better"
+def _with_names(identities: list[Identity], source: Source, hints: Hints, is_suite: bool) -> list[Identity]:
+    """Apply the case that the user gave. Without one, a reading with no name of its own is named after its file."""
+    if not hints.case:
+        stem = _name(source.stem) or "imported"
+        return [one if one.name else one._replace(name=stem, folder=source.folder) for one in identities]
+
+    case = _name(hints.case)
+    keeps_names = is_suite or len({identity.name for identity in identities}) > 1
+    if hints.one_case:
+        return _as_metrics_of(case, identities, keeps_names)
+    if keeps_names:
+        identities = _with_names_in_metrics(identities)
+    return [identity._replace(name=case, former_name="") for identity in identities]
+
+
+def _with_names_in_metrics(identities: list[Identity]) -> list[Identity]:
+    """Put each benchmark's name before its metrics. Settings that merely go with that name have then been said."""
+    varying = set().union(*varying_settings(identities).values())
+    shared = frozenset.intersection(*(identity.configuration.settings for identity in identities))
+    return [
+        identity._replace(
+            metric=_under(identity.name, identity.metric),
+            settings=tuple(pair for pair in identity.settings if pair[0] in varying or pair in shared),
         )
-    return name, unit.name, unit.scale, None if better == "shown" else better
+        for identity in identities
+    ]
 
 
-def _alike(ours: str, given: str) -> bool:
-    """A unit for all metrics may scale a `step_time`, but never turns a `throughput` into a time."""
-    one, other = unit_of(ours), unit_of(given)
-    return one.name == other.name or one.better == other.better == "higher"
+def _as_metrics_of(case: str, identities: list[Identity], keeps_names: bool) -> list[Identity]:
+    """Make one case of all readings, as a command's output is. All that tells them apart goes before the metric."""
+    labels = [
+        Identity(one.name if keeps_names else "", "", one.metric, (*one.settings, ("hardware", one.hardware)))
+        for one in identities
+    ]
+    return [
+        Identity(case, identity.hardware, _under(label.case, identity.metric))
+        for identity, label in zip(identities, name_cases(labels), strict=True)
+    ]
 
 
-def _sift(rows: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """The measurements, and the rest."""
-    sound = (rows["fault"] == "") & np.isfinite(rows["value"]) & (rows["value"] > 0)
-    bad = rows[~sound]
-    reasons = [fault or f"the value is {value:g}" for fault, value in zip(bad["fault"], bad["value"], strict=True)]
-    table = rows.loc[sound, COLUMNS].sort_values("time", kind="stable", ignore_index=True)
-    check_one_meaning(table)
-    return table, bad[["case", "metric", "better"]].assign(reason=reasons)
+def _under(prefix: str, metric: str) -> str:
+    return f"{prefix}/{metric}" if prefix else metric
 
 
-def check_one_meaning(table: pd.DataFrame) -> None:
-    meanings = table[[*_SERIES, "unit", "better"]].drop_duplicates()
-    for (case, _, metric), rivals in meanings[meanings.duplicated(_SERIES, keep=False)].groupby(_SERIES):
-        listed = " and ".join(f"{unit!r} ({better or 'shown'})" for unit, better in rivals[["unit", "better"]].values)
-        raise InputError(f"{metric} of {case} is given in {listed}, which cannot be one series")
+def _rejected(rows: pd.DataFrame) -> pd.DataFrame:
+    reasons = [fault or f"the value is {value:g}" for fault, value in zip(rows["fault"], rows["value"], strict=True)]
+    not_finite = (rows["fault"] == "") & ~np.isfinite(rows["value"])
+    return rows[["case", "metric", "better"]].assign(reason=reasons, spoils=rows["better"].notna() | not_finite)

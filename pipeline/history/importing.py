@@ -1,81 +1,91 @@
-"""Import: files become series and points, all or nothing, and are judged without telling anybody."""
+"""The second half of an import: files become series and points, all or nothing, and are judged with no alerts."""
 
-import ast
-import contextlib
 import hashlib
-import itertools
-import logging
-from collections.abc import Sequence
+from dataclasses import dataclass, field
 from datetime import timedelta
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from pipeline import formats
 from pipeline.detect.points import points_of
-from pipeline.errors import InputError
-from pipeline.formats import Hints, Readings
-from pipeline.formats.model import opened
-from pipeline.formats.reading import check_one_meaning
+from pipeline.errors import InputError, nearest
+from pipeline.formats import Readings, cells
+from pipeline.formats.meaning import check_one_meaning
+from pipeline.formats.source import opened
 from pipeline.formatting import count
-from pipeline.history import revising
-from pipeline.results import LOCAL, METRICS, Params, now
-from pipeline.store import VERDICTS, Database, Row, connect, imports, results, runs, transfer
-from pipeline.suite import Case, Suite
-from pipeline.workloads.catalog import BUILTINS
-
-log = logging.getLogger(__name__)
+from pipeline.history import import_series, revising
+from pipeline.history.import_files import Files, is_ours
+from pipeline.history.import_series import Wanted
+from pipeline.results import now
+from pipeline.store import VERDICTS, Database, connect, imports, results, runs, transfer
+from pipeline.store.imports import OpenedIncident, Placement
+from pipeline.suite import Suite
 
 _SERIES = ["case", "hardware", "metric"]
+CLOCK_SKEW = timedelta(days=1)  # a time with no offset may be this far ahead of UTC
 
 
-def read_all(paths: Sequence[Path], hints: Hints) -> dict[Path, Readings]:
-    """Every file, so that a bad one stops the import before anything is stored."""
-    files = {path: formats.read(path, hints) for path in paths}
-    written: dict[str, list[tuple[pd.Timestamp, Path]]] = {}
-    for path, readings in files.items():
-        if readings.table.empty and readings.format != "nightbench":
-            raise InputError(f"{path}: it holds no measurement: {readings.rejected['reason'].iloc[0]}")
-        if readings.format == "nightbench" and (hints.case or hints.hardware):
-            raise InputError(f"{path}: our own results are stored as they are; leave out --case and --hardware")
-        if not readings.dated:
-            time = readings.table["time"].iloc[0]
-            log.info("%s has no date, so it counts as of when it was written; --time says otherwise", path)
-            for case in readings.table["case"].unique():
-                written.setdefault(case, []).append((time, path))
-    # Files that were copied or checked out together all seem to be of that one moment.
-    for same_case in map(sorted, written.values()):
-        for (before, first), (after, second) in itertools.pairwise(same_case):
-            if after - before < timedelta(seconds=2):
-                raise InputError(
-                    f"{first} and {second} have no date and were written at the same moment; "
-                    "put dates in their names, or import each with --time"
-                )
-    return files
+@dataclass(frozen=True)
+class Imported:
+    """What an import made."""
+
+    stored: int  # the points and result documents that were new
+    readings: list[Readings]  # with their cases named as they are in the store
+    placements: list[Placement]
+    incidents: list[OpenedIncident]
 
 
-def store(files: Sequence[Readings], exports: Sequence[Path], suite: Suite, replace: bool = False) -> int:
-    """Returns how many points and result documents were new."""
-    if any(readings.format == "nightbench" and not readings.results for readings in files) and not exports:
+@dataclass(frozen=True)
+class _Added:
+    """What the readings of other tools' files added."""
+
+    points: int = 0
+    runs: list[str] = field(default_factory=list)
+    series: list[int] = field(default_factory=list)
+    past_changed: bool = False  # a stored point or direction was replaced
+
+
+def store(files: Files, suite: Suite, replace: bool = False, executor: str | None = None) -> Imported:
+    """Store all that the files hold and is not stored yet, and judge it."""
+    ours = [readings for readings in files.readings if is_ours(readings)]
+    foreign = [readings for readings in files.readings if not is_ours(readings)]
+    if any(not readings.results for readings in ours) and not files.exports:
         raise InputError("an export must be imported from a file, not from a pipe")
-    documents = [result for readings in files for result in readings.results]
-    foreign = [readings for readings in files if readings.format != "nightbench"]
+    if executor is not None:
+        _check_executor(executor, suite, has_ours=bool(ours or files.exports))
+    documents = [result for readings in ours for result in readings.results]
+
     with connect() as db, db.lock(VERDICTS):
+        before = imports.last_ids(db)
         # The gate has a connection of its own, so it sees only what is committed. Until it passes, nothing counts.
-        added = results.load(db, documents) if documents else 0
-        waiting = {row["run"] for row in results.unchecked(db)} & {result.run for result in documents}
+        stored = results.load(db, documents) if documents else 0
+        unchecked_runs = results.unchecked_runs(db) & {result.run for result in documents}
         with db.transaction():
-            for path in exports:
-                added += _restore(db, path)
-            points, new_runs, past_changed = _add_readings(db, foreign, suite, replace)
-            if past_changed:
-                runs.finish(db, new_runs)
-                revising.take_in(db, [])
-                new_runs = []
-            if waiting or new_runs:
-                revising.take_in(db, [*waiting, *new_runs])
-    return added + points
+            stored += sum(_restore(db, path) for path in files.exports)
+            foreign = import_series.named_as_stored(db, foreign)
+            added = _add_readings(db, foreign, suite, replace, executor)
+            _judge(db, sorted(unchecked_runs), added)
+        placements = imports.placements(db, added.series, sorted(unchecked_runs), before)
+        return Imported(stored + added.points, ours + foreign, placements, imports.opened_incidents(db, before))
+
+
+def _check_executor(executor: str, suite: Suite, has_ours: bool) -> None:
+    if has_ours:
+        raise InputError("our own results are stored as they are; leave out --executor")
+    known = list({*suite.executors, *(case.executor.name for case in suite.cases)})
+    if executor not in known:
+        raise InputError(f"--executor: the suite has no executor {executor!r}; {nearest(executor, known)}")
+
+
+def _judge(db: Database, unchecked_runs: list[str], added: _Added) -> None:
+    new_runs = added.runs
+    if added.past_changed:
+        runs.finish(db, new_runs)
+        revising.take_in(db, [])  # with no runs named, it judges everything again
+        new_runs = []
+    if unchecked_runs or new_runs:
+        revising.take_in(db, [*unchecked_runs, *new_runs])
 
 
 def _restore(db: Database, path: Path) -> int:
@@ -88,106 +98,83 @@ def _restore(db: Database, path: Path) -> int:
     return added
 
 
-def _add_readings(db: Database, files: list[Readings], suite: Suite, replace: bool) -> tuple[int, list[str], bool]:
-    """How many points were new, their runs, and whether something stored was replaced."""
-    tables = [readings.table.assign(run=_runs(readings), file=number) for number, readings in enumerate(files)]
-    # An undated file seems newer each time that it is copied.
-    tables = [t for t, readings in zip(tables, files, strict=True) if readings.dated or not runs.find(db, t["run"][0])]
+def _add_readings(db: Database, files: list[Readings], suite: Suite, replace: bool, executor: str | None) -> _Added:
+    tables = []
+    for number, readings in enumerate(files):
+        if readings.table.empty:
+            continue
+        run_of_row = _runs(readings, executor)
+        # An undated file seems newer each time that it is copied, so it is known by the name of its run.
+        if readings.dated or not runs.find(db, run_of_row[0]):
+            tables.append(readings.table.assign(run=run_of_row, file=number, identity=readings.identity_of_row))
     if not tables:
-        return 0, [], False
-    table = pd.concat(tables, ignore_index=True)
-    if len(tables) > 1:  # what two files both say is said once; what they add to each other are repetitions
-        check_one_meaning(table)
-        table = table[table["file"] == table.groupby([*_SERIES, "time", "value"])["file"].transform("min")]
-    ahead = table[table["time"] > now() + timedelta(days=1)]
-    for case in set(ahead["case"].unique()) & {case.name for case in suite.cases}:
-        raise InputError(f"{case} has readings dated after today, which would hide what its next nights measure")
+        return _Added()
+    table = tables[0] if len(tables) == 1 else _joined(tables)
+    _refuse_future(table, suite)
 
-    table["series"], turned = _series(db, table, suite, replace)
-    points, replaced = _less_stored(db, points_of(table[["series", "time", "run", "value"]]), table, replace)
+    place_of_row, first_rows = cells.distinct_rows(table[_SERIES])
+    wanted = _wanted(table.loc[first_rows.index], files)
+    placed = import_series.place(db, wanted, suite, executor, replace)
+    rows = table[["time", "run", "value"]].assign(series=np.array(placed.ids)[place_of_row])
+    points, replaced = _less_stored(db, points_of(rows), dict(zip(placed.ids, wanted, strict=True)), replace)
+
     starts = points.groupby("run", observed=True)["time"].min().sort_values()
-    db.insert("run", [{"id": run, "kind": "import", "started_at": time.isoformat()} for run, time in starts.items()])
+    imports.add_runs(db, dict(zip(starts.index, starts, strict=True)))
     if len(points):
         imports.add_points(db, points)
-    return len(points), list(starts.index), turned or replaced
+    return _Added(len(points), list(starts.index), placed.ids, placed.direction_changed or replaced)
 
 
-def _runs(readings: Readings) -> pd.Series:
-    """Each day of a file is a run that can be excluded. Its name holds the commit, where the day had only one."""
-    table = readings.table
-    content = table[[*_SERIES, "value", *["time"] * readings.dated]]
-    digest = hashlib.sha256(pd.util.hash_pandas_object(content, index=False).to_numpy().tobytes()).hexdigest()[:8]
-    codes, days = pd.factorize(table["time"].dt.floor("D"))
-    commits = table["revision"].groupby(codes).unique()
-    names = [
-        f"import-{format(day, '%Y%m%d') if readings.dated else 'undated'}-{digest}"
-        + (f"@{found[0][:10]}" if len(found) == 1 and found[0].isalnum() else "")
-        for day, found in zip(days, commits, strict=True)
-    ]
-    return pd.Series(pd.Categorical.from_codes(codes, pd.Index(names)))
+def _joined(tables: list[pd.DataFrame]) -> pd.DataFrame:
+    """Join the files' tables. What two files both say is said once, and what they add to each other are repetitions."""
+    table = pd.concat(tables, ignore_index=True)
+    check_one_meaning(table)
+    first_file = table.groupby([*_SERIES, "time", "value"])["file"].transform("min")
+    return table[table["file"] == first_file]
 
 
-def _series(db: Database, table: pd.DataFrame, suite: Suite, replace: bool) -> tuple[np.ndarray, bool]:
-    """The id for each row: of the series that nights add to, or will, where case, hardware and metric agree."""
-    codes = table.groupby(_SERIES, sort=False).ngroup().to_numpy()
-    wanted = table.iloc[np.unique(codes, return_index=True)[1]][[*_SERIES, "unit", "better"]].values.tolist()
-    names = list({case for case, *_ in wanted})
-    declared = {case.name: (case.executor.name, _declared(case)) for case in suite.cases[::-1] if case.name in names}
-
-    def stored() -> dict[tuple[str, ...], Row]:
-        return {(row["case_name"], row["hardware"], row["metric"]): row for row in imports.default_series(db, names)}
-
-    known, new, turned = stored(), [], False
-    for case, hardware, metric, unit, better in wanted:
-        ours = METRICS.get(metric)
-        if (row := known.get((case, hardware, metric))) is None:
-            executor, params = declared.get(case, (LOCAL, {}))
-            meaning = ours if ours and case in declared and _same_unit(unit, ours.unit) else None
-            new.append(
-                {"case_name": case, "hardware": hardware, "metric": metric, "executor": executor, "params": params}
-                | {"unit": meaning.unit if meaning else unit, "better": better}
-                | {"floor": ours.floor if ours and ours.unit == unit else 0}
+def _refuse_future(table: pd.DataFrame, suite: Suite) -> None:
+    ahead = set(table.loc[table["time"] > now() + CLOCK_SKEW, "case"])
+    for case in suite.cases:
+        if case.name in ahead:
+            raise InputError(
+                f"{case.name} has readings dated after today, which would hide what its next nights measure"
             )
-        elif not _same_unit(unit, row["unit"]):
-            raise InputError(f"{metric} of {case} is stored in {row['unit']!r}, not in {unit!r}; add --unit or --case")
-        elif better and row["better"] not in (None, better):
-            if row["live"] or not replace:
-                raise InputError(f"{metric} of {case} is stored as {row['better']} is better; check, or add --replace")
-            imports.set_direction(db, row["id"], better)
-            turned = True
-    for case in declared.keys() & {case for case, hardware, *_ in wanted if hardware == "unknown"}:
-        log.warning("%s will start a new series on its first night; --hardware lets it continue this one", case)
-    db.insert("series", new)
-    known = stored()
-    return np.array([known[tuple(series[:3])]["id"] for series in wanted])[codes], turned
 
 
-def _same_unit(one: str, other: str) -> bool:
-    """Our own throughput is in items, whatever a case's items are."""
-    counted = all(unit.endswith("/s") and unit not in ("B/s", "TFLOP/s") for unit in (one, other))
-    return one == other or (counted and "items/s" in (one, other))
+def _wanted(first_rows: pd.DataFrame, files: list[Readings]) -> list[Wanted]:
+    columns = first_rows[[*_SERIES, "unit", "better", "file", "identity"]].to_numpy()
+    wanted = []
+    for case, hardware, metric, unit, better, file, identity in columns:
+        origin = import_series.origin_of(files[file].identities[identity], files[file])
+        wanted.append(Wanted(case, hardware, metric, unit, better, origin))
+    return wanted
 
 
-def _declared(case: Case) -> Params:
-    """The parameters that its results will carry: those that do not just spell out a default."""
-    if case.builtin:
-        return BUILTINS[case.workload or ""].declared(case.params)
-    file, _, name = (case.workload or "").rpartition(":")
-    defaults = {}
-    with contextlib.suppress(OSError, SyntaxError):  # read, not run: its framework is in another environment
-        for node in ast.parse((case.root / Path(file).expanduser()).read_bytes()).body:
-            if isinstance(node, ast.FunctionDef) and node.name == name:
-                given = node.args
-                pairs = [*zip(given.args[::-1], given.defaults[::-1], strict=False)]
-                for argument, default in [*pairs, *zip(given.kwonlyargs, given.kw_defaults, strict=True)]:
-                    with contextlib.suppress(ValueError):
-                        defaults[argument.arg] = ast.literal_eval(default or ast.Name("required"))
-    return {key: value for key, value in case.params.items() if key not in defaults or defaults[key] != value}
+def _runs(readings: Readings, executor: str | None) -> pd.Series:
+    """Name each row's run. Each day of a file is one, so that it can be excluded.
+
+    The name holds a digest of the file's readings, and the commit where the day had only one.
+    """
+    table = readings.table
+    content = table[[*_SERIES, "value", "time"] if readings.dated else [*_SERIES, "value"]]
+    hashed = pd.util.hash_pandas_object(content, index=False).to_numpy().tobytes()
+    digest = hashlib.sha256(hashed + (executor or "").encode()).hexdigest()[:8]
+
+    day_of_row, days = pd.factorize(table["time"].dt.floor("D"))
+    names = []
+    for day, commits in zip(days, table["revision"].groupby(day_of_row).unique(), strict=True):
+        name = f"import-{day:%Y%m%d}-{digest}" if readings.dated else f"import-undated-{digest}"
+        has_one_commit = len(commits) == 1 and commits[0].isalnum()
+        names.append(f"{name}@{commits[0][:10]}" if has_one_commit else name)
+    return pd.Series(pd.Categorical.from_codes(day_of_row, pd.Index(names)))
 
 
-def _less_stored(db: Database, points: pd.DataFrame, table: pd.DataFrame, replace: bool) -> tuple[pd.DataFrame, bool]:
-    """The points to add, and whether any takes the place of an earlier import's. A night's own point always stays."""
-    stored = imports.stored_points(db, points["series"].unique().tolist())
+def _less_stored(
+    db: Database, points: pd.DataFrame, series: dict[int, Wanted], replace: bool
+) -> tuple[pd.DataFrame, bool]:
+    """Keep the points to add, and say whether any replaces an earlier import's. A night's own always stays."""
+    stored = imports.stored_points(db, list(series))
     if stored.empty:
         return points, False
     stored["time"] = pd.to_datetime(stored["time"], unit="us", utc=True)
@@ -195,10 +182,11 @@ def _less_stored(db: Database, points: pd.DataFrame, table: pd.DataFrame, replac
     differs = old["imported"].eq(True) & ~np.isclose(old["value"], points["value"], rtol=1e-9, atol=0)
     if differs.any() and not replace:
         first = points[differs].iloc[0]
-        case, _, metric = table.loc[table["series"] == first["series"], _SERIES].iloc[0]
+        example = series[first["series"]]
         raise InputError(
-            f"an earlier import gave other values for {count(differs.sum(), 'point')}, such as {metric} of {case} at "
-            f"{first['time']:%Y-%m-%d %H:%M}; add --replace to take the new ones, or --case to keep both"
+            f"an earlier import gave other values for {count(differs.sum(), 'point')}, such as {example.metric} of "
+            f"{example.case} at {first['time']:%Y-%m-%d %H:%M}; "
+            "add --replace to take the new ones, or --case to keep both"
         )
     imports.drop_points(db, points[differs])
     return points[old["value"].isna() | differs], bool(differs.any())

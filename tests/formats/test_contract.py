@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from pipeline import formats
 from pipeline.errors import InputError
-from pipeline.formats import FORMATS, model
+from pipeline.formats import FORMATS, source
 from tests.formats.samples import sample
 
 every_format = pytest.mark.parametrize("format", FORMATS)
@@ -76,7 +76,18 @@ def leaves(document, path=()):
             yield from leaves(document[key], (*path, key))
 
 
-@pytest.mark.parametrize("format", ["pytest-benchmark", "google-benchmark", "github-action-benchmark", "vllm"])
+JSON_FORMATS = [
+    "pytest-benchmark",
+    "google-benchmark",
+    "github-action-benchmark",
+    "vllm",
+    "sglang",
+    "hf-trainer",
+    "asv",
+]
+
+
+@pytest.mark.parametrize("format", JSON_FORMATS)
 @settings(max_examples=30)
 @given(data=st.data(), odd=st.sampled_from([None, True, "x", "\ud800", 10**400, [], [1], {}, {"a": 1}]))
 def test_json_with_a_value_of_any_kind_never_crashes(read, format, data, odd):
@@ -94,7 +105,7 @@ def test_a_file_past_the_limit_is_refused_also_when_packed(tmp_path, monkeypatch
     (tmp_path / "small.csv.gz").write_bytes(gzip.compress(text))
     (tmp_path / "large.csv.gz").write_bytes(gzip.compress(text * 100))
     (tmp_path / "large.csv").write_bytes(text * 100)
-    monkeypatch.setattr(model, "MOST_BYTES", 1000)
+    monkeypatch.setattr(source, "MOST_BYTES", 1000)
     assert list(formats.read(tmp_path / "small.csv.gz").table["value"]) == [0.0015]
     for name in ("large.csv", "large.csv.gz"):
         with pytest.raises(InputError, match="at most"):

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 from pipeline.errors import InputError
-from tests.formats.samples import dllogger, google, history
+from tests.formats.samples import asv, dllogger, google, history, serving_block
 
 
 def values(readings):
@@ -151,6 +151,8 @@ def test_an_unknown_unit_is_refused_until_its_direction_is_given(read):
     ("text", "hints", "message"),
     [
         ("Latency: 3 ms, QPS: 80\nLatency: 3 ms, QPS: 80\n", {}, "--pattern"),
+        ("starting, please wait\nstep 1, loss 3.2, time 5 ms\nstep 2, loss 3.1, time 5 ms\n", {}, "--pattern"),
+        ('{"results": [],\n"name": "x", "value": 3}', {}, "not recognised"),
         ("x", {"pattern": r"(\d+)"}, "must name its numbers"),
         ("x", {"pattern": r"(?P<qps>\d+)"}, "no line matches"),
         ("x", {"format": "dlloger"}, "did you mean 'dllogger'"),
@@ -163,3 +165,153 @@ def test_an_unknown_unit_is_refused_until_its_direction_is_given(read):
 def test_a_refusal_names_the_cause(read, text, hints, message):
     with pytest.raises(InputError, match=message):
         read(text, **hints)
+
+
+@pytest.mark.parametrize(
+    ("answers", "reason"),
+    [
+        ({"output_lens": [9, 0, 9, 0, 9, 9, 9, 9]}, "2 of 8 requests gave no tokens"),
+        ({"total_output_tokens": 0}, "8 requests gave only 0 tokens"),
+    ],
+)
+def test_requests_with_no_answer_void_the_run(read, answers, reason):
+    readings = read(json.dumps(SERVE | answers))
+    assert readings.table.empty
+    assert set(zip(readings.rejected["reason"], readings.rejected["spoils"], strict=True)) == {(reason, True)}
+
+
+def test_vllm_history_stays_one_case_through_upgrades_and_varying_answers(read):
+    nights = [
+        {"total_output_tokens": 1720, "best_of": 1, "vllm_version": "0.6"},
+        {"total_output_tokens": 1747, "burstiness": 1.0, "label": None, "vllm_version": "0.7"},
+        {"total_output_tokens": 1696, "tokenizer_id": SERVE["model_id"], "max_concurrent_requests": 7},
+    ]
+    runs = [SERVE | night | {"date": f"2026010{day}-030405"} for day, night in enumerate(nights, 1)]
+    assert set(read("\n".join(map(json.dumps, runs))).table["case"]) == {"llama"}
+
+
+def test_sglang_runs_are_named_after_their_file_and_shape(read):
+    run = {"dataset_name": "random", "request_rate": 4, "random_output_len": 8, "mean_e2e_latency_ms": 2400}
+    lines = [json.dumps(run | {"random_input_len": length, "server_info": {"api_key": "hush"}}) for length in (16, 64)]
+    readings = read("\n".join(lines), "sweep.jsonl")
+    assert readings.table[["case", "metric", "value"]].values.tolist() == [
+        ["sweep[input_len=16]", "mean_e2e_latency", 2.4],
+        ["sweep[input_len=64]", "mean_e2e_latency", 2.4],
+    ]
+    assert "hush" not in repr(readings.identities)
+
+
+def test_the_console_block_gives_what_the_json_gives(read):
+    arguments = "Namespace(model='/models/llama', num_prompts=8, request_rate=inf, max_concurrency=None)\n"
+    block = serving_block(
+        ("Successful requests", 8),
+        ("Output token throughput (tok/s)", "900.00"),
+        ("Peak output token throughput (tok/s)", "1500.00"),
+        ("Mean TTFT (ms)", "20.00"),
+    )
+    printed, saved = read(arguments + "100%|##| 8/8\n" + block), read(json.dumps(SERVE))
+    assert values(printed) == {"output_throughput": (900, "tokens/s", "higher"), "mean_ttft": (0.02, "s", "lower")}
+    assert set(printed.table["case"]) == set(saved.table["case"])
+    assert set(read(arguments.replace("=8", "=9") + block).rejected["reason"]) == {"1 of its requests failed"}
+
+
+def test_paddle_gives_the_median_after_warm_up_and_keeps_evaluation_apart(read):
+    def line(phase, step, ips):
+        return (
+            f"[2026/01/02 03:00:0{step}] ppcls INFO: [{phase}][Epoch 1/9][Iter: {step}/50]lr: 0.1, loss: 7.0, "
+            f"batch_cost: {64 / ips}s, reader_cost: 0.1, ips: {ips} images/sec, eta: 4:57:50\n"
+        )
+
+    readings = read(line("Train", 0, 2) + line("Train", 1, 128) + line("Eval", 0, 640) + line("Train", 2, 128))
+    assert values(readings) == {
+        "ips": (128, "images/s", "higher"),
+        "batch_cost": (0.5, "s", "lower"),
+        "eval_ips": (640, "images/s", "higher"),
+        "eval_batch_cost": (0.1, "s", "lower"),
+    }
+    assert readings.table["time"].max() == pd.Timestamp("2026-01-02T03:00:02Z")
+    assert read(line("Train", 0, 2).replace("7.0", "nan")).table.empty
+
+
+TRAINED = {"train_runtime": 3725.5, "train_samples_per_second": 6.25, "train_loss": 3.5, "epoch": 1.0}
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        json.dumps(TRAINED),
+        json.dumps({"log_history": [{"loss": 4.0, "step": 10}, TRAINED], "max_steps": 20}),
+        f"{{'loss': 4.0, 'epoch': 0.5}}\n{TRAINED}\n100%|##| 20/20\n",
+        f"{TRAINED}\n***** train metrics *****\n  train_loss = 3.5\n  train_runtime = 1:02:05.50\n"
+        "  train_samples_per_second =   6.25\n",
+    ],
+)
+def test_the_trainer_gives_the_same_in_each_form(read, text):
+    readings = read(text)
+    assert len(readings.table) == 3
+    assert values(readings) == {
+        "train_samples_per_second": (6.25, "samples/s", "higher"),
+        "train_runtime": (3725.5, "s", "lower"),
+        "train_loss": (3.5, "", None),
+    }
+
+
+def test_pytorch_gives_the_same_as_a_table_and_as_records(read):
+    results = {
+        "speedup": 2.0,
+        "abs_latency": 58.0,
+        "compilation_latency": 38.0,
+        "dynamo_peak_mem": 1.5,
+        "graph_breaks": 3,
+    }
+    table = f"dev,name,batch_size,{','.join(results)}\ncuda,bert,8,{','.join(map(str, results.values()))}\n"
+    record = {"benchmark": {"name": "TorchInductor", "mode": "training"}, "model": {"name": "bert"}}
+    lines = [json.dumps(record | {"metric": {"name": name, "benchmark_values": [v]}}) for name, v in results.items()]
+    for text in (table, "\n".join(lines), f"[{','.join(lines)}]"):
+        assert values(read(text)) == {
+            "abs_latency": (0.058, "s", "lower"),
+            "speedup": (2, "x", "higher"),
+            "compilation_latency": (38, "s", "lower"),
+            "dynamo_peak_mem": (1.5e9, "B", "lower"),
+        }
+    failed = read(table + "cuda,moco,0,eager_fail_to_run,0,0,0,0\n").rejected
+    assert set(zip(failed["case"], failed["reason"], strict=True)) == {("moco", "it ended with eager_fail_to_run")}
+
+
+def test_asv_names_each_combination_and_tells_failed_from_skipped(read):
+    results = {"b.Sort.time_it": [[1, 2, None, float("nan")], [["8", "9"], ["'a'", "'b'"]]], "b.peakmem_it": [[64]]}
+    readings = read(asv(results, params={"machine": "box", "cpu": "EPYC"}))
+    assert readings.table[["case", "hardware", "value", "unit"]].values.tolist() == [
+        ["b.Sort.time_it(8, 'a')", "EPYC", 1, "s"],
+        ["b.Sort.time_it(8, 'b')", "EPYC", 2, "s"],
+        ["b.peakmem_it", "EPYC", 64, "B"],
+    ]
+    assert readings.rejected[["reason", "spoils"]].values.tolist() == [["it failed", True], ["it was skipped", False]]
+    version_1 = {"commit_hash": "c", "date": 1700000000000, "params": {}, "results": {"b.time_it": 0.5}}
+    assert values(read(json.dumps(version_1))) == {"time": (0.5, "s", "lower")}
+
+
+def test_dllogger_takes_the_line_that_says_summary(read):
+    log = (
+        "DLL 2026-01-02 03:00:01.1 - Epoch: 0 Iteration: 1  loss : 0.5 None ips : 90 images/s\n"
+        "DLL 2026-01-02 03:00:09.1 - Summary: loss : 2.5 None ips : 70 images/s\n"
+    )
+    assert values(read(log)) == {"loss": (2.5, "", None), "ips": (70, "images/s", "higher")}
+
+
+def test_a_patterns_setting_holds_for_the_lines_below_it(read):
+    log = "engine: fast\ntook 2 ms\ntook 2 ms\nengine: safe\ntook 5 ms\n"
+    readings = read(log, pattern=r"engine: (?P<engine>\w+)|took (?P<step_ms>\d+)", case="mine", one_case=True)
+    assert values(readings) == {
+        "[engine=fast]/step": (0.002, "s", "lower"),
+        "[engine=safe]/step": (0.005, "s", "lower"),
+    }
+    assert readings.many_benchmarks
+
+
+def test_a_shown_group_that_looks_like_a_sweep_is_asked_about(read):
+    log = "2 took 1\n8 took 4\n"
+    hints = {"pattern": r"(?P<tiles>\d+) took (?P<step_ms>\d+)", "units": {"tiles": "shown"}}
+    with pytest.raises(InputError, match="--setting tiles"):
+        read(log, **hints)
+    assert read(log, settings=("tiles",), **hints).table["case"].nunique() == 2

@@ -10,6 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pipeline.errors import InputError
+from pipeline.formats import NeedsOption
 from pipeline.formats.units import unit_in_name, unit_of
 
 HEADER = "time,case,metric,value,unit\n"
@@ -48,6 +49,9 @@ SAVED = {
     "wide": "date,commit,case,step_time (ms)\n2026-01-02,,bert,1234.5\n2026-01-13,,bert,12.25\n",
     "wide in capitals": "DATE,CASE,STEP_TIME (MS)\n2026-01-02,bert,1234.5\n2026-01-13,bert,12.25\n",
     "units row": "date,case,step_time\n,,(ms)\n2026-01-02,bert,1234.5\n2026-01-13,bert,12.25\n",
+    "units twice": "date,case,step_time_ms\n,,ms\n2026-01-02,bert,1234.5\n2026-01-13,bert,12.25\n",
+    "units in cells": "date,case,step_time\n2026-01-02,bert,1.2345 s\n2026-01-13,bert,12.25ms\n",
+    "markdown": "|date|case|step_time (ms)|\n|---|---|--:|\n|2026-01-02|bert|1234.5±3|\n|2026-01-13|bert|12.25 ± 1|\n",
     "hour apart": "date,time,case,step_time_ms\n2026-01-02,00:00,bert,1234.5\n2026-01-13,00:00,bert,12.25\n",
 }
 
@@ -140,6 +144,28 @@ def test_units(spelling, unit, scale, better):
 @pytest.mark.parametrize("name", ["latency_min", "loss", "layers", "model (large)"])
 def test_a_name_that_only_looks_like_a_unit(name):
     assert unit_in_name(name) == (name, "")
+
+
+RATES = "img_s tokens_per_hour tokens_per_gpu_sec Tokens-per-second TokensPerSec tflops tflops_s tok/s/gpu gb_s_mean"
+TIMES = "load_s ms_per_token time_per_step_s latency_ms_p99 eval/latency_ms first_token_s time/ms step_time_p99"
+UNCLEAR = "prefill_t_s it_s widgets_s bandwidth_gb tokens_per_gb free_memory_mb cost_per_hour latency_at_10_qps"
+
+
+@pytest.mark.parametrize("name", RATES.split() + TIMES.split())
+def test_a_name_gives_its_direction(read, name):
+    [better] = read(f"date,{name}\n2026-01-02,5.5\n").table["better"]
+    assert better == ("higher" if name in RATES.split() else "lower")
+
+
+@pytest.mark.parametrize("name", UNCLEAR.split())
+def test_a_name_that_reads_both_ways_is_asked_about(read, name):
+    with pytest.raises(NeedsOption) as refusal:
+        read(f"date,{name}\n2026-01-02,5.5\n")
+    assert refusal.value.options == [("unit", f"{name}=UNIT")]
+
+
+def test_a_rate_is_brought_to_seconds(read):
+    assert read("date,tokens_per_hour\n2026-01-02,7200\n").table[["value", "unit"]].values.tolist() == [[2, "tokens/s"]]
 
 
 names = st.text(st.sampled_from("abé村 ,;\"|='"), max_size=6).map(lambda text: f"n{' '.join(text.split())}n")

@@ -5,13 +5,14 @@ import io
 import json
 import os
 import random
+import shlex
 from datetime import timedelta
 
 import pytest
 
 from pipeline.errors import InputError
 from pipeline.formats import Hints
-from pipeline.history import importing, revising
+from pipeline.history import import_files, importing, revising
 from pipeline.incidents import lifecycle
 from pipeline.results import now
 from pipeline.store import connect
@@ -36,14 +37,13 @@ def history(levels, case="a"):
 
 @pytest.fixture
 def load(nights, tmp_path):
-    def load_files(*files, replace=False, **hints):
+    def load_files(*files, replace=False, executor=None, **hints):
         """Each is a path, or the rows of a CSV file."""
         paths = [tmp_path / f"{n}.csv" if isinstance(file, list) else file for n, file in enumerate(files)]
         for path, file in zip(paths, files, strict=True):
             if path is not file:
                 path.write_text(HEADER + "".join(file))
-        read = importing.read_all(paths, Hints(**hints))
-        return importing.store(list(read.values()), [], nights.suite, replace)
+        return importing.store(import_files.read(paths, Hints(**hints)), nights.suite, replace, executor).stored
 
     return load_files
 
@@ -77,7 +77,7 @@ def test_history_continues_into_the_nights(db, load, nights, tmp_path):
     (tmp_path / "bench.py").write_text("def train(size, workers=1, *, mode='fast'): ...")
     nights.write("a", each='params = { size = 8, workers = 1, mode = "slow" }')
     load(history([100] * 20))
-    assert states(nights.run(0.11, params={"size": 8, "mode": "slow"})) == {"a": "regressed"}
+    assert states(nights.run(0.11, params={"size": 8, "workers": 1, "mode": "slow"})) == {"a": "regressed"}
     assert db.column("SELECT count(*) FROM series WHERE metric = 'step_time'") == [1]
 
 
@@ -152,7 +152,7 @@ def test_an_export_restores_series_verdicts_and_decisions(db, load, nights, new_
         exporting.write_lines(db, file)
 
     monkeypatch.setenv("NIGHTBENCH_DATABASE_URL", new_database())
-    assert [importing.store([], [tmp_path / "all.jsonl"], nights.suite) for _ in range(2)] == [len(verdicts(db)), 0]
+    assert [load(tmp_path / "all.jsonl") for _ in range(2)] == [len(verdicts(db)), 0]
     with connect() as other:
         assert verdicts(other) == verdicts(db)
         for query in (
@@ -172,7 +172,7 @@ def test_an_export_that_is_cut_short_stores_nothing(db, load, nights, new_databa
     (tmp_path / "cut.jsonl").write_bytes(damage(file.getvalue()))
     monkeypatch.setenv("NIGHTBENCH_DATABASE_URL", new_database())
     with pytest.raises(InputError, match=r"cut\.jsonl: the export is"):
-        importing.store([], [tmp_path / "cut.jsonl"], nights.suite)
+        load(tmp_path / "cut.jsonl")
     with connect() as other:
         assert other.column("SELECT count(*) FROM run") == [0]
 
@@ -200,3 +200,91 @@ def test_the_command_previews_without_a_database_and_stores_all_or_nothing(night
     refused = nightbench("import", "good.csv", "bad.json", *flags)
     assert (refused.status, "bad.json" in refused.err, "--format" in refused.err) == (2, True, True)
     assert not list(home.glob("*"))
+
+
+def served(folder, night, prompt, rate):
+    """The result file of one `vllm bench serve`."""
+    run = {"date": (START + timedelta(days=night)).isoformat(), "model_id": "org/tiny", "completed": 4}
+    path = folder / f"{night}-{prompt}.json"
+    path.write_text(json.dumps(run | {"total_input_tokens": 4 * prompt, "output_throughput": rate}))
+    return path
+
+
+def stored_values(db):
+    query = "SELECT case_name, array_agg(value ORDER BY time) FROM point JOIN series ON id = series GROUP BY id"
+    return {row["case_name"]: row["array_agg"] for row in db.rows(query)}
+
+
+def test_each_configuration_keeps_its_own_series_from_one_import_to_the_next(db, load, tmp_path):
+    load(served(tmp_path, 0, 128, 900))
+    load(served(tmp_path, 1, 4096, 300))
+    load(served(tmp_path, 2, 4096, 301), served(tmp_path, 3, 128, 901))
+    assert stored_values(db) == {"tiny": [900, 901], "tiny[input_len=4096]": [300, 301]}
+
+
+def test_history_of_an_earlier_release_is_continued(db, load, tmp_path):
+    load(served(tmp_path, 0, 128, 900))
+    db.execute("UPDATE series SET imported_as = NULL")
+    assert load(served(tmp_path, 0, 128, 900), served(tmp_path, 1, 128, 901)) == 1
+    assert stored_values(db) == {"tiny": [900, 901]}
+
+
+def test_a_namesake_in_another_folder_is_another_case_but_a_moved_file_is_not(db, load, tmp_path):
+    def write(folder, *rows):
+        (tmp_path / folder).mkdir()
+        (tmp_path / folder / "log.csv").write_text("date,latency_s\n" + "".join(rows))
+        return tmp_path / folder / "log.csv"
+
+    load(write("half", "2026-01-01,1\n"))
+    load(write("copy", "2026-01-01,1\n", "2026-01-02,2\n"))
+    load(write("full", "2026-01-03,7\n"))
+    (tmp_path / "copy" / "log.csv").unlink()
+    load(write("moved", "2026-01-04,3\n"))
+    assert stored_values(db) == {"log": [1, 2, 3], "log[folder=full]": [7]}
+
+
+def test_history_goes_to_the_executor_that_has_its_hardware(db, load, nights):
+    nights.write("a", top="[executors.first]\n[executors.second]", each='executor = ["first", "second"]')
+    load(history([100] * 20))
+    night = nights.run(0.3, executor="second")
+    assert {case.executor: case.state for case in night.cases}["second"] == "regressed"
+    assert db.column("SELECT executor FROM series WHERE metric = 'step_time'") == ["second"]
+
+    load([row.replace("GPU", "Other") for row in history([100] * 3)], executor="first")
+    assert db.column("SELECT executor FROM series WHERE hardware = 'Other'") == ["first"]
+    with pytest.raises(InputError, match="did you mean 'second'"):
+        load(history([100]), executor="secnod")
+
+
+def test_the_command_says_what_it_made_and_opens_nothing_for_a_case_that_ended_long_ago(db, nightbench, tmp_path):
+    def rows(case, days_ago):
+        days = [now() - timedelta(days=days_ago + 20 - night) for night in range(21)]
+        return [f"{day:%F},{case},GPU,step_time,{100 if night < 14 else 130},ms\n" for night, day in enumerate(days)]
+
+    (tmp_path / "nights.csv").write_text(HEADER + "".join(rows("current", 1) + rows("retired", 365)))
+    summary = nightbench("import", "nights.csv").out.partition("Read 42 readings")[2]
+    assert ["current", "GPU", "local", "1", "1"] in [line.split() for line in summary.splitlines()]
+    assert "2 series (2 new) of 2 cases" in summary
+    incidents = summary.partition("Opened 1 incident")[2]
+    assert "current" in incidents and "retired" not in incidents
+
+
+def test_a_folder_is_read_to_its_depth_and_files_with_no_results_are_listed(tmp_path):
+    run = {"machine_info": {}, "datetime": "2026-01-02", "benchmarks": [{"name": "it", "stats": {"median": 0.01}}]}
+    (folder := tmp_path / "storage" / "Linux").mkdir(parents=True)
+    for name, document in {"1.json": run, "2.json": run | {"benchmarks": []}, "machine.json": {"cpu": "x"}}.items():
+        (folder / name).write_text(json.dumps(document))
+    files = import_files.read([tmp_path / "storage"], Hints())
+    assert [list(readings.table["value"]) for readings in files.readings] == [[0.01]]
+    assert [path.name for path in files.left_out] == ["2.json", "machine.json"]
+    with pytest.raises(InputError, match="not recognised"):
+        import_files.read([folder / "1.json", folder / "machine.json"], Hints())
+
+
+def test_an_unclear_column_is_refused_with_the_command_that_settles_it(nightbench, tmp_path):
+    (tmp_path / "my runs.csv").write_text("date,tiles,latency_ms\n2026-01-02,2,1.5\n2026-01-02,8,4.5\n")
+    refused = nightbench("import", "my runs.csv", "--dry-run", "--json")
+    assert refused.status == 2
+    command = next(line for line in refused.err.splitlines() if "--setting" in line)
+    results = nightbench(*shlex.split(command)[1:]).json["results"]
+    assert [one["case"] for one in results] == ["my runs[tiles=2]", "my runs[tiles=8]"]

@@ -1,8 +1,9 @@
-"""pytest-benchmark's `--benchmark-json`."""
+"""pytest-benchmark's `--benchmark-json`, and the files in its storage folder."""
 
 from collections.abc import Iterator
 
-from pipeline.formats.model import Hints, Row, Source
+from pipeline.formats.model import Hints, Row
+from pipeline.formats.source import Source
 
 
 def recognises(source: Source) -> bool:
@@ -11,7 +12,12 @@ def recognises(source: Source) -> bool:
 
 def rows(source: Source, hints: Hints) -> Iterator[Row]:
     for run in source.documents:
-        cpu = run.get("machine_info", {}).get("cpu", {})
+        machine = run.get("machine_info", {})
+        cpu = machine.get("cpu", {})
+        # pytest-benchmark itself keeps a history for each system and minor version of Python.
+        minor_version = ".".join(machine.get("python_version", "").split(".")[:2])
+        interpreter = f"{machine.get('python_implementation', '')} {minor_version}"
+        settings = {"system": machine.get("system"), "interpreter": interpreter}
         for benchmark in run["benchmarks"]:
             yield Row(
                 "time",
@@ -21,4 +27,5 @@ def rows(source: Source, hints: Hints) -> Iterator[Row]:
                 time=run.get("datetime"),
                 hardware=cpu.get("brand_raw") or cpu.get("brand", ""),
                 revision=run.get("commit_info", {}).get("id", ""),
+                settings=settings,
             )

@@ -1,0 +1,1 @@
+"""One module for each format. Each has the two functions of `formats.model.Reader`."""
