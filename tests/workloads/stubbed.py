@@ -10,6 +10,7 @@ import json
 import multiprocessing
 import multiprocessing.connection
 import os
+import signal
 import socket
 import subprocess
 import sys
@@ -51,11 +52,11 @@ def serving(python, module, variables):
     argv = [python, "-m", "tests.workloads.stubbed", f"tests.workloads.{module}"]
     environment = os.environ | variables | {"OMP_NUM_THREADS": "1"}
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    with subprocess.Popen(argv, cwd=ROOT, env=environment, text=True, **pipes) as server:
+    with subprocess.Popen(argv, cwd=ROOT, env=environment, text=True, start_new_session=True, **pipes) as server:
         try:
             yield Client(server)
         finally:
-            server.terminate()
+            os.killpg(server.pid, signal.SIGTERM)  # The group also holds any rank that hangs.
 
 
 class Proxy:
