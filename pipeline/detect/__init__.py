@@ -1,6 +1,6 @@
 """Decides, one night at a time, which series got worse or better. Pure functions over arrays: no database, no clock.
 
-This page describes the history detector. The files named paired*.py judge launches that took turns, and stand alone.
+What follows is the history detector. The files named paired*.py judge launches that took turns, and stand alone.
 
 The model
 ---------

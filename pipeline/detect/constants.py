@@ -131,6 +131,7 @@ DRIFT_MAJORITY = 0.7  # Trial: the share of nights that must have moved at least
 # A loss in a series' first nights (early.py).
 
 EARLY_NIGHTS = 12  # Trial: the most nights before such a loss. After that many, the level is slow to walk.
+EARLY_SCREEN_ERRORS = 2  # Trial: in standard errors; below SUSPECT_SDS, which a plausible loss must reach.
 
 # Which change stands, and the level (changes.py, levels.py).
 

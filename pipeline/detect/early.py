@@ -43,7 +43,10 @@ def find_early_loss(state: SeriesState, evidence: Evidence, tonight: Tonight) ->
         return found
     sd, min_effect = tonight.noise.run_sd, tonight.thresholds.min_effect
     nights, rough_size = _best_split(state.window[:, series], state.level_age[series], sd[series])
-    is_large = rough_size > c.NEAR_MIN_EFFECT * min_effect[series]
+    # For speed, the robust test runs only where the plain means come near. In the first nights, `sd` may hold the step.
+    rough_error = sd[series] * np.sqrt(1 / nights + 1 / (state.nights[series] - nights))
+    clear_of_noise = c.EARLY_SCREEN_ERRORS * rough_error * (state.nights[series] > c.DOUBTFUL_LEARNING_NIGHTS)
+    is_large = rough_size > np.maximum(c.NEAR_MIN_EFFECT * min_effect[series], clear_of_noise)
     series, nights = series[is_large], nights[is_large]
     if not series.size:
         return found

@@ -76,6 +76,8 @@ def _count_whole_loss(
 
     A loss that is taken too small comes back as a second one. `state` is corrected to match.
     """
+    if not (early.plausible.any() or confirmation.proven.any()):
+        return change
     only_early = early.proven & (change.size == 0)
     size = np.where(only_early, early.after, change.size)
     nights = np.where(only_early, early.nights, change.nights)

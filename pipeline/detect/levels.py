@@ -55,7 +55,9 @@ def correct(state: SeriesState, series: np.ndarray, by: np.ndarray) -> None:
 
 def _move_level(state: SeriesState, series: np.ndarray, by: np.ndarray) -> None:
     """Move the present level. Its nights keep their costs, so their residuals move the other way."""
-    state.window[:, series] -= (state.level_age[series] > NIGHTS_AGO) * by.astype(np.float32)
+    age = state.level_age[series]
+    nights_ago = NIGHTS_AGO[: int(age.max(initial=0))]
+    state.window[: len(nights_ago), series] -= (age > nights_ago) * by.astype(np.float32)
     state.level[series] += by
 
 

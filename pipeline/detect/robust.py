@@ -7,8 +7,8 @@ def median(nights: np.ndarray, used: np.ndarray) -> np.ndarray:
     """Return the median of each column's used rows."""
     ordered = np.sort(np.where(used, nights, np.inf), axis=0)
     count = used.sum(axis=0)
-    middle_rows = np.stack([(count - 1) // 2, count // 2])
-    return np.take_along_axis(ordered, middle_rows, axis=0).mean(axis=0)
+    columns = np.arange(ordered.shape[1])
+    return (ordered[(count - 1) // 2, columns] + ordered[count // 2, columns]) / 2
 
 
 def winsorized_mean(nights: np.ndarray, used: np.ndarray, sd: np.ndarray) -> np.ndarray:

@@ -73,6 +73,8 @@ def _detectable(state: SeriesState, noise: Noise, suspect: np.ndarray, confirm: 
 
 def _with_host(detectable: np.ndarray, noise: Noise, host_sd: np.ndarray) -> np.ndarray:
     """Widen the detectable change by the most of a loss that `host.explain` may put down to the host."""
+    if not host_sd.any():
+        return detectable
     scaled = detectable * np.sqrt(1 + (host_sd / noise.total_sd) ** 2)
     bounded = detectable + (c.HOST_LEEWAY_SDS + c.FIRST_POWER_SDS) * host_sd
     return np.minimum(scaled, bounded)
