@@ -28,10 +28,11 @@ _FREE_TEXT = ("why", "summary")  # the names under which a query is given a sent
 _BATCH = 1000  # rows that `stream` holds at a time
 
 
-def jsonb(value: object) -> str:
-    """Encode a value as JSON that Postgres takes, with its secrets masked."""
-    masked = mask_document(to_jsonable_python(value, inf_nan_mode="constants"))
-    text = to_json(masked, inf_nan_mode="strings").decode()
+def jsonb(value: object, has_words: bool = True) -> str:
+    """Encode a value as JSON that Postgres takes. Secrets are masked, unless it holds only numbers and their names."""
+    if has_words:
+        value = mask_document(to_jsonable_python(value, inf_nan_mode="constants"))
+    text = to_json(value, inf_nan_mode="strings").decode()
     if "u0000" not in text:
         return text
     # Postgres has no NUL, which a crashed program's log may hold. Escaped backslashes are matched to skip them.
@@ -84,7 +85,7 @@ class Database:
         except psycopg2.Error:
             return False
 
-    def insert(self, table: str, rows: list[Row]) -> int:
+    def insert(self, table: str, rows: list[Row], has_words: bool = True) -> int:
         """Add the rows that are not there yet, and count them."""
         if not rows:
             return 0
@@ -93,7 +94,7 @@ class Database:
             cursor.execute(
                 f"INSERT INTO {table} ({columns}) SELECT {columns}"
                 f" FROM jsonb_populate_recordset(NULL::{SCHEMA}.{table}, %s) ON CONFLICT DO NOTHING",
-                [jsonb(rows)],
+                [jsonb(rows, has_words)],
             )
             return cursor.rowcount
 

@@ -38,7 +38,7 @@ def load(db: Database, results: Iterable[Result]) -> int:
         db.insert("software", [{"id": id, "document": document} for id, document in software.items()])
         sources.restore_text(db, list(software.values()))
         stored = db.insert("result", result_rows)
-        db.insert("reading", reading_rows)
+        db.insert("reading", reading_rows, has_words=False)
         db.insert("outcome", outcome_rows)
         # An imported run's files may come in any order.
         db.execute(
@@ -88,9 +88,9 @@ def _reading_rows(result: Result) -> Iterator[Row]:
     """One row for each metric, summed up over the launches. The fingerprint has a row too, so that it has a series."""
     for name, metric in result.metrics.items():
         if (values := result.readings(name)) and not _is_too_long(name, metric):
-            yield {"result": result.id, "metric": name, **dict(metric), **_summary(values)}
+            yield {"result": result.id, "metric": name, **vars(metric), **_summary(values)}
     if result.fingerprint:
-        yield {"result": result.id, "metric": OUTPUTS, **dict(_FINGERPRINT), **_summary([1.0])}
+        yield {"result": result.id, "metric": OUTPUTS, **vars(_FINGERPRINT), **_summary([1.0])}
 
 
 def _summary(values: list[float]) -> Row:
