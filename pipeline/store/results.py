@@ -125,10 +125,6 @@ def fetch(db: Database, ids: Iterable[str | None]) -> dict[str, Result]:
     return {row["id"]: Result.model_validate_json(row["json"]) for row in rows}
 
 
-def unchecked(db: Database) -> list[Row]:
-    return db.rows("SELECT id, run, state FROM result WHERE NOT checked")
-
-
 def unchecked_runs(db: Database) -> set[str]:
     """The runs with a result that the quality suite has not seen."""
     return set(db.column("SELECT DISTINCT run FROM result WHERE NOT checked"))

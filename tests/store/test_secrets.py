@@ -1,6 +1,6 @@
 """Secrets and source text, on their way into the store and out of it."""
 
-from pipeline.history import importing
+from pipeline.history import import_files, importing
 from pipeline.results import Software
 from pipeline.stages import loading, planning, validation
 from pipeline.store import connect, transfer
@@ -17,7 +17,7 @@ def test_an_export_holds_no_source_text_and_invents_no_edit(nights, db, new_data
     assert "written-in-source" not in (tmp_path / "all.jsonl").read_text()
 
     monkeypatch.setenv("NIGHTBENCH_DATABASE_URL", new_database())
-    importing.store([], [tmp_path / "all.jsonl"], nights.suite)
+    importing.store(import_files.Files(exports=[tmp_path / "all.jsonl"]), nights.suite)
 
     def good_software_of_a_slow_night(software):
         plan = planning.plan(nights.suite, nights.suite.cases)
