@@ -87,6 +87,7 @@ class Replay:
         fitting = {setting: row for setting, row in grid.items() if row.steps and row.memory <= (cap or math.inf)}
         self.truth = {setting: statistics.median(row.steps[1:] or row.steps) for setting, row in fitting.items()}
         self.best = min(self.truth, key=self.truth.__getitem__)
+        self.good_enough = CLOSE * self.truth[self.best]  # the step time that ends a replay
         self.default = self.params(next(iter(fitting)))
         self.spent, self.record, self.found = 0.0, 0.0, False
         self.paid: dict[tuple, float] = {}
@@ -111,7 +112,7 @@ class Replay:
             return Trial(params=params, state=state, gpu_seconds=cost)
         time = steps.typical(samples)
         if state == "ok" and 1 / time > self.record:
-            self.record, self.found = 1 / time, self.truth[setting] <= CLOSE * self.truth[self.best]
+            self.record, self.found = 1 / time, self.truth[setting] <= self.good_enough
         numbers = {"step_time": time, "throughput": 1 / time, "peak_memory": row.memory, "setup_time": startup}
         return Trial(params=params, state=state, gpu_seconds=cost, **numbers)
 

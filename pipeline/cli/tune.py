@@ -112,6 +112,7 @@ def _print_tuning(tuning: "Tuning") -> None:
     if tuning.promoted:
         before, after = quantity(tuning.default_step_time, "s"), quantity(tuning.best_step_time, "s")
         common.console().print(f"A step goes from {before} to {after}. Best setting: {json.dumps(tuning.best)}")
+        print(tuning.adoption)  # It is there to be copied, so it must not be wrapped.
 
 
 def _print_predictions(predictions: "list[Prediction]") -> None:

@@ -3,11 +3,15 @@
 The stage, which needs a GPU:
     session      one tuning from start to finish. Begin reading here.
     request      what is asked for
+    survey       what a trace of the default shows, for a function that declares no knobs
+    unaided      the runtime knobs that such a function is offered
+    leads        the settings that an incident points at, which go first
     budget       the GPUs held, and the GPU time left
     trials       one trial: its `launching`, its `timing`, and the check of its `outputs`
     precompile   several compiles side by side
     promotion    the fresh A/Bs that the leader must win
     outcome      how much of a loss the winner won back
+    adoption     the lines and variables that a real job needs in order to adopt it
     journal      the progress on disk
     folder       the files of `--out`
 

@@ -37,7 +37,7 @@ class Recovery(StrEnum):
 class Trial(Document):
     """One setting, tried in one process."""
 
-    params: Params  # every knob's value
+    params: Params  # every knob's value; None for a runtime knob that is left as the code has it
     state: TrialState = TrialState.OK
     reason: str = ""  # why it is not ok
     step_time: float | None = None  # the median; a pruned trial has one too, from fewer steps
@@ -99,6 +99,7 @@ class Tuning(Document):
     default_step_time: float | None = None
     best_step_time: float | None = None
     reason: str = ""  # the outcome in a sentence
+    adoption: str = ""  # for people: the lines and variables that a job needs in order to adopt the winner
     recovery: Recovery | None = None  # None: no incident triggered it
 
     predictions: list[Prediction] = []  # costmodel only, the fastest first

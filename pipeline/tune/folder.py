@@ -13,6 +13,7 @@ from pipeline.results import Params
 from pipeline.suite import Case
 from pipeline.tune.documents import Mode, Tuning, comparable_tunings
 from pipeline.tune.knobs import changes, space_of
+from pipeline.tune.unaided import including, is_unaided
 
 log = logging.getLogger(__name__)
 
@@ -39,7 +40,8 @@ def present_setting(tunings: list[Tuning], case: Case) -> Params:
         return {}
     latest = measured[-1]
     tuned = changes(latest.best, latest.default)
-    values = {knob.name: knob.values for knob in space_of(case, case.gpus, latest.default).knobs}
+    space = space_of(case, case.gpus, latest.default, offered=including([], [tuned]) if is_unaided(case) else [])
+    values = {knob.name: knob.values for knob in space.knobs}
     return tuned if all(value in values.get(name, ()) for name, value in tuned.items()) else {}
 
 
@@ -48,6 +50,10 @@ def write_tuning(folder: Path, tuning: Tuning) -> None:
     if _sets_the_best(tuning):
         write_durably(folder / "best.json", json.dumps(tuning.best, indent=2) + "\n")
         write_durably(folder / "best.yaml", yaml.safe_dump(tuning.best, sort_keys=False))
+        if tuning.promoted:
+            write_durably(folder / "adopt.txt", tuning.adoption + "\n")
+        elif not changes(tuning.best, tuning.default):
+            (folder / "adopt.txt").unlink(missing_ok=True)
 
 
 def _sets_the_best(tuning: Tuning) -> bool:

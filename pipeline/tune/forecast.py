@@ -12,6 +12,7 @@ from pipeline.tune.documents import Mode, Prediction, Trial, Tuning
 from pipeline.tune.knobs import changes, describe_setting, space_of
 from pipeline.tune.model import Model
 from pipeline.tune.space import Space
+from pipeline.tune.unaided import in_terms_of, including, is_unaided
 
 _SEED = 0  # The same trials always give the same ranking.
 
@@ -20,6 +21,7 @@ def predict(blank: Tuning, case: Case, history: list[Trial]) -> Tuning:
     """Fill in a tuning of mode `costmodel`."""
     declared = case.target.effective_params(case.params)
     space = _space_of_trials(case, declared, history)
+    history = in_terms_of({knob.name: declared.get(knob.name) for knob in space.knobs}, history)
     tuning = blank.but(mode=Mode.COSTMODEL, cv_error=cross_validated_error(space, history))
     if tuning.cv_error is None:
         return tuning.but(reason=f"Nothing was predicted: that takes timed trials of {FOLDS} settings. Tune it first.")
@@ -85,6 +87,8 @@ def cross_validated_error(space: Space, trials: list[Trial]) -> float | None:
 
 def _space_of_trials(case: Case, declared: Params, trials: list[Trial]) -> Space:
     """A built-in has other knobs on a GPU than on a CPU, so take the space that most of the trials were made in."""
+    if is_unaided(case):
+        return space_of(case, case.gpus, declared, offered=including([], [trial.params for trial in trials]))
     default = {name: values[0] for name, values in (case.tune or {}).items()} | declared
 
     def trials_in(space: Space) -> int:

@@ -1,11 +1,14 @@
-"""From a case to its search space: a built-in's own knobs, or those under the case's `tune`."""
+"""From a case to its search space: a built-in's own knobs, those under the case's `tune`, or those it was offered."""
 
 import json
+from collections.abc import Sequence
 
 from pipeline.masking import mask_params
 from pipeline.results import Params
 from pipeline.suite import Case
 from pipeline.tune.space import Space, value_key
+from pipeline.tune.unaided import runtime_knob
+from pipeline.worker import runtime_knobs
 from pipeline.workloads.catalog import Knob
 
 
@@ -14,6 +17,7 @@ def knobs_of(case: Case, gpus: int) -> list[Knob]:
     if case.tune is False:
         return []
     own = {knob.name: knob for knob in case.target.knobs(case.params, gpus)}
+    own |= {name: runtime_knob(name, ()) for name in case.tune if name in runtime_knobs.KNOBS}
     listed = [
         own.get(name, Knob(name, ()))._replace(values=tuple(values), hungrier=False)
         for name, values in case.tune.items()
@@ -29,13 +33,13 @@ def secret_knob(case: Case) -> str | None:
     return None
 
 
-def space_of(case: Case, gpus: int, default: Params, checkable: bool = True) -> Space:
+def space_of(case: Case, gpus: int, default: Params, checkable: bool = True, offered: Sequence[Knob] = ()) -> Space:
     """The case's space. It always holds `default`, the parameters as they run.
 
-    Precision is left alone where outputs are not `checkable`.
+    Precision is left alone where outputs are not `checkable`. The knobs `offered` are for a case that has none.
     """
     knobs = []
-    for knob in knobs_of(case, gpus):
+    for knob in knobs_of(case, gpus) or offered:
         default_value = default.get(knob.name)
         if knob.changes_precision and not checkable:
             knob = knob._replace(values=(default_value,))

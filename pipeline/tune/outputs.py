@@ -9,6 +9,9 @@ from pipeline.measure.record import ResultBuilder
 from pipeline.results import Params, Result, same_outputs
 from pipeline.time_limit import TimeLimit
 from pipeline.tune.launching import items_per_step, launch
+from pipeline.tune.survey import Survey, take_survey
+from pipeline.tune.unaided import is_unaided
+from pipeline.worker.contract import TOLERANCES
 
 
 class Reference(NamedTuple):
@@ -17,6 +20,7 @@ class Reference(NamedTuple):
     result: Result
     params: Params  # with the workload's own defaults
     items: float  # of one step
+    survey: Survey | None = None  # only of a function that declares no knobs
 
     @property
     def has_outputs(self) -> bool:
@@ -25,13 +29,21 @@ class Reference(NamedTuple):
 
 
 def run_reference(bench: Bench, limit: TimeLimit, record: ResultBuilder) -> Reference:
-    """Launch the default twice, as a workload that is random by nature has no outputs to hold others to."""
-    for _ in range(2):
-        running, result = run_for_outputs(bench, {}, limit, record)
-        record.add(result)
-        if not running.outputs:
-            break
-    return Reference(record.result, running.params, items_per_step(running, result))
+    """Launch the default twice, as a workload that is random by nature has no outputs to hold others to.
+
+    The first launch of a function that declares no knobs is also surveyed, which may raise NoFramework.
+    """
+    survey = None
+    with launch(bench, {}, limit, record, checking=True) as running:
+        running.steps(CHECKED_STEPS)
+        result = running.finish()
+        if is_unaided(bench.plan.side.case):
+            survey = take_survey(running, cores=len(bench.lease.cores))
+            result = result.but(tolerance=max(result.tolerance, TOLERANCES[survey.precision]))
+    record.add(result)
+    if running.outputs:
+        record.add(run_for_outputs(bench, {}, limit, record)[1])
+    return Reference(record.result, running.params, items_per_step(running, result), survey)
 
 
 def run_for_outputs(

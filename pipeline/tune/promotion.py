@@ -10,6 +10,7 @@ from pipeline.masking import mask_text
 from pipeline.measure import Bench, compare
 from pipeline.measure.sequential import FEWEST_PAIRS
 from pipeline.results import Comparison, Params
+from pipeline.tune.adoption import adoption
 from pipeline.tune.budget import Budget, gpus_of
 from pipeline.tune.documents import Trial, Tuning
 from pipeline.tune.knobs import changes, describe_setting
@@ -130,6 +131,7 @@ class Promotion:
             promoted=True,
             verified=verified,
             gain=gain,
+            adoption=adoption(self.request.case, tuned),
             default_step_time=against_default.a.value("step_time"),
             best_step_time=against_default.b.value("step_time"),
             reason=f"{describe_setting(tuned)} won: throughput {percent(gain)} over the default, with {outputs}.",

@@ -19,3 +19,4 @@ class TuneRequest(Document):
     max_trials: int = 100
     patience: int = PATIENCE  # stop after this many trials with no gain
     good: Result | None = None  # the last good night, where an incident triggered this
+    changed_operations: list[str] = []  # of that incident, as in `KernelDiff.changed_operations`

@@ -14,24 +14,31 @@ from pipeline.measure.record import ResultBuilder
 from pipeline.results import Result
 from pipeline.suite import Case
 from pipeline.tune.budget import Budget, gpus_of
-from pipeline.tune.documents import Mode, Trial, Tuning
+from pipeline.tune.documents import Mode, Trial, TrialState, Tuning
 from pipeline.tune.forecast import predict
 from pipeline.tune.journal import Journal
 from pipeline.tune.knobs import changes, describe_setting, knobs_of, secret_knob, space_of
+from pipeline.tune.leads import first_settings
 from pipeline.tune.outcome import gain_in, recovery
 from pipeline.tune.outputs import Reference, run_reference
 from pipeline.tune.precompile import Precompiler
 from pipeline.tune.promotion import Promotion
 from pipeline.tune.request import TuneRequest
 from pipeline.tune.search import Search
+from pipeline.tune.space import Space
+from pipeline.tune.survey import NoFramework
 from pipeline.tune.trials import TrialRunner, failed
+from pipeline.tune.unaided import in_terms_of, including, is_unaided, may_use_a_framework, offered_knobs
 
 __all__ = ["TuneRequest", "tunable", "tune"]
 
 log = logging.getLogger(__name__)
 
 
-def tunable(case: Case) -> bool:
+def tunable(case: Case, measured: Result | None = None) -> bool:
+    """Whether a tuning of the case is worth starting. Pass a recent result if there is one, as its profile may tell."""
+    if is_unaided(case):
+        return may_use_a_framework(case, measured)
     return bool(knobs_of(case, case.gpus))
 
 
@@ -79,7 +86,8 @@ class _Session:
             self._tuning = self._tuning.but(reason=f"Nothing was tuned: {error}.")
         if request.good:
             gain_before_loss = self._gain_before_loss(request.good, items_ratio)
-            won_back = recovery(self._tuning, request.good, gain_before_loss, request.history)
+            history = in_terms_of(self._tuning.default, request.history)
+            won_back = recovery(self._tuning, request.good, gain_before_loss, history)
             self._tuning = self._tuning.but(recovery=won_back)
         self._save()
         return self._tuning
@@ -101,6 +109,10 @@ class _Session:
             trial = failed(Trial(params={}, log=seen.artifacts.get("log", "")), fault)
             self._save(trials=[trial], hardware=seen.hardware, software=seen.software)
             raise Fault(f"the default setting did not run ({fault})", fault.kind) from None
+        except NoFramework as error:
+            seen = record.close()
+            self._save(hardware=seen.hardware, software=seen.software)
+            raise self._no_knobs(str(error)) from None
 
         result = reference.result
         if unknown := sorted(self._case.tune_limits.keys() - result.metrics.keys()):
@@ -112,20 +124,34 @@ class _Session:
         self._save(trials=today.trials if measured_the_same else [])
         return reference
 
+    def _no_knobs(self, why: str) -> Fault:
+        """Record that the default ran, so that the incident does not order this tuning again, and return its end."""
+        self._save(trials=[Trial(params={}, state=TrialState.UNSUPPORTED, reason=why)])
+        return Fault(f"the case lists no knobs under `tune`, and {why}", FaultKind.UNSUPPORTED)
+
+    def _space(self, bench: Bench, reference: Reference) -> Space:
+        offered = including(offered_knobs(reference.survey), [self._request.current]) if reference.survey else []
+        space = space_of(self._case, len(bench.lease.cards), reference.params, reference.has_outputs, offered)
+        if reference.survey and space.size == 1:
+            raise self._no_knobs("its profile shows nothing that a runtime knob could speed up")
+        log.info("tuning %s", ", ".join(knob.name for knob in space.knobs if len(knob.values) > 1))
+        return space
+
     def _search(self, bench: Bench, reference: Reference, promotion: Promotion) -> Search:
         request = self._request
-        space = space_of(self._case, len(bench.lease.cards), reference.params, checkable=reference.has_outputs)
+        space = self._space(bench, reference)
         default = {knob.name: reference.params.get(knob.name) for knob in space.knobs}
         self._save(default=default, best=default | request.current)
+        leads = first_settings(space, self._tuning.best, request.changed_operations)
 
         with self._budget.with_free_gpus(bench, most=space.size) as benches:
             precompiler = Precompiler(bench, reference)
             runner = TrialRunner(benches, reference, precompiler, self._journal.run)
             search: Search = Search(
                 space,
-                starts=[self._tuning.best, default],
-                trials=[trial for trial in self._tuning.trials if space.point(trial.params)],
-                history=request.history,
+                starts=[self._tuning.best, default, *leads],
+                trials=[trial for trial in in_terms_of(default, self._tuning.trials) if space.point(trial.params)],
+                history=in_terms_of(default, request.history),
                 memory=self._memory_limit(bench),
                 left=lambda: self._budget.left - promotion.reserve(search),
                 max_trials=request.max_trials,
