@@ -47,7 +47,7 @@ _COUNTERS = re.compile(
     r"|round|attempt"
 )
 _CONTEXT = re.compile(
-    r"(.*_)?(version|ver|commit|sha|hash|revision|driver|url|dir)|host(_?name)?|notes?|comments?|remarks?"
+    r"(.*_)?(version|ver|commit|sha|hash|revision|driver|url|dir)|host(_?name)?|os|notes?|comments?|remarks?"
     r"|((n|num)_)?(iterations|iters|runs|rounds|samples|reps|repeats|repetitions|trials|launches)"
 )
 _SOFTWARE = _set("python cuda cudnn rocm torch pytorch paddle vllm")

@@ -85,16 +85,18 @@ def place(db: Database, wanted: list[Wanted], suite: Suite, executor: str | None
     executors_with = imports.executors_by_hardware(db)
 
     new = []
+    waiting = set()
     direction_changed = False
     for series in wanted:
         if known := stored.get(series[:3]):
             direction_changed |= _continue(db, known, series, replace)
         else:
-            placement = choose_case(cases[series.case], executor, executors_with.get(series.hardware, set()))
+            placement = _choose_case(cases[series.case], executor, executors_with.get(series.hardware, set()))
+            if placement is None and executor is None and cases[series.case]:
+                waiting.add(series.hardware)
             new.append(_new_series(series, placement, executor))
     imports.add_series(db, new)
-    for name in sorted({one.case for one in wanted if one.hardware == UNKNOWN_HARDWARE and cases[one.case]}):
-        log.warning("%s will start a new series on its first night; --hardware lets it continue this one", name)
+    _warn_of_loose_ends([series for series in wanted if cases[series.case]], waiting)
 
     stored = _stored(db, wanted, executor)
     ids = [stored[series[:3]].id for series in wanted]
@@ -103,7 +105,15 @@ def place(db: Database, wanted: list[Wanted], suite: Suite, executor: str | None
     return Placed(ids, direction_changed)
 
 
-def choose_case(placements: list[Case], executor: str | None, executors_with_hardware: set[str]) -> Case | None:
+def _warn_of_loose_ends(of_the_suite: list[Wanted], waiting_hardware: set[str]) -> None:
+    """Say which history of the suite's cases is not yet tied to the nights that should continue it."""
+    for case in sorted({series.case for series in of_the_suite if series.hardware == UNKNOWN_HARDWARE}):
+        log.warning("%s will start a new series on its first night; --hardware lets it continue this one", case)
+    for hardware in sorted(waiting_hardware - {UNKNOWN_HARDWARE}):
+        log.info("The history on %s waits under %r for the first executor that measures on it.", hardware, LOCAL)
+
+
+def _choose_case(placements: list[Case], executor: str | None, executors_with_hardware: set[str]) -> Case | None:
     """Of a case's placements on executors, choose the one that some hardware's history belongs to.
 
     None means that it cannot be told yet. The history then waits for the first executor that measures the case on

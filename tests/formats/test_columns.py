@@ -62,6 +62,10 @@ def test_what_changes_along_a_history_does_not_split_it(read, column):
     assert cases(read(nightly(f"{column},latency_ms", "v{night},5.5"), "net.csv")) == ["net"]
 
 
+def test_a_release_number_is_context_under_any_header(read):
+    assert cases(read(nightly("tag,latency_ms", "v1.{night}.0,5.5"), "net.csv")) == ["net"]
+
+
 def test_versions_measured_side_by_side_are_cases(read):
     text = nightly("version,latency_ms", "1.0,5.5", "2.0,3.5")
     assert cases(read(text, "net.csv")) == ["net[version=1.0]", "net[version=2.0]"]

@@ -22,6 +22,7 @@ from pipeline.formats.units import unit_in_name
 REMARK_SHARE = 0.9
 _CELLS_SAMPLED = 200
 _TIMESTAMP = re.compile(r"\d{4}[-/]\d\d[-/]\d\d([ T]\d.*)?")
+_VERSION = re.compile(r"v?\d+\.\d+\.\d+([-+.a-z][-+.\w]*)?|v\d+\.\d+|[0-9a-f]{40}")  # or a commit
 # Our own CSV export says what was judged, and where each series ran.
 _EXPORT_ONLY = ("verdict", "launches", "reference", "change", "run")
 _EXPORT_CONTEXT = ("executor", "variant", "params")
@@ -103,7 +104,7 @@ def _by_name(header: str, column: pd.Series, is_long: bool, is_export: bool) -> 
         return Kind.IGNORED if numbers == len(sample) else Kind.CONTEXT
     if all(map(_TIMESTAMP.fullmatch, sample)):
         return Kind.IGNORED
-    if vocabulary.is_software(header) and numbers < len(sample):
+    if numbers < len(sample) and (vocabulary.is_software(header) or all(map(_VERSION.fullmatch, sample))):
         return Kind.CONTEXT
 
     is_named_result = has_unit or vocabulary.is_measurement(header)
