@@ -8,7 +8,8 @@ from dataclasses import dataclass, field
 from itertools import count
 
 from pipeline.detect.paired import PairedTest, Question
-from pipeline.detect.paired_estimate import Estimate, Pair, PairNoise, learn_noise
+from pipeline.detect.paired_estimate import learn_noise
+from pipeline.results import Estimate, Pair, PairNoise
 
 MIN_CHANGE = 0.02
 TIMEOUT = 600  # seconds for measuring, and as many again for a suspect

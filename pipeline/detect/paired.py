@@ -7,9 +7,10 @@ constants below give, with the repeated looks included. The risks were chosen by
 
 import math
 from dataclasses import dataclass, field
-from enum import StrEnum
 
-from pipeline.detect.paired_estimate import INTERVAL_RISK, LAYOUT_SHARE, Estimate, Pair, PairNoise, estimate
+from pipeline.detect.paired_estimate import LAYOUT_SHARE, estimate
+from pipeline.results import Answer, Estimate, Pair, PairNoise
+from pipeline.results.paired import INTERVAL_RISK
 
 # A change is cleared for tonight once a loss of this many times `min_change` is ruled out: 3% by default.
 FIRST_NIGHT_MARGIN = 1.5
@@ -31,14 +32,6 @@ FEWEST_ROUNDS_TO_PROVE = 3
 PAIRS_A_ROUND = round(1 / LAYOUT_SHARE**2)
 # Software that is cleared, but not down to `min_change`, gets this many more pairs on each of this many later nights.
 FOLLOW_UP_PAIRS, FOLLOW_UP_NIGHTS = 16, 4
-
-
-class Answer(StrEnum):
-    CLEARED = "cleared"  # no loss that matters; after a known loss, this is its recovery
-    SLOWER = "slower"  # a proven loss; after a known loss, a further one
-    FASTER = "faster"  # a proven gain
-    STILL_SLOWER = "still_slower"  # the known loss is still there, and no larger
-    OPEN = "open"  # more pairs are needed
 
 
 @dataclass(frozen=True)

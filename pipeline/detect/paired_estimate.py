@@ -14,12 +14,8 @@ import statistics
 from collections import defaultdict
 from collections.abc import Sequence
 
-from pipeline.results import Document
+from pipeline.results import Estimate, Pair, PairNoise
 
-# The risk, on each side, of the interval that people are shown.
-INTERVAL_RISK = 0.025
-# A margin of a thousandfold says "unknown" as well as any wider one, and its exponential does not overflow.
-WIDEST_MARGIN = math.log(1000)
 # tau over sigma. Eager BERT-base on a quiet H100 host gave 0.7% over 1.2 to 1.4%.
 LAYOUT_SHARE = 0.5
 # A round that lies this many of its own standard errors from the median of the rounds had a freak layout.
@@ -30,54 +26,6 @@ MOST_PRIOR_DEGREES = 8
 LEAST_NOISE = 0.001
 # The weight of one night in the remembered noise, once there are enough nights.
 NOISE_LEARNING_RATE = 0.2
-
-
-class Pair(Document):
-    """One launch of each side, taking turns."""
-
-    log_ratio: float  # of the candidate's mean step over the baseline's
-    error: float = 0  # its standard error from the pair's own turns; 0 where a launch is a single reading
-    interpreters: str = ""  # equal for the pairs of one round; empty where both sides share an interpreter
-
-
-class PairNoise(Document):
-    """What earlier nights say about sigma. The default is a weak guess: the s.d. of eager BERT-base on a quiet host."""
-
-    sd: float = 0.015
-    degrees: float = 2  # of freedom: how many pairs this is worth
-
-
-class Estimate(Document):
-    """The change as a log ratio, with a Student's t distribution around it."""
-
-    log_ratio: float
-    error: float  # the standard error
-    degrees: float  # of freedom
-    pairs: int
-    rounds: int  # that speak for it: each round that was set aside as a freak cancels one that was kept
-
-    def margin(self, risk: float) -> float:
-        """Return the distance beyond which the true change lies, on one side, with this probability."""
-        from scipy.special import stdtrit  # It is slow to import, and most commands have no use for it.
-
-        return min(float(stdtrit(self.degrees, 1 - risk)) * self.error, WIDEST_MARGIN)
-
-    @property
-    def ratio(self) -> float:
-        return math.exp(self.log_ratio)
-
-    @property
-    def low(self) -> float:
-        return math.exp(self.log_ratio - self.margin(INTERVAL_RISK))
-
-    @property
-    def high(self) -> float:
-        """The bound that a pass states: the candidate is not slower than this ratio."""
-        return math.exp(self.log_ratio + self.margin(INTERVAL_RISK))
-
-    def beyond(self, earlier: "Estimate") -> "Estimate":
-        """Return the further change since an earlier estimate against the same baseline."""
-        return self.but(log_ratio=self.log_ratio - earlier.log_ratio, error=math.hypot(self.error, earlier.error))
 
 
 def estimate(pairs: Sequence[Pair], prior: PairNoise) -> Estimate:

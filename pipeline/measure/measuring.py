@@ -19,7 +19,7 @@ from pipeline.launchers.side import PreparedSide, Side
 from pipeline.measure.bench import RETRIES, Bench, leased
 from pipeline.measure.record import ResultBuilder
 from pipeline.measure.stopping import FEWEST_LAUNCHES, StoppingRule
-from pipeline.results import Params, Purpose, Result, State, new_id, now
+from pipeline.results import Baseline, Params, Purpose, Result, State, new_id, now
 from pipeline.suite import Case
 from pipeline.time_limit import TimeLimit
 
@@ -37,6 +37,8 @@ class Job:
     tuned: Params = field(default_factory=dict)
     cold: bool = False  # its first launch compiles from nothing
     trace_details: tuple[str, ...] = ()  # as in `Side`
+    baselines: Sequence[Baseline] = ()  # at most one for each model of hardware, as only the lease tells the card
+    long_launches: str = ""  # why it needs them, for a job that has no baseline to say so
 
 
 def measure(case: Case, *, tuned: Params | None = None, **options: Any) -> Result:

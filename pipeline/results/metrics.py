@@ -7,6 +7,8 @@ from pipeline.results.base import Document
 Direction = Literal["higher", "lower"]
 
 OUTPUTS = "outputs"  # the series that follows a case's fingerprint
+SPEED = "throughput"  # the metric that stands for speed, as it goes by the mean step
+MEAN_STEP = "step_time_mean"  # the same speed as a time, for people to read
 
 
 class Metric(Document):
@@ -21,6 +23,7 @@ METRICS = {
     # Items over the mean step, so that occasional stalls count; `step_time` is the median step.
     "throughput": Metric(unit="items/s", better="higher"),
     "step_time": Metric(unit="s", better="lower"),
+    MEAN_STEP: Metric(unit="s"),
     "step_time_p90": Metric(unit="s"),
     "step_time_p99": Metric(unit="s"),
     "device_time": Metric(unit="s", better="lower"),  # how long the device is busy in one step

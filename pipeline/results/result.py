@@ -10,7 +10,8 @@ from pydantic import AwareDatetime, Field, model_validator
 
 from pipeline.files import write_durably
 from pipeline.results.base import Document, Params, new_id, now
-from pipeline.results.metrics import Metric
+from pipeline.results.metrics import MEAN_STEP, Metric
+from pipeline.results.paired import OutputsChange, PairedChange
 from pipeline.results.profile import Profile
 from pipeline.results.software import Software
 
@@ -76,6 +77,62 @@ class Telemetry(Document):
     throttled: list[str] = []  # the reasons seen
 
 
+class Repeatability(StrEnum):
+    """What a result's launches show of its outputs."""
+
+    REPEATABLE = auto()
+    RANDOM = auto()
+    NO_OUTPUTS = auto()
+    UNKNOWN = auto()  # it takes two launches to tell
+
+
+class Growing(StrEnum):
+    """What can keep growing while a launch runs."""
+
+    STEP_TIME = auto()
+    DEVICE_MEMORY = auto()
+    HOST_MEMORY = auto()
+
+
+class Growth(Document):
+    """A finding of a long launch."""
+
+    what: Growing
+    per_step: float  # seconds or bytes
+    sentence: str
+
+
+class Unpaired(StrEnum):
+    """Why a case was measured alone, and not in turns with its baseline."""
+
+    NO_BASELINE = auto()  # on this model of hardware
+    SETTLED = auto()  # it runs the software that an earlier night has judged
+    IS_BASELINE = auto()  # it runs the baseline's own software
+    CANNOT_RESTORE = auto()
+    BASELINE_FAILED = auto()
+    OUT_OF_TIME = auto()  # not one pair fitted in the time limit
+
+    @property
+    def leaves_change_unjudged(self) -> bool:
+        """Whether the software changed and only history can judge it, which the verdict must say."""
+        return self in (Unpaired.CANNOT_RESTORE, Unpaired.BASELINE_FAILED, Unpaired.OUT_OF_TIME)
+
+
+class MeasuredAlone(Document):
+    why: Unpaired
+    sentence: str
+
+
+class Pairing(Document):
+    """How a result compares with the baseline that it took turns with."""
+
+    baseline: "Result"  # the other side of the pairs. Its GPU seconds are counted in the candidate's result
+    # By metric. `SPEED` is always there, and is per item. A judged metric that only one side had is not.
+    changes: dict[str, PairedChange]
+    outputs: OutputsChange
+    left_out: list[str] = []  # tonight's parameters that the baseline's code does not take
+
+
 class Result(Document):
     """One attempt at measuring one variant of one case."""
 
@@ -107,6 +164,13 @@ class Result(Document):
     profile: Profile | None = None
     artifacts: dict[str, str] = {}  # "log" and "trace": where they are kept
 
+    steps_in_a_row: int | None = None  # the most that one launch took; None where that is not known
+    long_launches: str = ""  # why its launches are long. Their numbers cannot be held to those of short ones
+    growth: list[Growth] = []
+    # A sound result of a night has one of these two.
+    pairing: Pairing | None = None
+    alone: MeasuredAlone | None = None
+
     @model_validator(mode="after")
     def _every_number_has_a_meaning(self) -> Self:
         if unknown := {name for launch in self.launches for name in launch.metrics} - self.metrics.keys():
@@ -135,13 +199,24 @@ class Result(Document):
         return statistics.median(readings) if (readings := self.readings(metric)) else None
 
     @property
+    def mean_step(self) -> float | None:
+        """The one figure for its speed, in seconds. Results of version 0.1.0, and imported ones, have only a median."""
+        return self.value(MEAN_STEP) or self.value("step_time")
+
+    @property
+    def repeatability(self) -> Repeatability:
+        outputs = [launch.outputs for launch in self.launches]
+        if outputs and not any(outputs):
+            return Repeatability.NO_OUTPUTS
+        if len(outputs) < 2:
+            return Repeatability.UNKNOWN
+        agree = all(same_outputs(outputs[0], other, self.tolerance) for other in outputs[1:])
+        return Repeatability.REPEATABLE if agree else Repeatability.RANDOM
+
+    @property
     def fingerprint(self) -> list[float]:
         """The outputs, where the launches agree on them: a workload that is random by nature has none."""
-        if len(self.launches) < 2:
-            return []
-        first, *others = [launch.outputs for launch in self.launches]
-        repeatable = all(same_outputs(first, other, self.tolerance) for other in others)
-        return first if repeatable else []
+        return self.launches[0].outputs if self.repeatability is Repeatability.REPEATABLE else []
 
 
 def same_outputs(a: list[float], b: list[float], tolerance: float) -> bool:

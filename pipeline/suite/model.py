@@ -6,7 +6,7 @@ import math
 import re
 from datetime import date
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 from zoneinfo import ZoneInfo
 
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, JsonValue, model_validator
@@ -139,8 +139,10 @@ class Settings(Table):
     priority: int = 0  # higher goes first
     timeout: Duration = 600
     interval: Share = 0.01  # measuring stops once the 95% interval is this narrow on either side
+    min_steps: int | None = Field(None, gt=0)  # that one launch must see
 
-    min_change: Share = MIN_CHANGE
+    min_change: Share = MIN_CHANGE  # of any metric that `min_changes` does not name
+    min_changes: dict[str, Share] = {}  # by metric. A suite file writes both as one table, under `min_change`
     limits: dict[str, Limit] = {}
     expectations: list[Expectation] = []
     speedup_over: str | None = None  # another case; the ratio is shown and never alerts
@@ -150,6 +152,18 @@ class Settings(Table):
     tune: Choices | Literal[False] = {}  # empty: a built-in's own knobs; false: nothing may be tuned
     auto_tune: bool = True
     tune_limits: dict[str, float] = {}  # the most that a winner may have of a metric, such as peak_memory
+
+    def min_change_of(self, metric: str) -> float:
+        """The smallest change of this metric that is worth reporting."""
+        return self.min_changes.get(metric, self.min_change)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _split_min_change(cls, keys: Any) -> Any:
+        if not isinstance(keys, dict) or not isinstance(keys.get("min_change"), dict):
+            return keys
+        by_metric = dict(keys["min_change"])
+        return keys | {"min_change": by_metric.pop("default", MIN_CHANGE), "min_changes": by_metric}
 
     @model_validator(mode="after")
     def _one_thing_to_run(self) -> Self:

@@ -3,8 +3,9 @@ import random
 
 import pytest
 
-from pipeline.detect.paired import FOLLOW_UP_PAIRS, Answer, PairedTest, Question
-from pipeline.detect.paired_estimate import Pair, PairNoise, estimate, learn_noise
+from pipeline.detect.paired import FOLLOW_UP_PAIRS, PairedTest, Question
+from pipeline.detect.paired_estimate import estimate, learn_noise
+from pipeline.results import Answer, Pair, PairNoise
 
 KNOWN_NOISE = PairNoise(sd=0.015, degrees=8)
 
