@@ -104,9 +104,9 @@ class CommandLaunch(ActiveLaunch):
             output = Output(case.root / Path(self._fill(case.output)).expanduser(), case.output)
         wall_seconds = self._run_command(reads_stdout)
         if output is None:
-            return with_speed({}, None, self._items, wall_seconds)
+            return with_speed({}, False, self._items, wall_seconds)
         readings = output.read(case)
-        return with_speed(reported(readings), readings.format, self._items, wall_seconds)
+        return with_speed(reported(readings), readings.many_benchmarks, self._items, wall_seconds)
 
     def _run_command(self, keep_stdout: bool) -> float:
         """Run the command to its end, beside its service, and return its seconds."""

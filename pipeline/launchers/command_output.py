@@ -6,11 +6,13 @@ from pathlib import Path
 from pipeline import formats
 from pipeline.errors import InputError
 from pipeline.faults import Fault, FaultKind
-from pipeline.formats.model import SUITES
 from pipeline.results import METRICS, Metric, now
 from pipeline.suite import Case
 
 Measured = dict[str, tuple[float, Metric]]
+
+# The key of a case that does what each option of `import` does.
+_CASE_KEYS = {"unit": "units", "setting": "settings", "value": "values", "ignore": "ignore", "pattern": "pattern"}
 
 
 class Output:
@@ -25,14 +27,24 @@ class Output:
         if self._stamp_now() in (None, self._stamp):
             raise Fault(f"the command did not write {self.name}", FaultKind.BAD_OUTPUT)
         data = self._new_bytes(is_table=case.format == "csv" or self.path.suffix.lower() == ".csv")
-        hints = formats.Hints(format=case.format, case=case.name, pattern=case.pattern, units=case.units)
+        hints = formats.Hints(
+            format=case.format,
+            case=case.name,
+            pattern=case.pattern,
+            units=case.units,
+            settings=tuple(case.settings),
+            values=tuple(case.values),
+            ignored=tuple(case.ignore),
+            one_case=True,
+        )
         try:
             return formats.parse(formats.Source(self.name, data, now()), hints)
+        except formats.NeedsOption as error:
+            keys = dict.fromkeys(_CASE_KEYS.get(option.name, "format") for option in error.options)
+            advice = " or ".join(f"`{key}`" for key in keys)
+            raise Fault(f"{self.name}: {error.problem}; set the case's {advice}", FaultKind.BAD_OUTPUT) from None
         except InputError as error:
-            why, option, _ = str(error).partition("; add --")
-            raise Fault(
-                why + "; see the case's `format`, `pattern` and `units`" * bool(option), FaultKind.BAD_OUTPUT
-            ) from None
+            raise Fault(str(error), FaultKind.BAD_OUTPUT) from None
 
     def _new_bytes(self, is_table: bool) -> bytes:
         """The file, or only its new part where the command appended to it. A table keeps its header."""
@@ -56,9 +68,7 @@ class Output:
 def reported(readings: formats.Readings) -> Measured:
     """The median of each metric. One broken number spoils the launch: the others came from the same run."""
     for row in readings.rejected.itertuples():
-        if str(row.reason).endswith(("nan", "inf")):
-            raise Fault(f"{row.metric}: {row.reason}", FaultKind.NOT_FINITE)
-        if row.better in ("higher", "lower"):
+        if row.spoils:
             raise Fault(f"{row.metric}: {row.reason}", FaultKind.BAD_OUTPUT)
     measured = {}
     for name, rows in readings.table.groupby("metric", sort=False):
@@ -73,16 +83,16 @@ def reported(readings: formats.Readings) -> Measured:
     return measured
 
 
-def with_speed(measured: Measured, format: str | None, items: float, wall: float) -> Measured:
+def with_speed(measured: Measured, many_benchmarks: bool, items: float, wall: float) -> Measured:
     """Add the `throughput` and `step_time` that A/Bs and tuning go by."""
-    speed = _speed(measured, format, items) or items / wall
+    speed = _speed(measured, many_benchmarks, items) or items / wall
     added = {"throughput": (speed, METRICS["throughput"]), "step_time": (items / speed, METRICS["step_time"])}
     if measured:  # they only restate what is judged already, and one slow-down would be several alarms
         added = {name: (value, metric.but(better=None)) for name, (value, metric) in added.items()}
     return added | measured
 
 
-def _speed(measured: Measured, format: str | None, items: float) -> float | None:
+def _speed(measured: Measured, many_benchmarks: bool, items: float) -> float | None:
     """One figure of items a second from all that a command reported, if it reported a rate or a time."""
     rates, times = {}, {}
     for name, (value, metric) in measured.items():
@@ -97,4 +107,4 @@ def _speed(measured: Measured, format: str | None, items: float) -> float | None
     speeds = [*rates.values(), *(items / time for time in times.values())]
     if not speeds:
         return None
-    return statistics.geometric_mean(speeds) if format in SUITES else speeds[0]
+    return statistics.geometric_mean(speeds) if many_benchmarks else speeds[0]

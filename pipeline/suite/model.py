@@ -132,6 +132,10 @@ class Settings(Table):
     output: str | None = None  # the file to read, in place of standard output
     pattern: str | None = None
     units: dict[str, str] = {}
+    # These three name columns of a table, or groups of the pattern, that could be read either way.
+    settings: Names = []  # they tell the command's benchmarks apart
+    values: Names = []  # they hold measurements
+    ignore: Names = []
     service: Service | None = None
 
     gpus: int = Field(1, ge=0)

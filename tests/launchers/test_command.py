@@ -206,3 +206,10 @@ def test_a_reference_reaches_a_commands_argument_and_is_not_stored(case, tmp_pat
     result = once(case('echo "$1" | tee seen', 'params = { data = "${PLAIN}" }', '"{data}"'))
     assert (tmp_path / "seen").read_text() == "sesame-plain\n"
     assert "sesame" not in result.model_dump_json() + Path(result.artifacts["log"]).read_text()
+
+
+def test_each_configuration_of_a_sweep_is_a_metric_and_all_count_towards_the_speed(case):
+    script = "echo level,latency_ms; echo 1,1; echo 8,4"
+    result = once(case(script, 'format = "csv"\nsettings = "level"'))
+    metrics = ["[level=1]/latency", "[level=8]/latency", "step_time"]
+    assert [result.value(name) for name in metrics] == pytest.approx([0.001, 0.004, 0.002])
