@@ -13,8 +13,9 @@ from filelock import BaseFileLock, FileLock, Timeout
 
 from pipeline import paths
 from pipeline.environments.building import digest, made_once
+from pipeline.results.software import Snapshot
 from pipeline.snapshots import linking
-from pipeline.snapshots.documents import Snapshot, printable
+from pipeline.snapshots.documents import printable
 from pipeline.snapshots.store import LINKED, SYMLINK, Store, list_tree
 from pipeline.snapshots.worktree import WorkTree
 

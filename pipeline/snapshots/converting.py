@@ -8,7 +8,8 @@ from importlib.util import decode_source
 from pathlib import Path
 
 from pipeline.errors import SetupError
-from pipeline.snapshots.documents import Snapshot, printable
+from pipeline.results.software import Snapshot
+from pipeline.snapshots.documents import printable
 from pipeline.snapshots.recording import record_tree
 from pipeline.snapshots.store import EXECUTABLE, FILE, Entry, Store
 from pipeline.snapshots.worktree import WorkTree

@@ -3,9 +3,8 @@
 import os
 from enum import StrEnum
 
-from pydantic import Field
-
 from pipeline.results import Document
+from pipeline.results.software import Snapshot
 
 MAX_LISTED = 100  # uncommitted paths in a record, which travels with every result
 
@@ -13,21 +12,6 @@ MAX_LISTED = 100  # uncommitted paths in a record, which travels with every resu
 def printable(path: str) -> str:
     """Spell a file's name so that JSON can hold it. Bytes that are not UTF-8 become escapes such as \\xe9."""
     return os.fsencode(path).decode(errors="backslashreplace")
-
-
-class Snapshot(Document):
-    """The record of the user's files at one moment. All paths start at the root of the tree."""
-
-    tree: str = Field(pattern="^[0-9a-f]{40}$")  # two snapshots hold the same files exactly when this is equal
-    suite_folder: str = "."
-    commit: str = ""  # empty where there is no repository, or no commit yet
-    subject: str = ""
-    author: str = ""
-    remote: str = ""  # without credentials
-    dirty: bool = False
-    uncommitted: list[str] = []  # the first MAX_LISTED paths that were edited, added or deleted since the commit
-    converted: bool = False  # made from an old result, which recorded nothing but the text of `modules`
-    modules: list[str] = []
 
 
 class FileChange(Document):
@@ -61,10 +45,3 @@ class Step(Document):
     paths: list[str]
     commit: Commit | None = None
     snapshot: Snapshot  # has this change and all those before it
-
-
-class Stamp(Document):
-    """What is known of a file that is linked and not stored."""
-
-    size: int
-    modified_ns: int

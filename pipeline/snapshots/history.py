@@ -5,6 +5,7 @@ from collections.abc import Collection
 from pathlib import Path, PurePosixPath
 
 from pipeline.errors import SetupError
+from pipeline.results.software import Snapshot
 from pipeline.snapshots.commits import (
     Commits,
     CommittedFiles,
@@ -13,7 +14,7 @@ from pipeline.snapshots.commits import (
     store_committed,
     subject_and_author,
 )
-from pipeline.snapshots.documents import MAX_LISTED, Commit, FileChange, Snapshot, Step, StepKind, printable
+from pipeline.snapshots.documents import MAX_LISTED, Commit, FileChange, Step, StepKind, printable
 from pipeline.snapshots.remotes import commit_link
 from pipeline.snapshots.store import Difference, Store, diff_trees
 from pipeline.snapshots.worktree import WorkTree

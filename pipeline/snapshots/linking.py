@@ -7,8 +7,9 @@ from pathlib import Path
 from pipeline import paths
 from pipeline.environments.building import digest, made_once
 from pipeline.errors import SetupError
+from pipeline.results.software import Snapshot
 from pipeline.snapshots import filters, remotes
-from pipeline.snapshots.documents import Snapshot, printable
+from pipeline.snapshots.documents import printable
 from pipeline.snapshots.recording import record_tree
 from pipeline.snapshots.store import LINKED, Entry
 from pipeline.snapshots.worktree import Listing, WorkTree

@@ -10,9 +10,10 @@ from pathlib import Path
 
 from pipeline.environments.building import digest
 from pipeline.files import write_durably
+from pipeline.results.software import Snapshot
 from pipeline.snapshots import filters, remotes
 from pipeline.snapshots.commits import Commits, subject_and_author
-from pipeline.snapshots.documents import MAX_LISTED, Snapshot, printable
+from pipeline.snapshots.documents import MAX_LISTED, printable
 from pipeline.snapshots.git import private_folder
 from pipeline.snapshots.store import EMPTY_TREE, HASH_LENGTH, LINKED, SYMLINK, Entry, Store
 from pipeline.snapshots.worktree import LARGE_FILE, Listing, WorkTree

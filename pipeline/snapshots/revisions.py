@@ -3,9 +3,9 @@
 from pathlib import Path
 
 from pipeline.errors import SetupError
+from pipeline.results.software import Snapshot
 from pipeline.snapshots import remotes
 from pipeline.snapshots.commits import Commits, missing_revision, store_committed, subject_and_author
-from pipeline.snapshots.documents import Snapshot
 from pipeline.snapshots.git import Git
 from pipeline.snapshots.recording import record_tree
 from pipeline.snapshots.store import Store

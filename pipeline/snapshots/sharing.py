@@ -16,7 +16,7 @@ import fsspec
 
 from pipeline.environments.building import digest, masked
 from pipeline.errors import SetupError
-from pipeline.snapshots.documents import Snapshot
+from pipeline.results.software import Snapshot
 from pipeline.snapshots.store import EMPTY_TREE, Store
 from pipeline.snapshots.worktree import SHARED_FOLDER
 

@@ -4,7 +4,8 @@ import stat
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from pipeline.snapshots.documents import Stamp, printable
+from pipeline.results.software import Stamp
+from pipeline.snapshots.documents import printable
 
 
 def stamp(root: Path, paths: Iterable[str]) -> dict[str, Stamp]:
