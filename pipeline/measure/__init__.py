@@ -3,5 +3,6 @@
 from pipeline.measure.bench import Bench, open_bench
 from pipeline.measure.comparing import compare
 from pipeline.measure.measuring import Job, measure, measure_all
+from pipeline.measure.stopping import FEWEST_PAIRS
 
-__all__ = ["Bench", "Job", "compare", "measure", "measure_all", "open_bench"]
+__all__ = ["FEWEST_PAIRS", "Bench", "Job", "compare", "measure", "measure_all", "open_bench"]

@@ -28,6 +28,7 @@ LAUNCH_CORRELATION = 0.2  # rho; "Figures" in docs/measuring.md shows how often 
 BATCHES = 8
 
 FEWEST_LAUNCHES, MOST_LAUNCHES = 3, 20
+FEWEST_PAIRS = FEWEST_LAUNCHES  # so that each side of an A/B has a result as good as one measured alone
 FEWEST_BEFORE_GIVING_UP = 5  # the interval of five launches is half as wide as that of three
 MOST_COST = 3  # times the cost of the fewest launches
 LONGEST_LAUNCH = 8  # times the shortest

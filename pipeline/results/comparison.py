@@ -23,9 +23,8 @@ class Comparison(Document):
 
     verdict: Verdict  # of B's speed
     reason: str = ""
-    ratio: float | None = (
-        None  # B's mean step over A's, per item if their parameters agree; None where a side did not run
-    )
+    # B's mean step over A's, per item where their parameters agree. It is None where a side did not run.
+    ratio: float | None = None
     low: float | None = None  # its 95% interval
     high: float | None = None
     gpu_seconds: float = 0

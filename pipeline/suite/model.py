@@ -197,10 +197,6 @@ class Case(Settings):
         """What it runs. Ask this, and do not test `workload` or `command`."""
         return target_of(self)
 
-    @property
-    def builtin(self) -> bool:
-        return not self.target.runs_user_code
-
     def remember_secrets(self, changes: Params | None = None) -> None:
         """Have this process mask the case's secrets, and those in `changes`, in all that it stores or shows."""
         commands = [self.command, self.service.command if self.service else []]
