@@ -174,6 +174,9 @@ def report_incident(grid: dict, tuning: Tuning, incident: dict) -> None:
     ours, blind, tpe = mean_cost(replay.nightbench, leads), mean_cost(replay.nightbench, []), mean_cost(replay.tpe, [])
     print(f"\nMean GPU seconds to win the planted loss back, over {SEEDS} seeds")
     print(f"nightbench {ours:.1f}, without the kernel diff {blind:.1f}, TPE {tpe:.1f}")
+    of_the_default = replay.Replay(grid, None)
+    shared = of_the_default.run(of_the_default.default).gpu_seconds
+    print(f"Each figure includes {shared:.1f} for the default's trial")
     print(f"{ours / tpe:.2f} of TPE's time: {'met' if ours <= SHARE_OF_TPE * tpe else 'MISSED'}")
 
 

@@ -19,6 +19,7 @@ from pipeline.tune.outputs import Reference
 from pipeline.tune.request import TuneRequest
 from pipeline.tune.search import Search
 from pipeline.tune.timing import broken_limit
+from pipeline.tune.unaided import plainer_settings
 
 log = logging.getLogger(__name__)
 
@@ -77,6 +78,10 @@ class Promotion:
         tuned = changes(leader.params, tuning.default)
         if problem := self._lost_in_the_search(leader, tuned, rivals):
             return tuning.but(reason=f"Nothing won: {problem}; {search.ended}.")
+        for plainer in plainer_settings(leader, search.trials, within=self.request.case.min_change):
+            if not self._lost_in_the_search(plainer, tuned, rivals):
+                leader, tuned = plainer, changes(plainer.params, tuning.default)
+                break
 
         comparisons = []
         for index, rival in enumerate(rivals):

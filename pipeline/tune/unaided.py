@@ -13,7 +13,7 @@ from pipeline.results import Params, Result
 from pipeline.suite import Case
 from pipeline.suite.targets import FunctionTarget
 from pipeline.tune.constants import MIN_GAIN
-from pipeline.tune.documents import Trial
+from pipeline.tune.documents import Trial, TrialState
 from pipeline.tune.survey import CONVOLUTION, MATRIX_PRODUCT, Survey
 from pipeline.worker.runtime_knobs import KNOBS, setting_in
 from pipeline.workloads.params import Knob
@@ -77,6 +77,24 @@ def in_terms_of(default: Params, trials: list[Trial]) -> list[Trial]:
             still_tuned = {name: value for name, value in trial.params.items() if name in default or name not in KNOBS}
             restated.append(trial.but(params=untouched | still_tuned))
     return restated
+
+
+def plainer_settings(leader: Trial, trials: list[Trial], within: float) -> list[Trial]:
+    """The earlier leaders that set only some of the leader's runtime knobs and are about as fast, the plainest first.
+
+    Noise lets a knob with no effect ride along with one that gains, and nobody should be told to adopt it. Only a
+    trial that took the lead has had its outputs checked, so no other can stand in.
+    """
+    plainer, record = [], 0.0
+    for trial in trials:
+        if trial.state != TrialState.OK or not trial.throughput or trial.throughput <= record:
+            continue
+        record = trial.throughput
+        differing = [name for name, value in trial.params.items() if value != leader.params.get(name)]
+        only_leaves_out = all(name in KNOBS and trial.params[name] is None for name in differing)
+        if differing and only_leaves_out and record * (1 + within) >= (leader.throughput or 0):
+            plainer.append(trial)
+    return sorted(plainer, key=lambda trial: len(setting_in(trial.params)))
 
 
 def _torch_offers(survey: Survey, compiled: bool) -> Offers:

@@ -10,7 +10,7 @@ from pipeline.tune.knobs import changes, space_of
 from pipeline.tune.leads import first_settings
 from pipeline.tune.session import TuneRequest, tunable, tune
 from pipeline.tune.survey import Survey
-from pipeline.tune.unaided import in_terms_of, offered_knobs
+from pipeline.tune.unaided import in_terms_of, offered_knobs, plainer_settings
 from pipeline.worker.runtime_knobs import KNOBS, effect_of
 
 FP32_PRODUCT = ("aten::mm", "cutlass::Kernel2<cutlass_80_simt_sgemm_256x128_8x4_nn_align1>")
@@ -127,6 +127,16 @@ def test_an_earlier_trial_of_a_knob_that_is_not_offered_today_is_not_taken_for_t
     earlier = [Trial(params={"torch-tf32": value, "python-gc": "rare"}) for value in (None, True)]
     [kept] = in_terms_of({"python-gc": None, "torch-blas": None}, earlier)
     assert kept.params == {"python-gc": "rare", "torch-blas": None}
+
+
+def test_a_knob_that_only_rides_along_is_left_out_of_the_winner():
+    def tried(tf32, gc, throughput):
+        return Trial(params={"torch-tf32": tf32, "python-gc": gc}, throughput=throughput)
+
+    default, plain, leader = tried(None, None, 100), tried(True, None, 200), tried(True, "rare", 202)
+    assert plainer_settings(leader, [default, plain, leader], within=0.02) == [plain]
+    assert plainer_settings(leader, [default, plain, leader], within=0.005) == []
+    assert plainer_settings(leader, [default, leader, plain], within=0.02) == []  # its outputs were never checked
 
 
 def test_the_cost_model_and_the_folder_know_runtime_knobs_from_earlier_tunings(case, tmp_path):
