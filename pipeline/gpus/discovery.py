@@ -9,7 +9,7 @@ from functools import cache
 from pathlib import Path
 
 from pipeline.faults import Fault, FaultKind
-from pipeline.gpus import nvml
+from pipeline.gpus import allocation, nvml
 from pipeline.gpus.nvml import Gpu
 from pipeline.results import Hardware
 
@@ -63,6 +63,12 @@ def gpu_count() -> int:
 
 def hardware(cards: Sequence[Gpu]) -> Hardware:
     """What a result that was measured on these cards, or on the CPU without any, is filed under."""
+    on_one_node = _hardware_of_node(cards)
+    nodes = allocation.node_count()
+    return on_one_node.but(model=f"{nodes} nodes of {on_one_node.model}") if nodes > 1 else on_one_node
+
+
+def _hardware_of_node(cards: Sequence[Gpu]) -> Hardware:
     host = Hardware(model=_processor(), cpu=_processor(), host=socket.gethostname())
     if not cards:
         return host

@@ -15,7 +15,7 @@ from pathlib import Path
 from pipeline import paths
 from pipeline.faults import Fault, FaultKind
 from pipeline.formatting import count
-from pipeline.gpus import discovery
+from pipeline.gpus import allocation, discovery
 from pipeline.gpus.nvml import Gpu
 from pipeline.suite import Case
 from pipeline.time_limit import TimeLimit
@@ -41,7 +41,7 @@ class Lease:
 
     @property
     def gpu_seconds(self) -> float:
-        return (time.monotonic() - self.since) * max(len(self.cards), 1)
+        return (time.monotonic() - self.since) * max(len(self.cards), 1) * allocation.node_count()
 
 
 def usable(case: Case) -> list[Gpu]:
@@ -50,6 +50,10 @@ def usable(case: Case) -> list[Gpu]:
         return []
     declared = case.executor.gpus
     cards = [] if declared == 0 else discovery.visible()[:declared]
+    if case.executor.on_cluster and declared != 0:
+        if len(cards) < case.gpus:
+            raise Fault(f"it needs {count(case.gpus, 'GPU')}, and its job or pod was given {len(cards) or 'none'}")
+        return cards[: case.gpus]
     if declared and not cards:
         raise Fault(f"executor {case.executor.name} declares {count(declared, 'GPU')}, but this host shows none")
     if case.gpus > max(len(cards), 1):
@@ -61,6 +65,11 @@ def usable(case: Case) -> list[Gpu]:
 def lease(case: Case, limit: TimeLimit, cancelled: threading.Event) -> Iterator[Lease]:
     """Wait until the case's cards, or else the CPU, are free, and hold them for the `with` block."""
     cards = usable(case)
+    if case.executor.on_slurm:  # the job's cards and cores are its own already
+        if not allocation.nodes():
+            raise Fault(f"executor {case.executor.name} runs its cases as Slurm jobs, and this process is not one")
+        yield Lease(cards, tuple(sorted(os.sched_getaffinity(0))), [], time.monotonic())
+        return
     host = [] if case.executor.gpus == 0 or not discovery.gpu_count() else discovery.installed()
     # Work on the CPU uses every core, so on a GPU host it keeps the cards' jobs out too.
     whole_host = case.exclusive or not cards

@@ -15,7 +15,7 @@ from pipeline import paths
 from pipeline.errors import InputError, nearest
 from pipeline.masking import MASK, mask_params, mask_text, matrix_label
 from pipeline.results import LOCAL, Params
-from pipeline.suite import model
+from pipeline.suite import clusters, model
 from pipeline.suite.model import Case, CaseTable, Environment, Executor, Suite, SuiteFile
 from pipeline.suite.references import referenced
 from pipeline.workloads import catalog
@@ -36,6 +36,8 @@ _TABLES: dict[str, type[BaseModel]] = {
     "limits": model.Limit,
     "expectations": model.Expectation,
     "service": model.Service,
+    "kubernetes": clusters.Kubernetes,
+    "tolerations": clusters.Toleration,
 }
 
 
@@ -85,6 +87,7 @@ def _expand(file: SuiteFile, path: Path | None) -> Suite:
             for case in _cases(name, table, root, environments, executors):
                 cases.append(case.but(suite=path, secret_variables=secret_variables))
                 cases[-1].remember_secrets()
+                _check_nodes(case)
                 if len(cases) > MOST_CASES:
                     raise InputError(f"matrix: a suite may hold {MOST_CASES:,} cases at most")
         except InputError as error:
@@ -184,6 +187,21 @@ def _check_params(builtin: catalog.Builtin, params: Params, table: CaseTable) ->
         raise InputError(f"params: {error}") from None
     for knob in table.tune or {}:
         _look_up("tune", knob, builtin.defaults(params))
+
+
+def _check_nodes(case: Case) -> None:
+    if case.nodes == 1:
+        return
+    if not case.executor.on_slurm:
+        raise InputError(f"nodes: several need Slurm, and the executor {case.executor.name} has no `slurm` table")
+    if case.service:
+        raise InputError("nodes: a case with a `service` runs on one node")
+    if case.command:
+        return
+    if case.workload not in ("torch.pretrain", "paddle.pretrain"):
+        raise InputError("nodes: only a command, torch.pretrain and paddle.pretrain can run on several")
+    if case.target.ranks(case.params) % case.nodes:
+        raise InputError(f"nodes: `data_parallel` counts the ranks of all nodes, so {case.nodes} must divide it")
 
 
 def _check_names(cases: list[Case]) -> None:

@@ -14,6 +14,7 @@ from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, JsonVal
 from pipeline import masking
 from pipeline.errors import InputError, nearest
 from pipeline.results import LOCAL, MIN_CHANGE, STALE_AFTER, Document, Params, now
+from pipeline.suite.clusters import Kubernetes, SlurmOptions
 from pipeline.suite.references import referenced
 from pipeline.suite.targets import Target, target_of
 
@@ -93,6 +94,22 @@ class Executor(Table):
     window: Duration = 8 * 3600  # bounds the whole night
     tuning_budget: Duration = 1800  # shared by a night's tunings
     explain_budget: Duration = 1800  # shared by a night's bisections
+    slurm: SlurmOptions | None = None
+    kubernetes: Kubernetes | None = None
+
+    @property
+    def on_slurm(self) -> bool:
+        return self.slurm is not None  # an empty table takes the cluster's defaults
+
+    @property
+    def on_cluster(self) -> bool:
+        return self.on_slurm or self.kubernetes is not None
+
+    @model_validator(mode="after")
+    def _one_cluster(self) -> Self:
+        if self.on_slurm and self.kubernetes:
+            raise ValueError("give either `slurm` or `kubernetes`")
+        return self
 
 
 class Mute(Table):
@@ -138,7 +155,8 @@ class Settings(Table):
     ignore: Names = []
     service: Service | None = None
 
-    gpus: int = Field(1, ge=0)
+    gpus: int = Field(1, ge=0)  # on each node
+    nodes: int = Field(1, ge=1)
     exclusive: bool = False
     priority: int = 0  # higher goes first
     timeout: Duration = 600
@@ -196,6 +214,11 @@ class Case(Settings):
     def target(self) -> Target:
         """What it runs. Ask this, and do not test `workload` or `command`."""
         return target_of(self)
+
+    @property
+    def gpus_to_request(self) -> int:
+        """The GPUs that a cluster is asked for, on each node."""
+        return 0 if self.executor.gpus == 0 else self.gpus
 
     def remember_secrets(self, changes: Params | None = None) -> None:
         """Have this process mask the case's secrets, and those in `changes`, in all that it stores or shows."""
