@@ -1,7 +1,6 @@
-"""Times one night's load and validation, and every page and dashboard query, as the store grows tenfold.
+"""Times one night's load and validation, as the store grows tenfold.
 
-    python benchmarks/store.py night        # 10,000 series, after 20 and after 200 nights, or see --nights
-    python benchmarks/store.py dashboards   # 100,000 and 1,000,000 results
+    python benchmarks/store.py    # 10,000 series, after 20 and after 200 nights, or see --nights
 
 The latest nights go through the real stages. The ones before are copies of the first, made in SQL.
 """
@@ -10,24 +9,15 @@ import argparse
 import os
 import random
 import statistics
-import sys
 import tempfile
 import time
 from pathlib import Path
 
-from fastapi.testclient import TestClient
-
-from pipeline.incidents import variants
 from pipeline.results import METRICS, Hardware, Launch, Result, Software
 from pipeline.stages import loading, planning, validation
 from pipeline.stages.documents import Investigation
 from pipeline.store import connect
 from pipeline.suite import load_suite
-from pipeline.tune import Trial, Tuning
-from pipeline.web import create_app, links
-
-sys.path.append(str(Path(__file__).parents[1]))
-from tests import grafana
 
 chance = random.Random(1)
 
@@ -82,21 +72,25 @@ def add_past(db, template, first, last):
             INSERT INTO run (id, kind, started_at, finished_at)
             SELECT 'past-' || day, kind, started_at {earlier}, finished_at FROM {days}, run WHERE id = %(run)s;
             INSERT INTO result (id, run, case_name, executor, variant, params, tuned, hardware, purpose, started_at,
-                                gpu_seconds, state, reason, software, outputs, tolerance, document, checked)
+                                gpu_seconds, state, reason, software, outputs, tolerance, document, checked,
+                                commit, dirty, steps_in_a_row, observation)
             SELECT day || id, 'past-' || day, case_name, executor, variant, params, tuned, hardware, purpose,
-                   started_at {earlier}, 30, state, reason, software, outputs, tolerance, '{{}}', checked
+                   started_at {earlier}, 30, state, reason, software, outputs, tolerance, '{{}}', checked,
+                   commit, dirty, steps_in_a_row, observation
             FROM {days}, result WHERE run = %(run)s;
             INSERT INTO reading
             SELECT day || result, metric, unit, better, floor, value, spread, lowest, highest, launches
             FROM {days}, reading WHERE result IN (SELECT id FROM result WHERE run = %(run)s);
-            INSERT INTO outcome (run, case_name, executor, variant, result, state, reason, fault)
-            SELECT 'past-' || day, case_name, executor, variant, day || result, 'pass', '', false
+            INSERT INTO outcome (run, case_name, executor, variant, result, state, reason, fault,
+                                 owner, tags, evidence, loss, ratio, ratio_low, ratio_high)
+            SELECT 'past-' || day, case_name, executor, variant, day || result, 'pass', '', false,
+                   owner, tags, evidence, loss, ratio, ratio_low, ratio_high
             FROM {days}, outcome WHERE run = %(run)s;
             INSERT INTO point (series, time, run, result, value, spread, launches)
             SELECT series, time {earlier}, 'past-' || day, day || result, value * (1 + random() / 200), spread, launches
             FROM {days}, point WHERE run = %(run)s;
             INSERT INTO judgement SELECT series, time {earlier}, statistic, bound, reference, low, high, change,
-                                         detectable, onset, event, 'pass'
+                                         detectable, onset, event, 'pass', paired, ratio, ratio_low, ratio_high
             FROM {days}, judgement JOIN point USING (series, time) WHERE run = %(run)s
             """,
             run=template,
@@ -130,44 +124,10 @@ def time_nights(folder, fewer):
         print(f"load and validate 10,000 series after {past} nights: {statistics.median(taken):.2f} s ({spread})")
 
 
-def p95(call):
-    times = []
-    for _ in range(41):
-        start = time.perf_counter()
-        call()
-        times.append(time.perf_counter() - start)
-    return 1000 * sorted(times[1:])[37]
-
-
-def time_dashboards(folder, db):
-    suite, metrics = make_suite(folder, 500), ["throughput", "step_time"]
-    _, template = night(suite, metrics)
-    _, run = night(suite, metrics, slowed=[case.name for case in suite.cases[:12]], samples=100)
-    trials = [Trial(params={"knob": n}, step_time=0.1, peak_memory=1e9) for n in range(100)]
-    variants.record(Tuning(id="t", case="c[n=0]", trials=trials))
-    client, columns = TestClient(create_app()), []
-    pages = {"overview": "/", "search": "/?search=n=4", "case": links.case("c[n=0]"), "incident": links.incident(1)}
-    pages |= {"run": links.run(run), "tuning": links.tuning("t")}
-    for first, last in ((1, 198), (199, 1998)):
-        add_past(db, template, first, last)
-        calls = {f"page: {name}": lambda path=path: client.get(path).raise_for_status() for name, path in pages.items()}
-        calls |= {title: lambda query=query: db.rows(query) for title, query in grafana.queries(db)}
-        columns.append({name: p95(call) for name, call in calls.items()})
-    print(f"{'95th percentile, ms':60}{'100,000':>10}{'1,000,000':>11}{'growth':>8}")
-    for name, small in columns[0].items():
-        print(f"{name:60}{small:10.1f}{columns[1][name]:11.1f}{columns[1][name] / small:7.1f}x")
-
-
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("what", choices=["night", "dashboards"])
     parser.add_argument("--nights", type=int, default=20, help="in the smaller store")
     options = parser.parse_args()
     os.environ.pop("NIGHTBENCH_DATABASE_URL", None)
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
-        if options.what == "night":
-            time_nights(Path(scratch), options.nights)
-        else:
-            use_store(scratch)
-            with connect() as store:
-                time_dashboards(Path(scratch), store)
+        time_nights(Path(scratch), options.nights)

@@ -127,7 +127,8 @@ def _print_verdicts(verdicts: "Verdicts") -> None:
     for incident in verdicts.incidents:
         print_incident(incident)
     for tuning in verdicts.tunings:
-        console().print(f"Tuning of {tuning.case}: {tuning.reason}\n")
+        console().print(f"Tuning of {tuning.case}: {tuning.reason}")
+        print(f"{tuning.adoption}\n" if tuning.adoption else "")  # It is there to be copied, so it is not wrapped.
     states = Counter(case.state for case in verdicts.cases)
     tally = ", ".join(f"{number} {state}" for state, number in states.most_common())
     console().print(f"Run {verdicts.run}: {tally}.", style="bold")

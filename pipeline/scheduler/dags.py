@@ -6,6 +6,7 @@ from typing import Any
 
 from airflow.sdk import DAG, get_parsing_context
 
+from pipeline import page_names
 from pipeline.scheduler import nightly, on_demand, placement
 from pipeline.scheduler.stage import RETRIES, Stage, stage
 from pipeline.suite import Suite, load_suite
@@ -38,6 +39,7 @@ def _watchdog(suite: Suite, **common: Any) -> DAG:
     def notify(task: Stage) -> None:
         from pipeline.stages import notifying
 
+        task.page = page_names.OVERVIEW
         notifying.notify(task.suite)
 
     description = "Tells of a night that did not come, and sends what could not be delivered."

@@ -4,10 +4,10 @@ from functools import partial
 from typing import Any
 
 from airflow.providers.standard.operators.trigger_dagrun import TriggerDagRunOperator
-from airflow.sdk import DAG, CronTriggerTimetable, Param, TaskGroup
+from airflow.sdk import DAG, CronTriggerTimetable, TaskGroup
 from airflow.sdk.definitions.param import ParamsDict
 
-from pipeline.scheduler import placement, tasks, timekeeper
+from pipeline.scheduler import forms, placement, tasks, timekeeper
 from pipeline.scheduler.placement import case_key, key
 from pipeline.scheduler.stage import Stage, stage
 from pipeline.suite import Case, Executor, Suite
@@ -62,14 +62,5 @@ def build(suite: Suite, only_task: str | None, **common: Any) -> DAG:
         watched >> once("watcher", tasks.watcher, trigger_rule="one_failed")
 
     # Last, or each task would get a copy, and Airflow would take seconds to check them all at every parse.
-    dag.params = ParamsDict(_form())
+    dag.params = ParamsDict(forms.nightly_form(suite))
     return dag
-
-
-def _form() -> dict[str, Param]:
-    return {
-        "cases": Param([], "One name or glob a line. Empty: all.", type=["array", "null"], items={"type": "string"}),
-        "profile": Param(False, "Keep a profiler trace of each case.", type="boolean"),
-        "tune": Param(True, "Tune the cases whose throughput dropped.", type="boolean"),
-        "trial": Param(False, "Give verdicts, but stay out of the baselines.", type="boolean"),
-    }

@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING, Any
 from airflow.sdk import conf
 from airflow.sdk.exceptions import AirflowSkipException
 
+from pipeline import page_names
 from pipeline.errors import FINE, InputError, SetupError
 from pipeline.results import Document, Result, State
 from pipeline.scheduler import placement
 from pipeline.scheduler.placement import case_key, key, key_on
 from pipeline.scheduler.stage import FinalFailure, Stage
 from pipeline.suite import Case, Executor
-from pipeline.web import links
 
 if TYPE_CHECKING:
     from pipeline.incidents.verdicts import Verdict
@@ -35,7 +35,6 @@ class VerdictLine(Document):
     executor: str
     red: bool
     text: str
-    incidents: list[int]
 
 
 def plan(task: Stage) -> None:
@@ -53,7 +52,7 @@ def plan(task: Stage) -> None:
         if isinstance(error, InputError) or task.last_try:
             task.skip(task.states().keys() - {"watcher"})
         raise
-    task.page = links.run(night.run)
+    task.page = page_names.run(night.run)
     task.send(night)
     left_out = [key_on(*names) for names in task.suite.placed().keys() - night.placements]
     task.skip(f"{group}.{name}" for group in ("measure", "load", "verdict") for name in left_out)
@@ -66,7 +65,7 @@ def received_plan(task: Stage, case: Case | None = None) -> "NightPlan":
     night = task.receive("plan", NightPlan)
     if night is None or (case and (case.name, case.executor.name) not in night.placements):
         raise AirflowSkipException("this was not planned")
-    task.page = links.case(case.name) if case else links.run(night.run)
+    task.page = page_names.run(night.run, case.name if case else "")
     if task.on and task.started_at - night.started_at > LATEST_REPEAT:
         raise InputError("this night is over a day old, and today's software is not its own: trigger a new run")
     return night.but(started_at=task.started_at)  # so a task that was cleared gets a new window
@@ -147,16 +146,15 @@ def _line(case: "Verdict", red: bool) -> VerdictLine:
     if reason := case.reason.partition("\n")[0][:_LONGEST_REASON]:
         parts.append(reason)
     parts += [f"incident {number}" for number in case.incidents]
-    return VerdictLine(case=case.case, executor=case.executor, red=red, text="; ".join(parts), incidents=case.incidents)
+    return VerdictLine(case=case.case, executor=case.executor, red=red, text="; ".join(parts))
 
 
 def verdict(case: Case, task: Stage) -> None:
+    received_plan(task, case)
     all_lines = task.receive("validate_final", list[VerdictLine]) or []
     lines = [line for line in all_lines if (line.case, line.executor) == (case.name, case.executor.name)]
     if not lines:
         raise AirflowSkipException("this was not planned")
-    incidents = lines[0].incidents
-    task.page = links.incident(incidents[0]) if incidents else links.case(case.name)
     text = "\n".join(line.text for line in lines)
     if any(line.red for line in lines):
         raise FinalFailure(text)
@@ -189,6 +187,6 @@ def watcher(task: Stage) -> None:
     from pipeline.stages.documents import NightPlan
 
     if night := task.receive("plan", NightPlan):
-        task.page = links.run(night.run)
+        task.page = page_names.run(night.run)
     failed = sorted(name for name, state in task.states().items() if state == "failed")
     raise FinalFailure(f"failed so far: {', '.join(failed)}")

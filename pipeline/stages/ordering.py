@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from pipeline.errors import InputError
+from pipeline.explain import Explanation
 from pipeline.incidents import lifecycle, variants
 from pipeline.results import new_id
 from pipeline.stages.documents import deadline
@@ -20,6 +21,7 @@ class _Need(NamedTuple):
     placement: Placement
     size: float  # of its largest change
     tuning: str  # the id to order it under
+    result: str | None  # tonight's. Its profile shows whether a function that declares no knobs can be tuned.
 
 
 def order(suite: Suite, run: str) -> list[str]:
@@ -28,7 +30,9 @@ def order(suite: Suite, run: str) -> list[str]:
     ordered = []
     with connect() as db:
         needs = [need for need in _needs(db, run) if need.placement in cases]
-        needs = [need for need in needs if cases[need.placement].auto_tune and tunable(cases[need.placement])]
+        needs = [need for need in needs if cases[need.placement].auto_tune]
+        tonight = results.fetch(db, [need.result for need in needs])
+        needs = [need for need in needs if tunable(cases[need.placement], tonight.get(need.result or ""))]
         needs.sort(key=lambda need: (-cases[need.placement].priority, -need.size, need.placement))
         for executor in suite.executors.values():
             room = max(1, int(executor.tuning_budget // LEAST_BUDGET))
@@ -57,7 +61,17 @@ def request_for(suite: Suite, tuning: str) -> TuneRequest:
         good = None  # its software cannot be run again
     case = suite.case(*stored.placement)
     end = deadline(run.started_at, case.executor)
-    return variants.request(suite, case, id=tuning, budget=stored.budget, deadline=end, good=good)
+    changed = _changed_operations(defaults)
+    return variants.request(
+        suite, case, id=tuning, budget=stored.budget, deadline=end, good=good, changed_operations=changed
+    )
+
+
+def _changed_operations(members: list[Member]) -> list[str]:
+    """What the case's kernel diff points at. The tuner tries the knobs for it first."""
+    stored = next((member.explanation for member in members if member.explanation), None)
+    kernels = Explanation.model_validate(stored).kernels if stored else None
+    return kernels.changed_operations if kernels else []
 
 
 def tuning_could_help(member: Member) -> bool:
@@ -72,7 +86,9 @@ def _needs(db: Database, run_id: str) -> list[_Need]:
     unresolved = incidents.listed(db, UNRESOLVED)
     if run is None or run.kind is not RunKind.NIGHT or not unresolved:
         return []
-    regressed = {one.key for one in outcomes.of_run(db, run.id) if one.state is CaseState.REGRESSED and not one.muted}
+    tonight = outcomes.of_run(db, run.id)
+    regressed = {one.key for one in tonight if one.state is CaseState.REGRESSED and not one.muted}
+    result_of = {one.placement: one.result for one in tonight if not one.tuned}
 
     needs = []
     for incident in unresolved:
@@ -84,7 +100,8 @@ def _needs(db: Database, run_id: str) -> list[_Need]:
         for placement, size in sizes.items():
             if placement not in earlier:
                 # Every store has an incident 1, and a tuning's journal on a GPU host is found by its id.
-                needs.append(_Need(incident.id, placement, size, f"incident-{incident.id}-{new_id()[:16]}"))
+                tuning = f"incident-{incident.id}-{new_id()[:16]}"
+                needs.append(_Need(incident.id, placement, size, tuning, result_of[placement]))
             elif not earlier[placement].has_trials:  # it never ran, and resumes under its id
-                needs.append(_Need(incident.id, placement, size, earlier[placement].id))
+                needs.append(_Need(incident.id, placement, size, earlier[placement].id, result_of[placement]))
     return needs

@@ -19,7 +19,7 @@ def rename(db: Database, old: str, new: str) -> None:
         for kept, merged in twins:
             merge_series(db, kept, merged)
         db.execute("DELETE FROM tracked WHERE case_name = %(old)s", old=old)
-        for table in ("series", "result", "outcome", "tuning"):
+        for table in ("series", "result", "outcome", "tuning", "comparison"):
             db.execute(f"UPDATE {table} SET case_name = %(new)s WHERE case_name = %(old)s", old=old, new=new)
 
 

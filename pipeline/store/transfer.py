@@ -24,6 +24,8 @@ _TABLES = {
     "incident": "id",
     "incident_series": "incident, series",
     "tuning": "started_at, id",
+    "succession": "case_name, executor",
+    "comparison": "started_at, id",
 }
 _REPLAYED = ("latest_at", "regressed", "memory", "memory_version")
 # Series and incidents are numbered by each store, so these columns say which is which.

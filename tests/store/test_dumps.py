@@ -8,12 +8,13 @@ from pathlib import Path
 import pytest
 from fastapi.testclient import TestClient
 
+from pipeline import page_names
 from pipeline.history import revising
 from pipeline.incidents.verdicts import verdicts
 from pipeline.paths import shipped
 from pipeline.results import Hardware
 from pipeline.store import backup, connect, pages, results
-from pipeline.web import create_app, links
+from pipeline.web import create_app
 
 DUMPS = sorted(Path(__file__).with_name("dumps").glob("*.dump"))
 
@@ -33,7 +34,7 @@ def test_an_old_store_opens_whole_and_goes_on(dump, nights, monkeypatch):
         [tomorrow] = db.column("SELECT max(started_at) + interval '1 day' FROM run")
         client = TestClient(create_app())
         for kind in ("case", "incident", "tuning"):
-            assert {client.get(links.page(kind, name)).status_code for name in pages.names(db, kind)} == {200}
+            assert {client.get(page_names.page(kind, name)).status_code for name in pages.names(db, kind)} == {200}
 
     revising.exclude("demo-02", "test", None)  # which replays all of it
     assert sum(case.state == "regressed" for case in verdicts("demo-90").cases) == 3
