@@ -25,7 +25,8 @@ class ExportFormat(StrEnum):
 @app.command("import")
 def import_command(
     files: Annotated[
-        list[Path], typer.Argument(metavar="FILE...", help="A folder stands for all JSON files below it.")
+        list[Path],
+        typer.Argument(metavar="FILE...", help="A folder stands for the JSON, else the CSV, files below it."),
     ],
     format: options.Format = None,
     case: Annotated[str | None, typer.Option(help="The case that the readings belong to.")] = None,

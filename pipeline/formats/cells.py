@@ -23,6 +23,9 @@ _UNITS_WITHOUT_DIRECTION = ("%", "x", "W", "J")
 _INVISIBLE = re.compile(r"\x1b\[[\d;]*m|[\0\u200b\ufeff\ud800-\udfff]")
 _DAY_AND_MONTH = re.compile(r"(\d{1,2})([./-])(\d{1,2})\2(\d{4}|\d\d)\b(.*)")
 
+# The form in which `date` is often asked to write a time, so that it fits a file's name.
+_TIME_WITHOUT_COLONS = re.compile(r"^(\d{4}-\d\d-\d\d)[_T -](\d\d)[-_]?(\d\d)[-_]?(\d\d)$")
+
 _SPREADSHEET_DAY_OF_1970 = 25569
 _SPREADSHEET_DAYS = (30_000, 80_000)  # 1982 to 2119
 _EPOCH_SECONDS = (3e8, 7e9)  # 1979 to 2191
@@ -151,7 +154,7 @@ def _counted_times(counts: pd.Series) -> pd.Series:
 
 def _spelled_times(texts: pd.Series) -> pd.Series:
     found = pd.to_datetime(texts, format="ISO8601", utc=True, errors="coerce").dt.as_unit("us")
-    rest = _year_first(texts[found.isna()])
+    rest = _year_first(texts[found.isna()]).str.replace(_TIME_WITHOUT_COLONS, r"\1 \2:\3:\4", regex=True)
     with warnings.catch_warnings(action="error"):  # such as about a time zone that it would leave out
         # Without a year, pandas would fill in today's.
         with_year = rest.where(rest.str.contains(r"\d{4}|\d-[A-Za-z]{3}-\d"))

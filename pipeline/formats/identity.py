@@ -218,8 +218,9 @@ def _fits(case: str, identity: Identity) -> bool:
         if case.startswith(f"{name}[") and case.endswith("]"):
             unmatched = f",{case[len(name) + 1 : -1]},"
             for key, value in identity.settings:
-                for spelled in (value, f"{value}.0"):  # release 0.1.0 kept a whole number as it was written
-                    unmatched = unmatched.replace(f",{key}={spelled},", ",", 1)
+                # Release 0.1.0 kept a whole number as it was written, such as "1,024" or "1024.0".
+                spellings = ",?".join(value) + r"(\.0+)?" if value.isdecimal() else re.escape(value)
+                unmatched = re.sub(f",{re.escape(key)}={spellings},", ",", unmatched, count=1)
             if unmatched == ",":
                 return True
     return False

@@ -68,16 +68,18 @@ def _takes_common_unit(metric: str, unit_in_name: str, common_unit: str) -> bool
     """A unit for all metrics may scale a `step_time`, but never turns a `throughput` or a `speedup` into a time."""
     common = units.unit_of(common_unit)
     if not unit_in_name:
-        return not (common.certain and units.direction_of_score(metric))
+        contradicts_name = units.direction_of_speed(metric) not in ("", common.better)
+        return not (common.certain and (contradicts_name or units.direction_of_score(metric)))
     implied = units.unit_of(unit_in_name)
     return metric in METRICS and (implied.name == common.name or implied.better == common.better == "higher")
 
 
 def _implied_direction(name: str, unit: units.Unit, hints: Hints) -> str:
-    may_be_reversed = unit.better == "lower" and units.may_be_reversed(name)
     if hints.higher_is_better is not None and not unit.certain:
-        return "higher" if hints.higher_is_better else "lower"
-    if may_be_reversed:
+        common = "higher" if hints.higher_is_better else "lower"
+        # A direction for all metrics was not meant for a time or a throughput that merely lacks its unit.
+        return common if units.direction_of_speed(name) in ("", common) else ""
+    if unit.better == "lower" and units.may_be_reversed(name, unit):
         return ""
     is_ours = name in METRICS and METRICS[name].unit == unit.name
     if is_ours and (name == "host_loop" or not unit.better):  # they describe the run, and are not its result
@@ -104,8 +106,7 @@ def _ask_for_units(unclear: dict[str, Meaning]) -> NeedsOption:
     return NeedsOption(
         f"{', '.join(problems)}, so nothing says which way is better",
         Remedy(
-            "with a UNIT such as ms, tokens/s, points:higher or J:lower, or `shown` to never judge it "
-            "(--higher-is-better and --lower-is-better speak for all metrics but times and rates)",
+            "with a UNIT such as ms, tokens/s, points:higher or J:lower, or `shown` to never judge it",
             [Option("unit", f"{metric}=UNIT") for metric in asked],
         ),
     )

@@ -4,7 +4,7 @@ import re
 import unicodedata
 from typing import NamedTuple
 
-from pipeline.formats.vocabulary import DURATION_WORDS, SPEED_WORDS, words
+from pipeline.formats.vocabulary import DURATION_WORDS, SPEED_WORDS, THROUGHPUT_WORDS, words
 from pipeline.results import METRICS
 
 
@@ -76,7 +76,8 @@ _COSTS = {"error", "failure", "fault", "miss", "misses", "drop", "retries", "tim
 _COSTS |= {"cost", "price", "usd", "dollar", "$", "eur", "joule", "j", "wh", "kwh"}
 # These turn a time or a size round: more free memory is better.
 _REVERSING = {"free", "available", "saved", "saving", "savings", "headroom", "remaining", "reduction", "uptime"}
-_STATISTIC = re.compile(r"mean|median|avg|average|min|max|std|stddev|stdev|best|p\d+")
+_STATISTIC = re.compile(r"mean|median|avg|average|min|minimum|max|std|stddev|stdev|best|p\d+")
+_COUNTED_IN_BILLIONS = re.compile(r"(flops|macs|params|parameters)\s*[(\[]b[)\]]$", re.I)  # where B is no byte
 _TOO_SHORT_FOR_A_UNIT = ("min", "h", "b")  # at the end of a name, "min" is a minimum
 
 
@@ -110,7 +111,7 @@ def _rate(amount: str, period: float) -> Unit:
     if work := _scale(amount, _TFLOP):
         return Unit("TFLOP/s", work / period, "higher", certain=True)
     noun = _NOUNS.get(amount) or _NOUNS.get(amount.removesuffix("s"), amount)
-    if _is_cost(amount):
+    if _is_cost(amount) or _scale(amount, _SECONDS):  # a time for a time may be work done or time taken
         return Unit(f"{noun}/s", 1 / period)
     return Unit(f"{noun}/s", 1 / period, "higher", certain=True)
 
@@ -124,6 +125,8 @@ def unit_in_name(metric: str) -> NameAndUnit:
 
     The unit is taken off the name only where it stands in brackets, or is a time or a size at the very end.
     """
+    if _COUNTED_IN_BILLIONS.search(metric):
+        return NameAndUnit(metric, "")
     if bracketed := re.fullmatch(r"(.*\S)\s*[(\[]([^()\[\]]+)[)\]]", metric):
         unit = unit_of(bracketed[2])
         if unit.better or unit.name == "%":
@@ -220,6 +223,17 @@ def direction_of_score(metric: str) -> str:
     return "lower" if last in ("loss", "perplexity", "rmse") else ""
 
 
-def may_be_reversed(metric: str) -> bool:
+def direction_of_speed(metric: str) -> str:
+    """Give the direction of a name that plainly calls itself a time or a throughput, whatever its unit is."""
+    parts = words(metric)
+    if direction_of_score(metric) or "score" in parts or not _REVERSING.isdisjoint(parts):
+        return ""
+    if DURATION_WORDS.isdisjoint(parts):
+        return "" if THROUGHPUT_WORDS.isdisjoint(parts) else "higher"
+    return "lower" if SPEED_WORDS.isdisjoint(parts) else ""
+
+
+def may_be_reversed(metric: str, unit: Unit) -> bool:
     """Say whether a time or a size of this name may be one of which more is better."""
-    return not _REVERSING.isdisjoint(words(metric))
+    is_rate_as_size = unit.name == "B" and direction_of_speed(metric) == "higher"  # as in "bandwidth (GB)"
+    return is_rate_as_size or not _REVERSING.isdisjoint(words(metric))

@@ -13,7 +13,8 @@ def _set(text: str) -> frozenset[str]:
 
 
 DURATION_WORDS = _set("time times latency latencies lat duration elapsed runtime walltime took ttft tpot itl e2el")
-SPEED_WORDS = _set("throughput tput thrpt goodput speed rate bandwidth bw perf")
+THROUGHPUT_WORDS = _set("throughput tput thrpt goodput bandwidth bw")
+SPEED_WORDS = THROUGHPUT_WORDS | _set("speed rate perf")  # people also call a time "speed"
 
 _MEASUREMENT_WORDS = DURATION_WORDS | (SPEED_WORDS - {"rate"})
 _MEASUREMENT_WORDS |= _set("memory mem vram rss speedup accuracy acc loss perplexity ppl rmse score mfu")
@@ -31,7 +32,7 @@ _LAST_WORDS_OF_SETTINGS = _set(
     "resolution tp pp dp ep ngl topk beams bits precision dtype params parameters stages warps lr sparsity dropout"
 )
 _SETTINGS = re.compile(
-    r"(n|num|nr)_.+|[bdhkmnx]|x_val(ue)?s?|(request|learning|arrival)_rate|(input|prompt|max|max_new)_tokens"
+    r"(n|num|nr)_.+|[bdhkmnx]|x_val(ue)?s?|(request|learning|arrival)_rate|(input|prompt|max|max_new)_tokens?"
     r"|top_[kp]|param_count|threads_per_\w+|.*batch_size_per_\w+|.*_parallel(ism)?"
 )
 
@@ -42,6 +43,8 @@ _HOUSEKEEPING = re.compile(
     r"|(.*_)?(log|output|result|results|report|json|save|raport)_(file|filename|path|json|dir|url)"
     r"|(local|node)_rank|unnamed_\d+|headers?"
 )
+# Here a token is a piece of text and no secret: `max_token`, `latency (ms/token)`.
+_TEXT_TOKEN = re.compile(r"(/\s*|(\b|_)(n|num|max|min|new|total|[mnu]?s|sec)[ _-])token\W*$", re.I)
 _COUNTERS = re.compile(
     r"|i|id|idx|index|row|no|run|build|job|launch|rep(eat|etition)?|it|iter(ation)?|(global_)?step|epoch|trial|sample"
     r"|round|attempt"
@@ -65,7 +68,8 @@ def _joined(name: str) -> str:
 
 def is_housekeeping(name: str) -> bool:
     """It differs from run to run and says nothing about what ran, such as a seed, a log file or a secret."""
-    is_secret = is_secret_name(name) and name.lower() != "key"  # a table's `key` names the benchmark
+    is_harmless = name.lower() == "key" or _TEXT_TOKEN.search(name)  # a table's `key` names the benchmark
+    is_secret = is_secret_name(name) and not is_harmless
     return is_secret or bool(_HOUSEKEEPING.fullmatch(_joined(name)))
 
 
@@ -85,8 +89,8 @@ def is_software(name: str) -> bool:
 
 
 def is_setting(name: str) -> bool:
-    """It is a size, a degree of parallelism or the like."""
-    parts = words(name)
+    """It is a size, a degree of parallelism or the like. What it is counted in may follow: `length (tokens)`."""
+    parts = words(re.sub(r"\((tokens|pixels|px|[kmb])\)$", "", name, flags=re.I))
     if not parts or is_measurement(name) or is_outcome(name):
         return False
     return parts[-1] in _LAST_WORDS_OF_SETTINGS or bool(_SETTINGS.fullmatch("_".join(parts)))

@@ -67,10 +67,11 @@ def is_ours(readings: Readings) -> bool:
 def _files_in(path: Path) -> list[Path]:
     if not path.is_dir():
         return [path]
-    found = sorted(file for pattern in ("*.json", "*.jsonl") for file in path.rglob(pattern) if file.is_file())
-    if not found:
-        raise InputError(f"{path}: this folder has no JSON files; name the files to import")
-    return found
+    # A CSV beside JSON files is usually a summary of them, so it counts only where there are none.
+    for patterns in (("*.json", "*.jsonl"), ("*.csv",)):
+        if found := sorted(file for pattern in patterns for file in path.rglob(pattern) if file.is_file()):
+            return found
+    raise InputError(f"{path}: this folder has no JSON files and no CSV files; name the files to import")
 
 
 def _check_ours(ours: list[Readings], hints: Hints) -> None:

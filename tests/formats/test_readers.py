@@ -141,7 +141,7 @@ def test_a_pattern_keeps_each_metrics_direction_and_may_read_the_unit(read):
 
 def test_an_unknown_unit_is_refused_until_its_direction_is_given(read):
     text = '[{"name": "quality", "value": 7, "unit": "points"}]'
-    with pytest.raises(InputError, match=r"'points'.*--higher-is-better"):
+    with pytest.raises(InputError, match=r"'points'.*points:higher"):
         read(text)
     assert values(read(text, higher_is_better=True)) == {"value": (7, "points", "higher")}
     assert values(read(text, units={"value": "points:shown"})) == {"value": (7, "points", None)}

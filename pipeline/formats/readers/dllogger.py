@@ -50,7 +50,10 @@ class _Run:
 def recognises(source: Source) -> bool:
     if _JSON_MARK.encode() in source.data:
         return True
-    return b"DLL " in source.data and any(map(_CONSOLE.search, source.lines))
+    if b"DLL " not in source.data:
+        return False
+    # Some scripts lay out the console lines in their own way, which only a pattern can read.
+    return any(_PAIR.search(line["text"]) for line in map(_CONSOLE.search, source.lines) if line)
 
 
 def rows(source: Source, hints: Hints) -> Iterator[Row]:

@@ -1,5 +1,6 @@
 """Training logs of PaddlePaddle's suites, whose lines end like `batch_cost: 0.53 s, ips: 241.2 samples/s`."""
 
+import math
 import re
 import statistics
 from collections import defaultdict
@@ -8,6 +9,7 @@ from dataclasses import dataclass, field
 
 from pipeline.formats import logs
 from pipeline.formats.model import Hints, Row
+from pipeline.formats.settings import SWEEP_RATIO
 from pipeline.formats.source import Source
 
 _NUMBER = r"(?P<value>-?\d[\d.]*(?:e[-+]?\d+)?|nan\b|inf\b)"
@@ -29,6 +31,7 @@ class _Run:
     time: str | None = None
     diverged: bool = False
     batch_sizes: list[float] = field(default_factory=list)
+    items_per_step: list[float] = field(default_factory=list)
     steps: dict[tuple[str, str], list[float]] = field(default_factory=lambda: defaultdict(list))  # by metric and unit
 
     def add(self, line: str) -> None:
@@ -38,11 +41,15 @@ class _Run:
             self.time = "{}-{}-{} {}".format(*time.groups())
         if size := _BATCH_SIZE.search(line):
             self.batch_sizes.append(float(size[1]))
-        for speed in _SPEED.finditer(line):
+        speeds = list(_SPEED.finditer(line))
+        for speed in speeds:
             self.steps[speed["name"], speed["unit"] or "items/s"].append(float(speed["value"]))
         # PaddleOCR prints the cost twice, and the later one is over the same steps as `ips`.
         if costs := _BATCH_COST.findall(line):
             self.steps["batch_cost", "s"].append(float(costs[-1]))
+            items = float(speeds[-1]["value"]) * float(costs[-1])
+            if math.isfinite(items):
+                self.items_per_step.append(items)
 
 
 def recognises(source: Source) -> bool:
@@ -53,11 +60,21 @@ def recognises(source: Source) -> bool:
 def rows(source: Source, hints: Hints) -> Iterator[Row]:
     """Each run gives the median of its steps after the warm-up."""
     for prefix, runs in _runs(source.lines).items():
-        for run in runs:
-            settings = {"batch_size": round(statistics.median(run.batch_sizes))} if run.batch_sizes else {}
+        for run, settings in zip(runs, _settings(runs), strict=True):
             fault = "its loss is not finite" if run.diverged else ""
             for (metric, unit), steps in run.steps.items():
                 yield Row(prefix + metric, logs.typical(steps), unit, time=run.time, fault=fault, settings=settings)
+
+
+def _settings(runs: list[_Run]) -> list[dict[str, int]]:
+    """Give each run's batch size. Where the lines leave it out, a sweep still shows in the work of one step."""
+    if any(run.batch_sizes for run in runs):
+        return [{"batch_size": round(statistics.median(run.batch_sizes))} if run.batch_sizes else {} for run in runs]
+    # The work is a product of rounded figures, so only its first three digits are kept.
+    work = [round(float(f"{statistics.median(run.items_per_step):.3g}")) if run.items_per_step else 0 for run in runs]
+    known = list(filter(None, work))
+    is_sweep = bool(known) and max(known) >= SWEEP_RATIO * min(known)
+    return [{"items_per_step": items} if is_sweep and items else {} for items in work]
 
 
 def _runs(lines: list[str]) -> dict[str, list[_Run]]:

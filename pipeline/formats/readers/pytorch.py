@@ -3,9 +3,11 @@
 from collections.abc import Iterator
 from typing import Any
 
+import pandas as pd
+
 from pipeline.formats import cells
 from pipeline.formats.model import SHOWN, Hints, Row
-from pipeline.formats.readers.table import labels, layout
+from pipeline.formats.readers.table import labels, layout, sections
 from pipeline.formats.source import Source
 
 _CSV_COLUMNS = {"dev", "name", "batch_size"}
@@ -36,13 +38,13 @@ def recognises(source: Source) -> bool:
 
 def rows(source: Source, hints: Hints) -> Iterator[Row]:
     if not source.documents:
-        yield from _table(source)
+        for table in sections.read_tables(source):
+            yield from _table(table.body.rename(columns=labels.key_of), source)
     for record in source.records:
         yield from _record(record)
 
 
-def _table(source: Source) -> Iterator[Row]:
-    body = layout.read_cells(source).rename(columns=labels.key_of)
+def _table(body: pd.DataFrame, source: Source) -> Iterator[Row]:
     for texts in body.to_numpy():
         line = dict(zip(body.columns, map(str.strip, texts), strict=True))
         # The suite, the precision and the mode stand only in the file's name.

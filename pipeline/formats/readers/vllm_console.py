@@ -17,6 +17,8 @@ _KEYS = {
     "failed requests": "failed",
     "maximum request concurrency": "max_concurrency",
     "max request concurrency": "max_concurrency",
+    "max reqeuest concurrency": "max_concurrency",  # as SGLang long spelled it
+    "backend": "backend",
     "request rate configured (rps)": "request_rate",
     "traffic request rate": "request_rate",
     "total input tokens": "total_input_tokens",
@@ -77,5 +79,7 @@ def _add(run: dict[str, Any], entry: re.Match[str], in_block: bool) -> None:
     if key in ("request_rate", "max_concurrency"):
         if cells.is_number(entry["value"]):  # otherwise it says "inf", "None" or "not set"
             run[key] = float(entry["value"])
+    elif in_block and key == "backend":
+        run[key] = entry["value"]
     elif in_block:
         run[key] = float(entry["value"])

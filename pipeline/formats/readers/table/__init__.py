@@ -1,19 +1,24 @@
 """CSV: long (a `value` column, one reading a row) or wide (a column for each metric, as Apache Otava reads it).
 
-`layout` finds the header and the cells, `labels` reads the columns whose headers we know, and `columns` decides which
-of the others are settings and which are measurements.
+`sections` finds the file's tables, `layout` their headers and cells, `labels` reads the columns whose headers we know,
+and `columns` decides which of the others are settings and which are measurements.
 """
+
+import re
 
 import pandas as pd
 
 from pipeline.formats import cells, vocabulary
 from pipeline.formats.model import CONTEXT_PREFIX, SETTING_PREFIX, SHOWN, Hints
-from pipeline.formats.readers.table import columns, labels, layout
+from pipeline.formats.readers.table import columns, labels, layout, sections
 from pipeline.formats.readers.table.columns import Kind
 from pipeline.formats.readers.table.labels import Role
 from pipeline.formats.refusals import NeedsOption, NoReadings, Option, Remedy
 from pipeline.formats.source import Source
 from pipeline.formats.units import unit_in_name, unit_of
+
+# Beside a `mean` or a `score`, this is the margin of error that JMH and BenchmarkDotNet print.
+_MARGIN = re.compile(r"(score )?error( \([\d.]+%\))?", re.I)
 
 
 def recognises(source: Source) -> bool:
@@ -21,21 +26,32 @@ def recognises(source: Source) -> bool:
 
 
 def rows(source: Source, hints: Hints) -> pd.DataFrame:
-    body = layout.read_cells(source)
-    if body.empty:
+    tables = [table for table in sections.read_tables(source) if not table.body.empty]
+    if not tables:
         raise NoReadings("it has a header but no rows")
-    columns.check_hinted(list(body.columns), hints)
-    body, units_row = layout.split_units_row(body)
+    headers = list(dict.fromkeys(header for table in tables for header in table.body.columns))
+    columns.check_hinted(headers, hints)
+    parts = [part for table in tables for part in _table_rows(table, source, hints)]
+    if not parts:
+        raise NeedsOption(
+            f"no column holds measurements; the columns are {', '.join(headers)}",
+            Remedy("to say which one does", [Option("value", "COLUMN")]),
+        )
+    return pd.concat(parts, ignore_index=True)
+
+
+def _table_rows(table: sections.Table, source: Source, hints: Hints) -> list[pd.DataFrame]:
+    """Give the rows of each measured column of one table."""
+    body, units_row = layout.split_units_row(table.body)
     roles = labels.find_roles(body, hints)
     body = labels.join_date_and_hour(body, roles)
     row_labels = labels.read(body, roles, hints)
     kinds = columns.classify(body, roles, row_labels, hints)
     measured = [header for header, kind in kinds.items() if kind is Kind.MEASUREMENT]
     if not measured:
-        raise NeedsOption(
-            f"no column holds measurements; the columns are {', '.join(body.columns)}",
-            Remedy("to say which one does", [Option("value", "COLUMN")]),
-        )
+        return []
+    if table.headings is not None:  # as context, since they may as well be the dates of a history
+        row_labels[CONTEXT_PREFIX + "section"] = table.headings
     for header, kind in kinds.items():
         if kind is Kind.SETTING:
             row_labels[SETTING_PREFIX + header.lower()] = labels.setting(body[header])
@@ -55,10 +71,11 @@ def _measurements(
     roles: dict[Role, str],
     units_row: dict[str, str],
     hints: Hints,
-) -> pd.DataFrame:
+) -> list[pd.DataFrame]:
     """Make one row of each cell of the measured columns."""
     # All the numbers are read at once, so that one column's "10,43" says what another's "154.023" means.
     values, cell_units = cells.quantities(pd.concat([body[header] for header in measured]))
+    has_estimate = any(header.lower() in ("mean", "score") for header in measured)
     parts = []
     for place, header in enumerate(measured):
         own_cells = slice(place * len(body), (place + 1) * len(body))
@@ -69,8 +86,10 @@ def _measurements(
             parts.append(_long_rows(part, header, unit_column, unit_of_cell, units_row.get(header, "")))
         else:
             part = _wide_rows(part, header, unit_column, unit_of_cell, units_row.get(header, ""), hints)
+            if has_estimate and _MARGIN.fullmatch(header):
+                part["better"] = SHOWN
             parts.append(part[body[header] != ""])
-    return pd.concat(parts, ignore_index=True)
+    return parts
 
 
 def _unit_column(part: pd.DataFrame, header: str, roles: dict[Role, str]) -> pd.Series | None:
@@ -123,11 +142,28 @@ def _wide_rows(
         metric = name
     default_unit = (unit_below or unit_in_header) if has_unit_apart else ""
 
-    part["metric"] = part["metric"] + f"/{metric}" if "metric" in part else metric
+    if "metric" in part:
+        # After the slash, a header such as "min" or "ms" must not read as "per minute" or "per millisecond".
+        if unit_in_header and name == metric:
+            default_unit = default_unit or unit_in_header
+        if not unit_in_header and unit_column is None:
+            part["better"] = _shown_where_setting(part)
+        part["metric"] = part["metric"] + ("/minimum" if metric == "min" else f"/{metric}")
+    else:
+        part["metric"] = metric
     part["unit"] = _first_given(part.index, unit_of_cell, unit_column, default_unit)
     if _is_only_shown(header, hints):
         part["better"] = SHOWN
     return part
+
+
+def _shown_where_setting(part: pd.DataFrame) -> pd.Series:
+    """Give the rows' directions. The statistics of a row such as "Input Sequence Length" only describe the load."""
+
+    def direction(metric: str) -> str:
+        return SHOWN if vocabulary.is_setting(metric) and not unit_in_name(metric).unit else ""
+
+    return _first_given(part.index, part.get("better"), cells.each_distinct(part["metric"], direction))
 
 
 def _is_only_shown(header: str, hints: Hints) -> bool:

@@ -8,7 +8,7 @@ from enum import StrEnum
 import pandas as pd
 
 from pipeline.errors import InputError
-from pipeline.formats import cells
+from pipeline.formats import cells, vocabulary
 from pipeline.formats.model import CONTEXT_PREFIX, SETTING_PREFIX, SHOWN, Hints
 from pipeline.formats.refusals import NeedsOption, Option, Remedy
 from pipeline.formats.units import unit_in_name
@@ -54,6 +54,9 @@ _FAILED = re.compile(
 )
 _YES, _NO = ("1", "true", "yes", "up"), ("0", "-1", "false", "no", "down")
 _NO_ERROR = ("", "-", "false", "no", "none", "null", "nan", "na", "n/a", "ok")
+# "1.000" is left as it is, since it may be a thousand.
+_WHOLE_NUMBER = re.compile(r"-?(\d+|[1-9]\d{0,2}(,\d{3})+)(\.(?!000$)0+)?")
+_LIST_WORDS = frozenset(("shape", "shapes", "dims", "sizes", "resolution"))  # under these, "128,256" is two numbers
 _LONGEST_ERROR = 300
 _CELLS_SAMPLED = 100
 
@@ -160,11 +163,13 @@ def read(body: pd.DataFrame, roles: dict[Role, str], hints: Hints) -> pd.DataFra
 
 
 def setting(column: pd.Series) -> pd.Series:
-    """Read a column of settings. Whole numbers lose the ".0" that pandas and spreadsheets give them."""
+    """Read a column of settings. Whole numbers lose the commas and zeros that pandas and spreadsheets give them."""
+    may_hold_lists = not _LIST_WORDS.isdisjoint(vocabulary.words(str(column.name)))
     column = cells.each_distinct(column, _unguarded)
-    if all(re.fullmatch(r"|-?\d+(\.0)?", cell) for cell in column.unique()):
-        return cells.each_distinct(column, lambda cell: cell.removesuffix(".0"))
-    return column
+    distinct = [cell for cell in column.unique() if cell]
+    if not all(map(_WHOLE_NUMBER.fullmatch, distinct)) or (may_hold_lists and any("," in cell for cell in distinct)):
+        return column
+    return cells.each_distinct(column, lambda cell: cell.partition(".")[0].replace(",", ""))
 
 
 def _times(column: pd.Series, hints: Hints) -> pd.Series:
