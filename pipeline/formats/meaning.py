@@ -26,7 +26,7 @@ class Meaning(NamedTuple):
 def settle(rows: pd.DataFrame, hints: Hints) -> None:
     """Bring the metric, unit, better and value of each row to the form in which they are kept."""
     kind_of_row, kinds = cells.distinct_rows(rows[["case", "metric", "unit", "better"]])
-    meanings = [_meaning(hints, *kind) for kind in kinds.to_numpy()]
+    meanings = [meaning_of(hints, metric, case, unit, better) for case, metric, unit, better in kinds.to_numpy()]
     _check_hints_are_used(hints, [*kinds["metric"], *(meaning.metric for meaning in meanings)])
     unclear = {name: meaning for name, meaning in zip(kinds["metric"], meanings, strict=True) if not meaning.better}
     if unclear:
@@ -42,7 +42,7 @@ def settle(rows: pd.DataFrame, hints: Hints) -> None:
         rows["value"] = np.where(scale < 1, rows["value"] / (1 / scale).round(3), rows["value"] * scale)
 
 
-def _meaning(hints: Hints, case: str, metric: str, unit_in_file: str, better_in_file: str) -> Meaning:
+def meaning_of(hints: Hints, metric: str, case: str = "", unit_in_file: str = "", better_in_file: str = "") -> Meaning:
     """Work out one metric's meaning. What the user says comes before the file, and the file before the name."""
     name, unit_in_name = (metric, "") if unit_in_file else units.unit_in_name(metric)
     hint = hints.unit_of(metric) or hints.unit_of(name)
