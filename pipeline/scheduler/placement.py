@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable
 
 from pipeline.errors import InputError
+from pipeline.executors import slurm
 from pipeline.results import LOCAL
 from pipeline.suite import Case, Executor
 
@@ -35,6 +36,8 @@ def pool(executor: Executor) -> str:
 
 def slots(case: Case) -> int:
     """Never more than the pool has, or the task would wait for ever. The lease on the host has the last word."""
+    if case.executor.on_slurm:
+        return slurm.slots(case)
     whole = case.executor.gpus or 1
     return whole if case.exclusive or not case.gpus else min(case.gpus, whole)
 
@@ -45,7 +48,7 @@ def executors_of(cases: Iterable[Case]) -> list[Executor]:
 
 def check_one_machine(cases: Iterable[Case]) -> None:
     """LocalExecutor ignores queues, and would file this machine's numbers under the names of others."""
-    queues = {executor.queue: executor.name for executor in executors_of(cases)}
+    queues = {executor.queue: executor.name for executor in executors_of(cases) if not executor.on_cluster}
     if len(queues) > 1:
         raise InputError(
             f"the executors {' and '.join(queues.values())} have different queues, but LocalExecutor would run them "

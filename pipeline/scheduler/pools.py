@@ -9,15 +9,18 @@ from pathlib import Path
 from pipeline.errors import SetupError
 from pipeline.scheduler import placement, settings
 from pipeline.scheduler.api import Api
-from pipeline.suite import Suite
+from pipeline.suite import Executor, Suite
 
 
 def wanted_pools(suite: Suite, undeclared: int = 1) -> dict[str, int]:
     """Slots by pool. An executor that does not declare its GPUs is taken to have `undeclared`."""
-    return {
-        placement.pool(executor): max(undeclared if executor.gpus is None else executor.gpus, 1)
-        for executor in placement.executors_of(suite.cases)
-    }
+    return {placement.pool(executor): _size(executor, undeclared) for executor in placement.executors_of(suite.cases)}
+
+
+def _size(executor: Executor, undeclared: int) -> int:
+    if executor.gpus is None and not executor.on_cluster:  # this machine's GPUs say nothing of a cluster's
+        return max(undeclared, 1)
+    return executor.gpus or 1
 
 
 def missing_pools(suite: Suite) -> list[str] | None:

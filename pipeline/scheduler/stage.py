@@ -9,12 +9,13 @@ from airflow.sdk import BaseOperator, BaseOperatorLink, Context, conf
 from airflow.sdk.exceptions import AirflowException, AirflowFailException, AirflowRuntimeError
 from airflow.sdk.execution_time import comms, task_runner
 
+from pipeline import page_names
 from pipeline.errors import InputError, SetupError, nearest
 from pipeline.masking import mask_text
 from pipeline.redaction import mask_logs
-from pipeline.scheduler import connection, placement
+from pipeline.scheduler import connection, kubernetes, placement
 from pipeline.stages import handover
-from pipeline.suite import Executor, Suite
+from pipeline.suite import Case, Executor, Suite
 
 RETRIES = 2
 
@@ -34,8 +35,10 @@ class ResultPage(BaseOperatorLink):
     name = "Result page"
 
     def get_link(self, operator: Any, *, ti_key: Any) -> str:
-        base = conf.get("api", "base_url", fallback="") or ""
-        return f"{base.rstrip('/')}{placement.MOUNT}/{operator.page}"
+        """A task that ended before it had an answer has no link, as any page would tell of some other run."""
+        if not operator.page:
+            return ""
+        return page_names.in_frame(conf.get("api", "base_url", fallback="") or "", operator.page)
 
 
 class Stage(BaseOperator):
@@ -56,6 +59,8 @@ class Stage(BaseOperator):
         try:
             if not self.on:
                 connection.find_store()
+            elif self.on.kubernetes:
+                kubernetes.require_pod(self.on)
             return self.work(self)
         except (AirflowException, AirflowRuntimeError):
             raise  # Airflow tries again, unless it is a FinalFailure or a skip
@@ -63,13 +68,14 @@ class Stage(BaseOperator):
         except (SetupError, OSError) as error:
             raise SetupError(mask_text(str(error))) from None  # this one is tried again
         except InputError as error:
+            log.error("%s", error)
             raise FinalFailure(str(error)) from None
         except Exception as error:
             log.exception("Internal error")
             raise FinalFailure(f"{type(error).__name__}: {error}") from None
 
     def on_kill(self) -> None:
-        raise SystemExit("stopped")  # unwinding ends the launches and frees the lease
+        raise SystemExit("stopped")  # unwinding ends the launches, frees the lease and cancels any Slurm job
 
     def form(self) -> dict[str, Any]:
         """The values of the run's form. Airflow has checked their types, but takes any name."""
@@ -119,8 +125,20 @@ class Stage(BaseOperator):
 
 
 def stage(
-    task_id: str, work: Callable[[Stage], Any], suite: Suite, on: Executor | None = None, **options: Any
+    task_id: str, work: Callable[[Stage], Any], suite: Suite, on: Case | Executor | None = None, **options: Any
 ) -> Stage:
-    """With `on`, a GPU stage on that executor; without, a task on the control queue, which may use the store."""
-    place = {"queue": on.queue, "pool": placement.pool(on)} if on else {}
-    return Stage(task_id=task_id, work=work, suite=suite, on=on, **place, **options)
+    """With `on`, a GPU stage of that case or executor; without, a task of the control queue, with the store."""
+    if on is None:
+        return Stage(task_id=task_id, work=work, suite=suite, on=None, **options)
+    if isinstance(on, Case):
+        executor, cases = on.executor, [on]
+    else:
+        executor, cases = on, [case for case in suite.cases if case.executor.name == on.name]
+    place: dict[str, Any] = {"queue": executor.queue, "pool": placement.pool(executor)}
+    # On a cluster, the task of a whole executor must have room for whichever of its cases it turns out to serve.
+    if isinstance(on, Case) or executor.on_cluster:
+        place["pool_slots"] = max(map(placement.slots, cases))
+    if executor.kubernetes:
+        gpus = max(case.gpus_to_request for case in cases)
+        place |= kubernetes.task_options(executor, gpus, conf.get("core", "executor") or "")
+    return Stage(task_id=task_id, work=work, suite=suite, on=executor, **place | options)
