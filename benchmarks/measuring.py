@@ -29,7 +29,11 @@ from pipeline.cli.common import print_table
 from pipeline.launchers.side import Side
 from pipeline.launchers.warmup import next_block, warmup_steps
 from pipeline.measure import compare, measure, open_bench, stopping
-from pipeline.measure.sequential import PairedSamples
+from pipeline.measure.comparing import single_question
+from pipeline.measure.evidence import Evidence, MeasuredPair
+from pipeline.measure.turns import ratio_of_turns
+from pipeline.results import SPEED, Result
+from pipeline.results.comparison import VERDICTS as VERDICT_OF_ANSWER
 from pipeline.suite import Case, Environment, Executor
 
 HERE = Path(__file__).resolve().parent
@@ -97,13 +101,17 @@ def replay_measure(launches, options):
 
 
 def replay_compare(pairs, slower, options):
-    evidence, seconds = PairedSamples(0.02), options.imports
-    while not evidence.enough and seconds < options.budget:
+    terms, measured, blank = single_question(0.02), [], Result(case="replayed")
+    evidence, seconds = Evidence(terms), options.imports
+    while not evidence.is_finished and seconds < options.budget:
         a, b = random.sample(random.choice(pairs), 2)
         warm = min(max(warmup_steps(a), warmup_steps(b), 3), len(a) // 2)
-        evidence.add(a[warm:], [sample * (1 + slower) for sample in b[warm:]])
+        steps = min(len(a), len(b))
+        speed = ratio_of_turns(a[warm:steps], [sample * (1 + slower) for sample in b[warm:steps]])
+        measured.append(MeasuredPair(blank, blank, speed))
+        evidence = Evidence(terms, measured)
         seconds += 2 * options.setup + sum(a) + sum(b)
-    return evidence.verdict, seconds
+    return VERDICT_OF_ANSWER[evidence.changes()[SPEED].answer], seconds
 
 
 def replay_peer(peer, recorded, options):

@@ -9,7 +9,7 @@ import random
 import threading
 import time
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from pipeline import paths
@@ -81,6 +81,15 @@ def lease(case: Case, limit: TimeLimit, cancelled: threading.Event) -> Iterator[
         mine = cards[: case.gpus] if whole_host else [card for card in cards if _host_folder() / card.uuid in locks]
         cores = tuple(sorted(os.sched_getaffinity(0))) if whole_host else _cores_of(mine, len(host))
         yield Lease(mine, cores, list(locks.values()), time.monotonic())
+
+
+def foreseen(case: Case) -> Lease | None:
+    """The place that `lease` will give, without its locks. None if there are several, or it is in use just now."""
+    if len(usable(case)) > case.gpus:
+        return None
+    with contextlib.suppress(Fault), lease(case, TimeLimit().within(_RETRY_EVERY), threading.Event()) as free:
+        return replace(free, locks=[])
+    return None
 
 
 @contextlib.contextmanager

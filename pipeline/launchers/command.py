@@ -13,8 +13,9 @@ from pipeline.faults import Fault, FaultKind
 from pipeline.gpus import telemetry
 from pipeline.gpus.leases import Lease
 from pipeline.launchers import metrics, service
-from pipeline.launchers.command_output import Measured, Output, reported, with_speed
+from pipeline.launchers.command_output import Output, Run, reported, summarize
 from pipeline.launchers.launch import TELEMETRY_EVERY, ActiveLaunch, free_port
+from pipeline.launchers.metrics import Measured
 from pipeline.launchers.servers import Recipe, Servers
 from pipeline.launchers.side import PreparedSide
 from pipeline.processes.process import LOG_BYTES, Process
@@ -25,6 +26,7 @@ from pipeline.suite.targets import fill_placeholders
 from pipeline.time_limit import TimeLimit
 
 _SCRIPT, _LARGEST_SCRIPT = re.compile(r".{1,250}\.(py|sh)"), 2**20
+_TIME_MARGIN = 1.2  # a service gets another run only if this many times the last run's seconds are left
 
 
 class CommandLaunch(ActiveLaunch):
@@ -36,7 +38,11 @@ class CommandLaunch(ActiveLaunch):
         self._port = free_port()
         self._stdout = Path(self._scratch.name, ".stdout")
         self._log = ""
-        self._measured: Measured = {}
+        self._last_run: Run | None = None
+        self._service: Process | None = None
+        self._service_stack = contextlib.ExitStack()
+        self._earlier_runs: list[float] = []  # the mean step of each run that its service has served
+        self._run_seconds = 0.0
         self._throttled_polls: list[bool] = []
 
     def start(self, servers: Servers, checking: bool = False) -> None:
@@ -44,12 +50,11 @@ class CommandLaunch(ActiveLaunch):
         recipe = Recipe.of(self.plan.built.python, self.plan.variables, self._case.root, self._lease.cores)
         self._record_software(servers.get(recipe, self.limit))
         self._cancelled = servers.closed
-        self._items = metrics.declared_items(self._case, self.params) or 1
+        self.items = metrics.declared_items(self._case, self.params) or 1
         try:
             self._case.target.check_params(self.params)
         except ValueError as error:
             raise Fault(str(error)) from None
-        self._placeholders = self._placeholder_values()
         self._variables = self.plan.variables | self._lease.variables
         for name in self._case.env.keys() & self._variables.keys():
             self._variables[name] = self._fill(self._variables[name])
@@ -57,18 +62,28 @@ class CommandLaunch(ActiveLaunch):
 
     def steps(self, count: int = 1) -> list[float]:
         """Run the command, unless it has run, and return its one sample."""
-        if not self._measured:
-            self._measured = self._run()
-            throughput, _ = self._measured["throughput"]
-            self.samples = [self._items / throughput]
+        if self._last_run is None:
+            self._last_run = self._run()
+            self.timing.samples = [self._last_run.mean_step]
+            if self._earlier_runs:
+                service.require_cold_cache(self._earlier_runs[0], self._last_run.mean_step)
         return self.samples
+
+    def run_again(self) -> bool:
+        if not self._service or not self._case.service or _TIME_MARGIN * self._run_seconds > self.limit.left:
+            return False
+        if self._case.service.reset:
+            service.reset(self._service, self._port, self._case.service.reset, self.limit)
+        self._earlier_runs += self.samples
+        self._last_run, self._throttled_polls, self.setup_time = None, [], 0
+        return True
+
+    def close(self) -> None:
+        self._service_stack.close()
+        super().close()
 
     def run_for(self, seconds: float) -> None:
         self.steps()
-
-    @property
-    def steady(self) -> list[float]:
-        return self.samples
 
     @property
     def peak_memory(self) -> float:
@@ -91,27 +106,34 @@ class CommandLaunch(ActiveLaunch):
             measured["setup_time"] = self.setup_time, METRICS["setup_time"]
         if self._lease.cards:  # from a few readings a second, which is too rough to judge
             measured["peak_memory"] = self.peak_memory, Metric(unit="B")
-        measured |= self._measured
+        assert self._last_run, "a command is run before it is finished"
+        measured |= self._last_run.measured
         values = {name: value for name, (value, _) in measured.items()}
         meanings = {name: metric for name, (_, metric) in measured.items()}
-        return self.result.but(metrics=meanings, launches=[Launch(metrics=values, samples=self.samples)])
+        launch = Launch(metrics=values, samples=self.samples)
+        return self.result.but(metrics=meanings, launches=[launch], steps_in_a_row=self._last_run.steps)
 
-    def _run(self) -> Measured:
+    def _run(self) -> Run:
         case = self._case
         reads_stdout = not case.output and bool(case.format or case.pattern)
         output = Output(self._stdout, "its output") if reads_stdout else None
         if case.output:
             output = Output(case.root / Path(self._fill(case.output)).expanduser(), case.output)
-        wall_seconds = self._run_command(reads_stdout)
+        if case.service and not self._service:
+            self._service = self._start_service(self._service_stack, case.service)
+        self._run_seconds, errors = self._run_command(reads_stdout)
+        if case.service and len(self._earlier_runs) + 1 >= case.service.runs:
+            self._service_stack.close()
+            self._service = None
         if output is None:
-            return with_speed({}, False, self._items, wall_seconds)
-        readings = output.read(case)
-        return with_speed(reported(readings), readings.many_benchmarks, self._items, wall_seconds)
+            return summarize({}, False, self.items, self._run_seconds)
+        readings = output.read(case, errors if reads_stdout else "")
+        return summarize(reported(readings), readings.many_benchmarks, self.items, self._run_seconds)
 
-    def _run_command(self, keep_stdout: bool) -> float:
-        """Run the command to its end, beside its service, and return its seconds."""
+    def _run_command(self, keep_stdout: bool) -> tuple[float, str]:
+        """Run the command to its end, beside any service, and return its seconds and its log."""
+        server = self._service
         with contextlib.ExitStack() as stack:
-            server = self._start_service(stack, self._case.service) if self._case.service else None
             stack.callback(lambda: self._add_to_log("standard output", self._end_of_stdout()))
             spool = stack.enter_context(Spool(self._stdout)) if keep_stdout else None
             command = self._spawn(stack, "command", self._case.command, spool)
@@ -129,10 +151,10 @@ class CommandLaunch(ActiveLaunch):
         if status != 0:
             raise Fault.death(status, command.log or self._end_of_stdout())
         _require_whole(spool)
-        return wall_seconds
+        return wall_seconds, command.log
 
     def _start_service(self, stack: contextlib.ExitStack, wanted: Service) -> Process:
-        """Every launch has a server of its own, so that none inherits a warm cache."""
+        """Start a server and wait for it. By default it serves one run, so that none inherits a warm cache."""
         started = time.perf_counter()
         server = self._spawn(stack, "service", wanted.command)
         try:
@@ -185,12 +207,13 @@ class CommandLaunch(ActiveLaunch):
             "port": str(self._port),
             "scratch": self._scratch.name,
             "python": str(self.plan.built.python),
+            "run": str(len(self._earlier_runs)),
             "gpus": self._lease.variables["CUDA_VISIBLE_DEVICES"],
         }
         return own | self.plan.params
 
     def _fill(self, text: str) -> str:
-        return fill_placeholders(text, self._placeholders)
+        return fill_placeholders(text, self._placeholder_values())
 
     def _script(self, argument: str) -> str:
         """A script that an argument names is recorded, and an earlier night's text can be run in its place."""

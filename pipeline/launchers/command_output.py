@@ -2,17 +2,51 @@
 
 import statistics
 from pathlib import Path
+from typing import NamedTuple
 
 from pipeline import formats
 from pipeline.errors import InputError
 from pipeline.faults import Fault, FaultKind
-from pipeline.results import METRICS, Metric, now
+from pipeline.launchers.metrics import Measured
+from pipeline.launchers.warmup import warmup_steps
+from pipeline.results import MEAN_STEP, METRICS, SPEED, Metric, now
 from pipeline.suite import Case
-
-Measured = dict[str, tuple[float, Metric]]
 
 # The key of a case that does what each option of `import` does.
 _CASE_KEYS = {"unit": "units", "setting": "settings", "value": "values", "ignore": "ignore", "pattern": "pattern"}
+
+
+_FEWEST_FOR_A_WARMUP = 3  # readings of one metric in one run; from this many on, they are taken to be steps
+
+
+class Series(NamedTuple):
+    """All that one run reported of one metric, in order."""
+
+    values: list[float]
+    metric: Metric
+
+    @property
+    def is_rate(self) -> bool:
+        return self.metric.better == "higher" and self.metric.unit.endswith("/s")
+
+    @property
+    def is_time(self) -> bool:
+        return self.metric.better == "lower" and self.metric.unit == "s"
+
+    def step_times(self, items: float) -> list[float]:
+        return [items / value for value in self.values] if self.is_rate else self.values
+
+    def median_step(self, items: float) -> float:
+        median = statistics.median(self.values)
+        return items / median if self.is_rate else median
+
+
+class Run(NamedTuple):
+    """What one run of a command measured."""
+
+    measured: Measured
+    mean_step: float
+    steps: int | None  # how many it printed
 
 
 class Output:
@@ -23,7 +57,8 @@ class Output:
         self._stamp = self._stamp_now()
         self._before = self._bytes() if self._stamp else b""
 
-    def read(self, case: Case) -> formats.Readings:
+    def read(self, case: Case, standard_error: str = "") -> formats.Readings:
+        """Read it, or else `standard_error`, which is where Python's `logging` prints."""
         if self._stamp_now() in (None, self._stamp):
             raise Fault(f"the command did not write {self.name}", FaultKind.BAD_OUTPUT)
         data = self._new_bytes(is_table=case.format == "csv" or self.path.suffix.lower() == ".csv")
@@ -38,13 +73,25 @@ class Output:
             one_case=True,
         )
         try:
-            return formats.parse(formats.Source(self.name, data, now()), hints)
+            return self._parse(data, standard_error, hints)
         except formats.NeedsOption as error:
             keys = dict.fromkeys(_CASE_KEYS.get(option.name, "format") for option in error.options)
             advice = " or ".join(f"`{key}`" for key in keys)
             raise Fault(f"{self.name}: {error.problem}; set the case's {advice}", FaultKind.BAD_OUTPUT) from None
         except InputError as error:
             raise Fault(str(error), FaultKind.BAD_OUTPUT) from None
+
+    def _parse(self, data: bytes, standard_error: str, hints: formats.Hints) -> formats.Readings:
+        try:
+            return formats.parse(formats.Source(self.name, data, now()), hints)
+        except InputError as error:
+            if isinstance(error, formats.NeedsOption) or not standard_error.strip():
+                raise
+            try:
+                return formats.parse(formats.Source("its standard error", standard_error.encode(), now()), hints)
+            except InputError as second_error:
+                says_more = isinstance(second_error, formats.NeedsOption) or not data.strip()
+                raise second_error if says_more else error from None
 
     def _new_bytes(self, is_table: bool) -> bytes:
         """The file, or only its new part where the command appended to it. A table keeps its header."""
@@ -65,46 +112,52 @@ class Output:
             raise Fault(str(error), FaultKind.BAD_OUTPUT) from None
 
 
-def reported(readings: formats.Readings) -> Measured:
-    """The median of each metric. One broken number spoils the launch: the others came from the same run."""
+def reported(readings: formats.Readings) -> dict[str, Series]:
+    """The readings of each metric. One broken number spoils the launch: the others came from the same run."""
     for row in readings.rejected.itertuples():
         if row.spoils:
             raise Fault(f"{row.metric}: {row.reason}", FaultKind.BAD_OUTPUT)
-    measured = {}
+    series = {}
     for name, rows in readings.table.groupby("metric", sort=False):
         unit, better = rows[["unit", "better"]].iloc[0]
         standard = METRICS.get(str(name))
         floor = standard.floor if standard and standard.unit == unit else 0
-        measured[str(name)] = rows["value"].median(), Metric(unit=unit, better=better, floor=floor)
-    if not any(metric.better for _, metric in measured.values()):
+        series[str(name)] = Series(rows["value"].tolist(), Metric(unit=unit, better=better, floor=floor))
+    if not any(each.metric.better for each in series.values()):
         raise Fault(
-            f"it reported no time or rate to judge, only: {', '.join(measured) or 'nothing'}", FaultKind.BAD_OUTPUT
+            f"it reported no time or rate to judge, only: {', '.join(series) or 'nothing'}", FaultKind.BAD_OUTPUT
         )
-    return measured
+    return series
 
 
-def with_speed(measured: Measured, many_benchmarks: bool, items: float, wall: float) -> Measured:
-    """Add the `throughput` and `step_time` that A/Bs and tuning go by."""
-    speed = _speed(measured, many_benchmarks, items) or items / wall
-    added = {"throughput": (speed, METRICS["throughput"]), "step_time": (items / speed, METRICS["step_time"])}
-    if measured:  # they only restate what is judged already, and one slow-down would be several alarms
+def summarize(series: dict[str, Series], many_benchmarks: bool, items: float, wall_seconds: float) -> Run:
+    """Take each metric's median, and add the one speed that A/Bs and tuning go by."""
+    speeds = _series_of_speed(series, many_benchmarks)
+    step_times = [each.step_times(items) for each in speeds] or [[wall_seconds]]
+    mean_step = statistics.geometric_mean(statistics.fmean(_warm(times)) for times in step_times)
+    medians = [each.median_step(items) for each in speeds] or [wall_seconds]
+    values = {SPEED: items / mean_step, "step_time": statistics.geometric_mean(medians), MEAN_STEP: mean_step}
+    added: Measured = {name: (value, METRICS[name]) for name, value in values.items()}
+    if series:  # they only restate what is judged already, and one slow-down would be several alarms
         added = {name: (value, metric.but(better=None)) for name, (value, metric) in added.items()}
-    return added | measured
+    readings = max(map(len, step_times))
+    if readings >= _FEWEST_FOR_A_WARMUP:  # the medians cannot show a stall, so here the mean says something new
+        added[MEAN_STEP] = mean_step, METRICS[MEAN_STEP].but(better="lower")
+    own = {name: (statistics.median(each.values), each.metric) for name, each in series.items()}
+    return Run(added | own, mean_step, steps=readings if readings > 1 else None)
 
 
-def _speed(measured: Measured, many_benchmarks: bool, items: float) -> float | None:
-    """One figure of items a second from all that a command reported, if it reported a rate or a time."""
-    rates, times = {}, {}
-    for name, (value, metric) in measured.items():
-        if metric.better == "higher" and metric.unit.endswith("/s"):
-            rates[name] = value
-        elif metric.better == "lower" and metric.unit == "s":
-            times[name] = value
-    if "throughput" in rates:
-        return rates["throughput"]
+def _warm(step_times: list[float]) -> list[float]:
+    return step_times[warmup_steps(step_times) :] if len(step_times) >= _FEWEST_FOR_A_WARMUP else step_times
+
+
+def _series_of_speed(series: dict[str, Series], many_benchmarks: bool) -> list[Series]:
+    """Choose the series that stand for a command's speed, if it reported a rate or a time."""
+    rates = {name: each for name, each in series.items() if each.is_rate}
+    times = {name: each for name, each in series.items() if each.is_time}
+    if SPEED in rates:
+        return [rates[SPEED]]
     if "step_time" in times:
-        return items / times["step_time"]
-    speeds = [*rates.values(), *(items / time for time in times.values())]
-    if not speeds:
-        return None
-    return statistics.geometric_mean(speeds) if many_benchmarks else speeds[0]
+        return [times["step_time"]]
+    speeds = [*rates.values(), *times.values()]
+    return speeds if many_benchmarks else speeds[:1]

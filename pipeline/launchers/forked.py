@@ -1,8 +1,10 @@
 """A launch of a built-in or a function: a process for each rank, forked from a server and driven in blocks of steps."""
 
+import contextlib
 import math
 import statistics
 import time
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -11,24 +13,35 @@ import psutil
 from pipeline.faults import Fault, FaultKind
 from pipeline.gpus import telemetry
 from pipeline.gpus.leases import Lease
-from pipeline.launchers import metrics
+from pipeline.launchers import metrics, own_metrics, steady_state
 from pipeline.launchers.compile_cache import CompileCache
 from pipeline.launchers.launch import CHECKED_STEPS, TELEMETRY_EVERY, ActiveLaunch, free_port
 from pipeline.launchers.servers import AnswerType, Servers, Worker, ask
 from pipeline.launchers.side import PreparedSide, ranks
 from pipeline.launchers.warmup import MOST_STEPS, next_block, warmup_steps
 from pipeline.masking import mask_params
-from pipeline.results import METRICS, Launch, Metric, Result
+from pipeline.results import METRICS, SPEED, Growing, Launch, Metric, Result
 from pipeline.suite.targets import Signature
 from pipeline.time_limit import TimeLimit
 from pipeline.worker.contract import TOLERANCES
-from pipeline.worker.protocol import Answer, BuildAnswer, LoadAnswer, ReportAnswer, StateAnswer, StepsAnswer
+from pipeline.worker.protocol import (
+    Answer,
+    BuildAnswer,
+    LoadAnswer,
+    PrefetchAnswer,
+    ReportAnswer,
+    StateAnswer,
+    StepsAnswer,
+)
 
 # Where steps overlap, a block's first has nothing to overlap with. So a block has this many, if they fit in this time.
 PIPELINE_STEPS, PIPELINE_SECONDS = 8, 2
 # A step overlaps the next if it leaves the device this share of its time, and at least this long, to catch up.
 _OVERLAP_SHARE, _OVERLAP_SECONDS = 0.05, 1e-4
 _ENERGY_SECONDS = 0.5  # the least to read energy over, as the card's counter moves about ten times a second
+_ENERGY_MARGIN = 1.3  # steps that are taken only for their energy are planned for this many times that
+_LONG_BLOCK_SECONDS, _LONG_BLOCK_STEPS = 0.5, 50  # A long launch's memory is read after each block.
+_TIME_LEFT_TO_OTHERS = 3  # A long launch ends once the limit leaves less than this many times its own seconds.
 _SHORTEST_TIME = 1e-6  # stands in for a time of zero
 _EXIT_SECONDS = 2  # for a worker to run its exit handlers
 
@@ -38,7 +51,13 @@ class ForkedLaunch(ActiveLaunch):
         super().__init__(plan, lease, limit)
         self._workers: list[Worker] = []  # one for each rank
         self._responsive = True  # false while a request is unanswered, and so also after one that failed
-        self._throttled_steps: set[int] = set()  # indexes of samples
+        self.has_loader = False  # it has threads or processes that work between its steps
+        self.compiles = False
+        self.reports_memory = False  # its framework knows its memory, so it is not read from the card
+        self._drains: list[bool] = []  # whether each of the first warm steps left work running
+        self._prefetched = 0  # batches
+        self._early_host_loop = 0.0
+        self._memory_at_pause: float | None = None
         self._next_telemetry = 0.0
         self._compile_metric: str | None = None
         self._joules_per_step: float | None = None
@@ -56,7 +75,7 @@ class ForkedLaunch(ActiveLaunch):
         built = self._ask("build", BuildAnswer)
         self.setup_time = max(rank.seconds for rank in built)
         self._built = built[0]
-        self._items = declared_items or self._built.items
+        self.items = declared_items or self._built.items
 
     def _load(self, target: dict[str, Any], checking: bool) -> None:
         """Have each rank import the workload, and learn its parameters."""
@@ -94,7 +113,9 @@ class ForkedLaunch(ActiveLaunch):
         return self.samples[before:]
 
     def _run_block(self, count: int, with_outputs: bool = False) -> None:
-        answers = self._ask("steps", StepsAnswer, count=count, outputs=with_outputs, same_core=self.same_core)
+        answers = self._ask(
+            "steps", StepsAnswer, count=count, outputs=with_outputs, same_core=self.same_core, memory=self.is_long
+        )
         samples = max((answer.samples for answer in answers), key=sum)  # the slowest rank sets the pace
         first_index = len(self.samples)
         self.outputs += answers[0].outputs
@@ -102,36 +123,114 @@ class ForkedLaunch(ActiveLaunch):
             raise Fault(f"step {first_index + 1} returned NaN or infinity", FaultKind.NOT_FINITE)
         if first_index == 0:
             self._learn_from_first_step()
-        elif count == 1 and answers[0].drain > max(_OVERLAP_SHARE * samples[0], _OVERLAP_SECONDS):
-            self.overlaps = True
+        elif with_outputs:
+            self._drains.append(answers[0].drain > max(_OVERLAP_SHARE * samples[0], _OVERLAP_SECONDS))
+        # On a GPU one step's drain is too noisy to go by, and a block's first step is slow there in any case.
+        self.overlaps = bool(self._lease.cards) or self.has_loader or (bool(self._drains) and all(self._drains))
+        if self.is_long:
+            self._note_memory(answers, first_index + count)
         if self._lease.cards and time.monotonic() > self._next_telemetry:
             self._watch.poll()
             self._next_telemetry = time.monotonic() + TELEMETRY_EVERY
         if self.throttled:
-            self._throttled_steps.update(range(first_index, first_index + count))
-        self.samples += samples
+            self.timing.throttled.update(range(first_index, first_index + count))
+        self.timing.samples += samples
+
+    def _note_memory(self, answers: list[StepsAnswer], step: int) -> None:
+        self.timing.memory[Growing.HOST_MEMORY][step] = max(answer.host_memory for answer in answers)
+        self.timing.memory[Growing.DEVICE_MEMORY][step] = max(answer.device_memory for answer in answers)
 
     def _learn_from_first_step(self) -> None:
         state = self._states()[0]
         if state.compiles:
             self._compile_metric = self._cache.note_compile(state.sources)
-        self.overlaps = state.has_threads or self._has_children()
+        self.compiles, self.reports_memory = state.compiles, bool(state.peak_memory)
+        self.has_loader = state.has_threads or self._has_children()
 
     def run_for(self, seconds: float) -> None:
         self.steps(max(2 - len(self.samples), 0))  # a cold step and a warm one
         if 2 * self._last_step < self.limit.left:
             self.steps(max(CHECKED_STEPS - len(self.samples), 0))
+        with self._counting_energy():
+            while wanted := next_block(self.samples, seconds, self.fewest_steps()):
+                seconds_left = self.limit.left
+                if sum(self.samples[1:]) > seconds:  # it has had its share, and only its warm-up drags on
+                    seconds_left -= self.reserve
+                affordable = int(seconds_left / 2 / self._last_step)
+                if affordable <= 0:
+                    break
+                self.steps(min(wanted, affordable))
+
+    def turn(self, steps: int, has_lead_in: bool) -> float:
+        """Take one turn of that many steps, and return their mean. See `StepRecord.count_turn`."""
+        self.steps(steps)
+        return self.timing.count_turn(steps, has_lead_in)
+
+    @property
+    def ranks(self) -> int:
+        return len(self._workers)
+
+    @property
+    def is_long(self) -> bool:
+        return bool(self.timing.beginning)
+
+    def become_long(self) -> None:
+        """Note what a short launch would have seen, as it would end here, and watch the memory from now on."""
+        self.timing.beginning = self.timing.warm
+        self._early_host_loop = self._states()[0].host_loop
+        if self.has_loader:
+            self._prefetched = max(answer.batches for answer in self._ask("prefetched", PrefetchAnswer))
+
+    def needs_more_steps(self, has_had_its_seconds: bool) -> bool:
+        """Whether a long launch should go on. Only `min_steps` may take it up to the time limit."""
+        steps = len(self.samples)
+        if steps < (self.plan.side.case.min_steps or 0):
+            return True
+        seconds_spent = sum(self.samples[1:])
+        if _TIME_LEFT_TO_OTHERS * seconds_spent > self.limit.left:
+            return False
+        is_past_prefetched = steps >= steady_state.PREFETCH_MULTIPLE * self._prefetched
+        return not is_past_prefetched or (steps < steady_state.LONG_STEPS and not has_had_its_seconds)
+
+    def run_long(self, seconds: float) -> None:
+        """Go on after `run_for`, until this is a long launch of about that many seconds."""
+        self.become_long()
+        warm_step = max(statistics.median(self.timing.beginning or self.samples), _SHORTEST_TIME)
+        steps_a_block = min(int(_LONG_BLOCK_SECONDS / warm_step), _LONG_BLOCK_STEPS)
+        with self._counting_energy():
+            while self.needs_more_steps(has_had_its_seconds=sum(self.samples[1:]) >= seconds):
+                self.steps(max(steps_a_block, self.fewest_steps()))
+
+    def disagreement(self) -> str:
+        """Say how this long launch differs from a short one. It is empty if it does not."""
+        steady = self.steady
+        if not self.is_long or not steady:
+            return ""
+        host_slowdown = self._host_slowdown(self._states())
+        if growth := steady_state.step_growth(self.timing.warm, host_slowdown):
+            return growth.sentence
+        min_change = self.plan.side.case.min_change_of(SPEED)
+        return steady_state.disagreement(self.timing.beginning, steady, min_change, self.has_loader, host_slowdown)
+
+    def _host_slowdown(self, states: list[StateAnswer]) -> float:
+        return states[0].host_loop / self._early_host_loop if self.is_long else 1
+
+    @contextlib.contextmanager
+    def _counting_energy(self) -> Iterator[None]:
         joules_before, steps_before, started = self._watch.joules(), len(self.samples), time.monotonic()
-        while wanted := next_block(self.samples, seconds, self.fewest_steps()):
-            seconds_left = self.limit.left
-            if sum(self.samples[1:]) > seconds:  # it has had its share, and only its warm-up drags on
-                seconds_left -= self.reserve
-            affordable = int(seconds_left / 2 / self._last_step)
-            if affordable <= 0:
-                break
-            self.steps(min(wanted, affordable))
+        yield
         if joules_before and time.monotonic() - started > _ENERGY_SECONDS and (joules := self._watch.joules()):
             self._joules_per_step = (joules - joules_before) / (len(self.samples) - steps_before)
+
+    def with_energy(self, finished: Result) -> Result:
+        """Add energy to its result from some further steps. The card's counter cannot tell short turns apart."""
+        if not self._watch.joules():
+            return finished
+        with self._counting_energy():
+            self.steps(math.ceil(_ENERGY_MARGIN * _ENERGY_SECONDS / statistics.median(self.steady)))
+        if not self._joules_per_step:
+            return finished
+        return metrics.with_values(finished, {"energy": self._joules_per_step / self.items})
 
     def fewest_steps(self) -> int:
         if not self.overlaps:
@@ -142,12 +241,6 @@ class ForkedLaunch(ActiveLaunch):
     @property
     def _last_step(self) -> float:
         return max(self.samples[-1], _SHORTEST_TIME)
-
-    @property
-    def steady(self) -> list[float]:
-        """The samples past the warm-up that were not throttled."""
-        indexes = range(warmup_steps(self.samples), len(self.samples))
-        return [self.samples[index] for index in indexes if index not in self._throttled_steps]
 
     @property
     def peak_memory(self) -> float:
@@ -169,26 +262,30 @@ class ForkedLaunch(ActiveLaunch):
         for name, (value, unit, better) in reports[0].readings.items():
             values[name] = value
             meanings.setdefault(name, Metric(unit=unit, better=better))
+        for name, (value, metric) in own_metrics.read(self.plan.side.case, reports[0]).items():
+            values[name], meanings[name] = value, metric
         samples = [float(f"{sample:.6g}") for sample in self.samples[:MOST_STEPS]]
         launch = Launch(metrics=values, samples=samples, warmup=min(warmup, len(samples)), outputs=self.outputs)
         return self.result.but(
             metrics={name: meanings[name] for name in values},
             launches=[launch],
             tolerance=TOLERANCES[states[0].precision],
+            steps_in_a_row=len(self.samples),
+            growth=self.timing.growth(self._host_slowdown(states)),
         )
 
     def _metric_values(self, steady: list[float], warmup: int, states: list[StateAnswer]) -> dict[str, float]:
         """The metrics that nightbench measures itself."""
         cards_used = self._lease.cards[: self._built.devices or len(self._workers)]
         peak_flops = sum(card.peak_flops(states[0].precision) or 0 for card in cards_used)
-        values = metrics.of_steps(steady, self._items, self._built.flops, peak_flops)
+        values = metrics.of_steps(steady, self.items, self._built.flops, peak_flops)
         values["host_loop"] = states[0].host_loop
         values["peak_memory"] = self._peak_memory(states)
         values["setup_time"] = self.setup_time
         if self._compile_metric and warmup:
             values[self._compile_metric] = max(self.samples[0] - statistics.median(steady), _SHORTEST_TIME)
         if self._joules_per_step:
-            values["energy"] = self._joules_per_step / self._items
+            values["energy"] = self._joules_per_step / self.items
         return values
 
     def trace(self, steps: int, path: Path) -> None:
@@ -200,6 +297,15 @@ class ForkedLaunch(ActiveLaunch):
         """Its loaders and spinning threads would otherwise go on during the other launch's turn."""
         for worker in self._workers:
             worker.process.pause(paused)
+        if self._lease.cards and not self.reports_memory:
+            self._discount_memory_of_others(paused)
+
+    def _discount_memory_of_others(self, paused: bool) -> None:
+        """Whatever the card's use grows by while this launch is frozen belongs to the other launch."""
+        used = telemetry.memory_used(self._lease.cards).used
+        if not paused and self._memory_at_pause is not None:
+            self._memory_before += used - self._memory_at_pause
+        self._memory_at_pause = used if paused else None
 
     @property
     def log(self) -> str:
@@ -209,8 +315,8 @@ class ForkedLaunch(ActiveLaunch):
         return "".join(f"--- rank {rank}\n{log}" for rank, log in enumerate(logs))
 
     def close(self) -> None:
-        self.pause(False)
         for worker in self._workers:
+            worker.process.pause(False)
             worker.channel.close()
             if not self._responsive:
                 worker.process.ask_to_stop()

@@ -11,6 +11,7 @@ from pipeline.gpus import discovery, telemetry
 from pipeline.gpus.leases import Lease
 from pipeline.launchers.servers import Server, Servers
 from pipeline.launchers.side import PreparedSide
+from pipeline.launchers.step_record import StepRecord
 from pipeline.masking import Mask
 from pipeline.results import Params, Result
 from pipeline.time_limit import TimeLimit
@@ -30,7 +31,8 @@ class ActiveLaunch(ABC):
         self.limit = limit
         self.result: Result = plan.side.blank(hardware=discovery.hardware(lease.cards))  # what is known so far
         self.params: Params = plan.side.params  # once started, with the defaults; `${NAME}` stays unresolved
-        self.samples: list[float] = []  # the seconds of every step so far
+        self.timing = StepRecord()
+        self.items = 1.0  # that one step processes; known once it has started
         self.outputs: list[float] = []
         self.setup_time = 0.0
         self.overlaps = False  # a step leaves work running when it returns
@@ -65,9 +67,14 @@ class ActiveLaunch(ABC):
         """The result of this launch alone, from the steps taken so far."""
 
     @property
-    @abstractmethod
+    def samples(self) -> list[float]:
+        """The seconds of every step so far."""
+        return self.timing.samples
+
+    @property
     def steady(self) -> list[float]:
         """The samples that count."""
+        return self.timing.steady
 
     @property
     @abstractmethod
@@ -82,6 +89,10 @@ class ActiveLaunch(ABC):
     @abstractmethod
     def pause(self, paused: bool = True) -> None:
         """Freeze it while another launch has its turn, or let it go on."""
+
+    def run_again(self) -> bool:
+        """Get ready for another `run_for` and `finish`, which count as a launch, where a service stays up for that."""
+        return False
 
     def trace(self, steps: int, path: Path) -> None:
         """Write a Chrome trace. The profiler leaves the process slower, so no timed step may follow."""

@@ -2,12 +2,14 @@
 
 import math
 import statistics
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from pipeline.errors import nearest
 from pipeline.faults import Fault
-from pipeline.results import METRICS, Params, Profile, Result
+from pipeline.results import MEAN_STEP, METRICS, Metric, Params, Profile, Result
 from pipeline.suite import Case
+
+Measured = dict[str, tuple[float, Metric]]  # each metric's value and meaning
 
 _DEVICE_BOUND = 0.8  # a case is device-bound if the device is busy for this share of its step
 
@@ -30,6 +32,7 @@ def of_steps(samples: Sequence[float], items: float, flops: float | None, peak_f
     values = {
         "throughput": items / mean,
         "step_time": statistics.median(ordered),
+        MEAN_STEP: mean,
         "step_time_p90": ordered[math.ceil(0.9 * len(ordered)) - 1],
         "step_time_p99": ordered[math.ceil(0.99 * len(ordered)) - 1],
     }
@@ -46,10 +49,23 @@ def with_profile(result: Result, profile: Profile, on_gpu: bool) -> Result:
     kernels = sum(row.calls for row in profile.rows if row.kind in ("kernel", "communication"))
     if not on_gpu or not kernels:
         return result
+    device_time = profile.busy_ms / 1000
+    is_device_bound = device_time >= _DEVICE_BOUND * result.launches[0].metrics["step_time"]
+    result = with_values(result, {"device_time": device_time, "kernels": kernels})
+    return result.but(bound="device" if is_device_bound else "host")
+
+
+def with_values(result: Result, added: dict[str, float]) -> Result:
+    """The result of one launch, with more of nightbench's own metrics."""
     [launch] = result.launches
-    added = {"device_time": profile.busy_ms / 1000, "kernels": kernels}
     return result.but(
         launches=[launch.but(metrics=launch.metrics | added)],
         metrics=result.metrics | {name: METRICS[name] for name in added},
-        bound="device" if added["device_time"] >= _DEVICE_BOUND * launch.metrics["step_time"] else "host",
     )
+
+
+def without(result: Result, names: Collection[str]) -> Result:
+    """The result of one launch, less these metrics."""
+    [launch] = result.launches
+    kept = {name: value for name, value in launch.metrics.items() if name not in names}
+    return result.but(launches=[launch.but(metrics=kept)], metrics={name: result.metrics[name] for name in kept})

@@ -2,13 +2,14 @@
 
 import contextlib
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from datetime import datetime
 
 from pipeline.faults import Fault, FaultKind
 from pipeline.gpus import telemetry
-from pipeline.gpus.leases import Lease, lease
+from pipeline.gpus.leases import Lease, foreseen, lease
 from pipeline.launchers.command import CommandLaunch
 from pipeline.launchers.forked import ForkedLaunch
 from pipeline.launchers.launch import CHECKED_STEPS, ActiveLaunch
@@ -21,6 +22,7 @@ from pipeline.time_limit import TimeLimit
 
 RETRIES = 2  # after meeting a neighbour on the card
 RETRY_AFTER = 5.0  # seconds
+_LONGEST_EARLY_IMPORT = 120  # seconds; one that hangs must not use up the time of the launch that will report it
 
 
 @dataclass(frozen=True)
@@ -92,7 +94,29 @@ def open_bench(case: Case, *, deadline: datetime | None = None, run: str | None 
 
 
 @contextlib.contextmanager
-def leased(plan: PreparedSide, servers: Servers, limit: TimeLimit) -> Iterator[Bench]:
-    """Wait for a lease for a side that is prepared already."""
+def leased(
+    plan: PreparedSide, servers: Servers, limit: TimeLimit, to_import: Sequence[PreparedSide] = ()
+) -> Iterator[Bench]:
+    """Wait for a lease for a side that is prepared already.
+
+    The sides in `to_import` do their imports first if the place is known and free. A fork server is tied to its card
+    and cores, and its imports would disturb whoever is measuring there.
+    """
+    if to_import and (place := foreseen(plan.side.case)):
+        import_frameworks(to_import, place, servers, limit)
     with lease(plan.side.case, limit, servers.closed) as held:
         yield Bench(plan, held, servers, limit)
+
+
+def import_frameworks(plans: Sequence[PreparedSide], place: Lease, servers: Servers, limit: TimeLimit) -> None:
+    """Start the sides' fork servers, all at the same time."""
+
+    def start_server(plan: PreparedSide) -> None:
+        case = plan.side.case
+        with contextlib.suppress(Fault):  # The side's launch will meet it again, and can keep its log.
+            recipe, _ = plan.how_to_start(place.cores, place.variables)
+            servers.get(recipe, limit.within(min(case.timeout, _LONGEST_EARLY_IMPORT)))
+
+    forked = [plan for plan in plans if plan.side.case.target.stepwise]
+    with ThreadPoolExecutor(len(plans)) as threads:
+        list(threads.map(start_server, forked))

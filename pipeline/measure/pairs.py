@@ -1,197 +1,264 @@
 """Take one pair of launches of two sides. When there are pairs enough is decided elsewhere.
 
-The host's speed changes within seconds. So where both launches fit in memory, they take turns of a few steps, and both
-meet the same background load. Otherwise they run one after the other.
+The host's speed changes within seconds. So where both launches fit in memory, they take turns of a few steps.
+Otherwise they run one after the other.
 """
 
 import contextlib
+import math
 import statistics
 import time
-from collections.abc import Iterator
+from collections.abc import Collection
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from typing import NamedTuple
 
-from pipeline.faults import Fault, FaultKind
+from pipeline.formatting import percent
 from pipeline.gpus import telemetry
-from pipeline.launchers.launch import CHECKED_STEPS, ActiveLaunch
+from pipeline.launchers import metrics
+from pipeline.launchers.forked import ForkedLaunch
 from pipeline.launchers.servers import Server
-from pipeline.launchers.side import PreparedSide, Side
-from pipeline.launchers.warmup import LONGEST_WARMUP, settled, warmup_steps
-from pipeline.measure.bench import Bench
-from pipeline.measure.record import ResultBuilder
-from pipeline.results import Purpose, Result
+from pipeline.measure.bench import Bench, import_frameworks
+from pipeline.measure.evidence import MeasuredPair
+from pipeline.measure.lengths import LengthRule, long_seconds
+from pipeline.measure.side_runner import SideRunner
+from pipeline.measure.stopping import error_of_mean
+from pipeline.measure.turns import Turns
+from pipeline.results import SPEED, Pair, Result, new_id
 from pipeline.time_limit import TimeLimit
 
-TURN_SECONDS = 0.02  # long beside the cost of changing sides, and short beside the changes in a host's load
-MOST_STEPS_A_TURN = 100
-FEWEST_TURNS, MOST_TURNS = 4, 200
 MEMORY_MARGIN = 1.2  # the second launch is started beside the first if this many times the first's memory is free
+FEWEST_CORES_TO_BUILD_BOTH = 4  # With fewer, two builds at once take as long as one after the other.
+_OF_A_BUILD = ("setup_time", "compile_time_cold", "compile_time_cached")  # true only of a launch that was built alone
+_DRIFT_ERRORS = 3  # A long pair disagrees with its beginning if its ratio has moved by this many standard errors.
 
 
 @dataclass(frozen=True)
-class Pair:
-    """The seconds a step that two launches took, after their warm-up."""
+class Request:
+    """What the next pair should be like."""
 
-    a: list[float]
-    b: list[float]
-    in_turns: bool  # a[i] and b[i] are the mean steps of neighbouring turns; otherwise they are unrelated steps
-    timed_seconds: float  # how long it took to gather them
+    bench: Bench
+    limit: TimeLimit
+    seconds: float  # of timed steps in a short pair, for both sides together
+    lengths: LengthRule
+    wanted: Collection[str] = ()  # metrics that it must measure, though that costs more
+
+    @property
+    def long_seconds(self) -> float:
+        """For both sides together. They share one long launch's seconds, until the case is known to need them all."""
+        return long_seconds() if self.lengths.is_undecided else 2 * long_seconds()
 
 
-class SideRunner:
-    """Launches one side of an A/B, and gathers its launches into its result."""
+class Taken(NamedTuple):
+    pairs: list[MeasuredPair]  # several where a service stayed up for several runs
+    timed_seconds: float
 
-    plan: PreparedSide
-    running: ActiveLaunch  # its latest launch
 
-    def __init__(self, name: str, side: Side, run: str) -> None:
-        self.name = name
-        self.side = side
-        self.record = ResultBuilder(side, run=run, purpose=Purpose.CONFIRM)
-        self.fault: Fault | None = None  # set where this side's own fault ended a pair
+class _Alone(NamedTuple):
+    """A launch that ran by itself."""
 
-    def prepare(self, run: str | None, limit: TimeLimit) -> None:
-        with self._noting_faults():
-            self.plan = PreparedSide.make(self.side, run, limit)
-
-    def start(self, bench: Bench, limit: TimeLimit, stack: contextlib.ExitStack) -> None:
-        """Start a launch that ends with `stack`, take its first steps, and pause it."""
-        with self._noting_faults():
-            launch = bench.launch(self.plan, limit.within(self.side.case.timeout), self.record)
-            self.running = stack.enter_context(launch)
-            self.running.same_core = True
-            self.running.steps(CHECKED_STEPS)
-            self.running.pause()
-
-    @contextlib.contextmanager
-    def resumed(self, limit: TimeLimit) -> Iterator[ActiveLaunch]:
-        with self._noting_faults():
-            self.running.limit = limit.within(self.side.case.timeout)
-            self.running.pause(False)
-            yield self.running
-            self.running.pause()
-
-    def take_turn(self, steps: int, limit: TimeLimit) -> float:
-        """Take that many timed steps, and return their mean."""
-        with self.resumed(limit) as running:
-            samples = running.steps(_untimed_steps(running) + steps)
-            return statistics.fmean(samples[-steps:])
-
-    def finish(self, bench: Bench, limit: TimeLimit) -> Result:
-        with self.resumed(limit) as running:
-            result = running.finish()
-            if bench.lease.cards and not self.record.profiled:
-                result = self.record.profile(running, result, on_gpu=True)
-            return result
-
-    @contextlib.contextmanager
-    def _noting_faults(self) -> Iterator[None]:
-        try:
-            yield
-        except Fault as fault:
-            self.fault = fault
-            raise
+    result: Result
+    steady: list[float]
 
 
 class PairRunner:
     """Takes pairs of launches, and adds each whole pair to the results of its sides."""
 
-    def __init__(self, a: Side, b: Side, run: str) -> None:
-        self.a, self.b = SideRunner("A", a, run), SideRunner("B", b, run)
-        self.in_turns = a.case.target.stepwise  # until the two are found not to fit, or not to run, together
+    def __init__(self, a: SideRunner, b: SideRunner, tells_rounds: bool = True) -> None:
+        self.a, self.b = a, b
+        # These two hold until the sides are found not to fit, or not to run, together.
+        self.in_turns = a.side.case.target.stepwise and b.side.case.target.stepwise
+        self._may_build_both = self.in_turns
+        self._tells_rounds = tells_rounds
+        self._taken = 0
+        self._both_ran = self._both_built = False  # at the same time, in the latest pair
+        self._round_servers: set[Server] = set()
+        self._round = ""
 
     @property
     def sides(self) -> tuple[SideRunner, SideRunner]:
         return self.a, self.b
-
-    @property
-    def servers(self) -> set[Server]:
-        """The fork servers of the last pair. Sides that differ only in parameters or the user's files share one."""
-        return {side.running.server for side in self.sides if side.running.server}
 
     def clear_faults(self) -> None:
         """Forget a fault that is not to be held against its side."""
         for side in self.sides:
             side.fault = None
 
-    def take(self, bench: Bench, limit: TimeLimit, seconds: float, number: int) -> Pair:
-        """Take pair `number`, from 0, with about `seconds` of timed steps. The sides alternate in going first."""
-        first, second = (self.b, self.a) if number % 2 else (self.a, self.b)
-        results: dict[SideRunner, Result] = {}
-        with contextlib.ExitStack() as stack:
-            first.start(bench, limit, stack)
-            if self.in_turns and number == 0:
-                self.in_turns = _leaves_room(first, bench, limit)
-            if self.in_turns:
-                second.start(bench, limit, stack)
-                pair = self._take_turns(first, second, limit, seconds)
-                results = {side: side.finish(bench, limit) for side in (first, second)}
+    def keep_further_apart(self, is_out_of_memory: bool) -> bool:
+        """After a crash that may have come from sharing memory, a port or a file, share less. Say whether it may."""
+        if self._both_built:
+            self._may_build_both = False
+            return True
+        if self._both_ran and (is_out_of_memory or self._taken == 0):
+            self.in_turns = self._may_build_both = False
+            return True
+        return False
+
+    def start_new_round(self) -> None:
+        """End the fork servers, so that the next pair gets new interpreters with other layouts in memory."""
+        for server in self._servers():
+            server.close()
+
+    def take(self, request: Request) -> Taken:
+        """Take the next pair. The sides alternate in going first."""
+        first, second = (self.b, self.a) if self._taken % 2 else (self.a, self.b)
+        bench = request.bench
+        self._both_ran = self._both_built = False
+        import_frameworks([side.plan for side in self.sides], bench.lease, bench.servers, request.limit)
+        with contextlib.ExitStack() as first_stack, contextlib.ExitStack() as second_stack:
+            if self._should_build_both(request):
+                self._both_ran = self._both_built = True
+                _start_both({first: first_stack, second: second_stack}, request)
             else:
-                results[first] = _run_alone(first, bench, limit, seconds / 2)
-                stack.close()
-                second.start(bench, limit, stack)
-                results[second] = _run_alone(second, bench, limit, seconds / 2)
-                a, b = self.a.running.steady, self.b.running.steady
-                pair = Pair(a, b, in_turns=False, timed_seconds=sum(a) + sum(b))
-        for server in self.servers:
+                first.start(bench, request.limit, first_stack)
+                if self._should_take_turns(first, request):
+                    self._both_ran = True
+                    second.start(bench, request.limit, second_stack)
+            if self._both_ran and not any(_needs_long_run_alone(side, request) for side in self.sides):
+                taken, disagreement = self._take_turns(first, second, request)
+            else:
+                taken, disagreement = self._take_one_after_the_other(first, second, first_stack, second_stack, request)
+        for server in self._servers():
             server.release()
         bench.require_alone()
-        for side, result in results.items():
-            side.record.add(result)
-        return pair
+        request.lengths.note(disagreement)
+        for pair in taken.pairs:
+            self.a.record.add(pair.a)
+            self.b.record.add(pair.b)
+        self._taken += 1
+        return taken
 
-    def _take_turns(self, first: SideRunner, second: SideRunner, limit: TimeLimit, seconds: float) -> Pair:
-        """Give both the same steps, in the order ABBA, which cancels a steady drift, until both are warm."""
-        launches = [first.running, second.running]
-        steps = _steps_a_turn(launches)
-        means: dict[SideRunner, list[float]] = {first: [], second: []}
-        throttled_turns: set[int] = set()
+    def _should_build_both(self, request: Request) -> bool:
+        """Whether the first pair has shown that two builds at once cannot spoil each other or a number."""
+        if not self._may_build_both or not self.in_turns or not self._taken or request.lengths.is_long:
+            return False
+        has_cores = len(request.bench.lease.cores) >= FEWEST_CORES_TO_BUILD_BOTH
+        # A compiler picks kernels by timing them, and memory that is read from the card belongs to no one side.
+        are_independent = all(
+            side.forked.reports_memory and not side.forked.compiles and side.forked.ranks == 1 for side in self.sides
+        )
+        return has_cores and are_independent and set(request.wanted).isdisjoint(_OF_A_BUILD)
+
+    def _should_take_turns(self, first: SideRunner, request: Request) -> bool:
+        if self.in_turns and self._taken == 0:
+            with first.resumed(request.limit) as running:
+                free = telemetry.memory_used(request.bench.lease.cards).free
+                self.in_turns = MEMORY_MARGIN * running.peak_memory < free
+        return self.in_turns and not _needs_long_run_alone(first, request)
+
+    def _take_turns(self, first: SideRunner, second: SideRunner, request: Request) -> tuple[Taken, str]:
+        """Return the pair, and how it disagrees with its beginning if it is a long one."""
+        turns = Turns(first, second, request.limit)
+        turns.run_short(request.seconds)
+        speed, disagreement = turns.ratio(self.a, self.b), ""
+        if request.lengths.is_long:
+            turns.run_long(request.long_seconds)
+            at_first, speed = speed, turns.ratio(self.a, self.b)
+            disagreement = self._disagreement(self.b, request) or self._disagreement(self.a, request)
+            disagreement = disagreement or self._drift(at_first, speed)
+        timed_seconds = turns.seconds
+        steady = [side.running.steady for side in self.sides]
+        a, b = (side.finish(request.bench, request.limit, request.wanted) for side in self.sides)
+        if self._both_built:
+            a, b = (metrics.without(result, _OF_A_BUILD) for result in (a, b))
+        is_known_to_need_long = request.lengths.is_long and not request.lengths.is_undecided
+        if disagreement or is_known_to_need_long:  # Each side's stalls must count by their whole cycles.
+            speed = Pair(log_ratio=_log_ratio(*steady))
+        pair = MeasuredPair(a, b, speed.but(interpreters=self._name_round()), self._items_ratio)
+        return Taken([pair], timed_seconds), disagreement
+
+    def _take_one_after_the_other(
+        self,
+        first: SideRunner,
+        second: SideRunner,
+        first_stack: contextlib.ExitStack,
+        second_stack: contextlib.ExitStack,
+        request: Request,
+    ) -> tuple[Taken, str]:
         started = time.monotonic()
-        for turn in range(MOST_TURNS):
-            is_reversed = turn % 2 == 1
-            for side in (second, first) if is_reversed else (first, second):
-                means[side].append(side.take_turn(steps, limit))
-                if side.running.throttled:
-                    throttled_turns.add(turn)
-            spent = time.monotonic() - started
-            if is_reversed and turn + 1 >= FEWEST_TURNS and spent >= seconds:
-                both_warm = all(settled(running.samples) for running in launches)
-                if both_warm or spent >= LONGEST_WARMUP * seconds:
-                    break
+        launches, disagreements = {}, {}
+        launches[first], disagreements[first] = self._run_alone(first, request)
+        first_stack.close()
         timed_seconds = time.monotonic() - started
+        if not self._both_ran:
+            second.start(request.bench, request.limit, second_stack)
+        started = time.monotonic()
+        launches[second], disagreements[second] = self._run_alone(second, request)
+        timed_seconds += time.monotonic() - started
 
-        taken = len(means[first])
-        cold_turns = min(max(_warmup_turns(running, steps) for running in launches), taken / 2)
-        kept = [turn for turn in range(taken) if turn >= cold_turns and turn not in throttled_turns]
-        if not kept:
-            raise Fault("every sample was discarded, as the GPU was throttled", FaultKind.THROTTLED)
-        a, b = ([means[side][turn] for turn in kept] for side in self.sides)
-        return Pair(a, b, in_turns=True, timed_seconds=timed_seconds)
+        disagreement = disagreements[self.b] or disagreements[self.a]
+        # The runs of one server share its luck, as the launches of one interpreter do.
+        round_name = new_id() if len(launches[first]) > 1 and self._tells_rounds else self._name_round()
+        only_checked = self.in_turns and request.lengths.is_undecided and not disagreement
+        pairs = []
+        for a, b in zip(launches[self.a], launches[self.b], strict=False):
+            # The scatter of a long launch's steps is mostly its own stalls, which are no error.
+            error = 0 if request.lengths.is_long else math.hypot(error_of_mean(a.steady), error_of_mean(b.steady))
+            speed = Pair(log_ratio=_log_ratio(a.steady, b.steady), error=error, interpreters=round_name)
+            pairs.append(
+                MeasuredPair(
+                    a.result, b.result, speed, self._items_ratio, took_turns=False, tells_speed=not only_checked
+                )
+            )
+        return Taken(pairs, timed_seconds), disagreement
+
+    def _run_alone(self, side: SideRunner, request: Request) -> tuple[list[_Alone], str]:
+        """Return the side's launch, or each run of its service, and how a long launch disagrees with its beginning."""
+        launches: list[_Alone] = []
+        while True:
+            with side.resumed(request.limit) as running:
+                running.run_for(request.seconds / 2)
+                if request.lengths.is_long and isinstance(running, ForkedLaunch):
+                    running.run_long(request.long_seconds / 2)
+            steady, disagreement = running.steady, self._disagreement(side, request)
+            launches.append(_Alone(side.finish(request.bench, request.limit, request.wanted), steady))
+            with side.resumed(request.limit):
+                if not running.run_again():
+                    return launches, disagreement
+
+    def _disagreement(self, side: SideRunner, request: Request) -> str:
+        if not request.lengths.is_undecided or not isinstance(side.running, ForkedLaunch):
+            return ""
+        with side.resumed(request.limit):
+            found = side.forked.disagreement()
+        return f"on the side that it is compared with, {found}" if found and side is self.a else found
+
+    def _drift(self, at_first: Pair, in_the_end: Pair) -> str:
+        """Say how the ratio moved as the pair went on. Turns cancel the host, so a small drift can be believed."""
+        drift = in_the_end.log_ratio - at_first.log_ratio
+        if abs(drift) <= max(self.b.side.case.min_change_of(SPEED), _DRIFT_ERRORS * at_first.error):
+            return ""
+        early, late = (percent(math.expm1(pair.log_ratio)) for pair in (at_first, in_the_end))
+        return f"against the other side, a short launch's step is {early} and a long one's {late}"
+
+    @property
+    def _items_ratio(self) -> float:
+        return self.b.running.items / self.a.running.items
+
+    def _servers(self) -> set[Server]:
+        """The fork servers of the latest pair. Sides that differ only in parameters share one."""
+        return {side.running.server for side in self.sides if side.running.server}
+
+    def _name_round(self) -> str:
+        """Return the `interpreters` of the latest pair. A round lasts as long as the servers that are kept."""
+        servers = self._servers()
+        if len(servers) < 2 or not self._tells_rounds:
+            return ""
+        kept = {server for server in servers if server.worth_keeping}
+        if not kept or kept != self._round_servers:
+            self._round_servers, self._round = kept, new_id()
+        return self._round
 
 
-def _leaves_room(side: SideRunner, bench: Bench, limit: TimeLimit) -> bool:
-    """Whether another launch like this side's would fit in memory beside it."""
-    with side.resumed(limit) as running:
-        return MEMORY_MARGIN * running.peak_memory < telemetry.memory_used(bench.lease.cards).free
+def _start_both(stacks: dict[SideRunner, contextlib.ExitStack], request: Request) -> None:
+    with ThreadPoolExecutor(len(stacks)) as threads:
+        list(threads.map(lambda side: side.start(request.bench, request.limit, stacks[side]), stacks))
 
 
-def _run_alone(side: SideRunner, bench: Bench, limit: TimeLimit, seconds: float) -> Result:
-    with side.resumed(limit) as running:
-        running.run_for(seconds)
-    return side.finish(bench, limit)
+def _needs_long_run_alone(side: SideRunner, request: Request) -> bool:
+    """A frozen loader still gains on the steps while it waits for a disk or a network, so turns would hide its pace."""
+    return request.lengths.is_long and side.forked.has_loader
 
 
-def _steps_a_turn(launches: list[ActiveLaunch]) -> int:
-    slower_step = max(min(running.samples[1:]) for running in launches)
-    to_fill_a_turn = min(round(TURN_SECONDS / max(slower_step, 1e-6)), MOST_STEPS_A_TURN)
-    to_fill_a_pipeline = max(running.fewest_steps() - 1 for running in launches)
-    return max(to_fill_a_turn, to_fill_a_pipeline, 1)
-
-
-def _untimed_steps(running: ActiveLaunch) -> int:
-    """Where steps overlap, each turn starts with one that only fills the pipeline."""
-    return 1 if running.overlaps else 0
-
-
-def _warmup_turns(running: ActiveLaunch, steps_a_turn: int) -> float:
-    """How many turns the launch's warm-up reached into. Its first steps came before any turn."""
-    return (warmup_steps(running.samples) - CHECKED_STEPS) / (steps_a_turn + _untimed_steps(running))
+def _log_ratio(a: list[float], b: list[float]) -> float:
+    return math.log(statistics.fmean(b) / statistics.fmean(a))

@@ -18,6 +18,7 @@ from pipeline.results import Result
 
 log = logging.getLogger(__name__)
 
+TRACED_STEPS = 5  # where a trace is asked for
 _PROFILER_SECONDS = 60  # for starting the profiler and writing its trace
 _PROFILER_SLOWDOWN = 20  # how many times longer a step may take under it
 _MOST_LOG = 4 * LOG_BYTES  # of all the launches together
@@ -47,6 +48,8 @@ class ResultBuilder:
             telemetry=telemetries[-1].but(throttled=throttled) if telemetries else None,
             profile=result.profile or launched.profile,
             bound=result.bound or launched.bound,
+            steps_in_a_row=max(result.steps_in_a_row or 0, launched.steps_in_a_row or 0) or None,
+            growth=list({growth.what: growth for growth in result.growth + launched.growth}.values()),
         )
 
     def add_log(self, text: str) -> None:

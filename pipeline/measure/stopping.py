@@ -36,6 +36,7 @@ LONGEST_LAUNCH = 8  # times the shortest
 # seconds, so that it meets more than one level of that load.
 UNSTEADY_HOST_WIDTH, UNSTEADY_HOST_SECONDS = 3, 8
 _TIME_MARGIN = 1.2  # a launch is started only if this many times its expected cost is left
+_AMPLE_TIME = 3  # times the cost of the slowest launch so far
 _FARTHEST_FORECAST = 1000  # launches
 
 
@@ -74,6 +75,11 @@ def half_width(logs: Sequence[float], errors: Sequence[float], ahead: int = 0) -
     return t_quantile(launches - 1, ALPHA) * math.sqrt(launch_variance * (1 / launches + shared))
 
 
+def has_hung(seconds_it_had: float, earlier_costs: Sequence[float]) -> bool:
+    """Whether a launch that met the time limit had ample time. One that had little was only cut short."""
+    return bool(earlier_costs) and seconds_it_had >= _AMPLE_TIME * max(earlier_costs)
+
+
 @dataclass
 class StoppingRule:
     """It is told of each launch, and says how long the next should run, or why there should be none."""
@@ -90,7 +96,7 @@ class StoppingRule:
         self.note(math.log(step), error_of_mean(samples), sum(samples), cost)
 
     def note(self, log: float, error: float, timed: float, cost: float) -> None:
-        """Add a launch, or a pair of them, whose samples are already summarised."""
+        """Add a launch whose samples are already summarised."""
         self.logs.append(log)
         self.errors.append(error)
         self.timed.append(timed)

@@ -134,6 +134,8 @@ class Service(Table):
     command: list[str] = Field(min_length=1)
     ready: str | None = None  # a path that answers 200 once it is up; without one, an open port will do
     timeout: Duration = 600
+    runs: int = Field(1, ge=1)  # of the command, that one server serves
+    reset: str | None = None  # a path to POST to between two runs, which empties the server's caches
 
 
 class Settings(Table):
@@ -191,6 +193,18 @@ class Settings(Table):
     def _one_thing_to_run(self) -> Self:
         if bool(self.workload) == bool(self.command):
             raise ValueError("give either `workload` or `command`")
+        return self
+
+    @model_validator(mode="after")
+    def _can_be_measured_as_asked(self) -> Self:
+        if self.min_steps and self.command:
+            raise ValueError("`min_steps` has no effect on a command, which decides itself how many steps it takes")
+        meets_its_own_requests = self.service and self.service.runs > 1 and not self.service.reset
+        if meets_its_own_requests and not any("{run}" in argument for argument in self.command):
+            raise ValueError(
+                "a service that stays up would answer later runs from its cache; give it a `reset` path, "
+                "or put {run} in the command so that each run sends other requests, as in --seed={run}"
+            )
         return self
 
 

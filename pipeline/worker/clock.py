@@ -5,7 +5,7 @@ from __future__ import annotations
 from time import perf_counter
 from typing import Any, NamedTuple
 
-from . import frameworks
+from . import frameworks, futures
 from .contract import Workload
 
 _LEAST_EXPLAINED = 0.9  # of a block's wall time; samples that sum to less timed the queueing and not the work
@@ -22,6 +22,7 @@ class Clock:
         self._workload = workload
         self._events: list[Any] = []
         self._first = True
+        self._step = futures.waiting(workload.step)
 
     def run(self, steps: int) -> Block:
         """Time that many steps. Where the workload has work to do between steps, each is a block of its own."""
@@ -35,7 +36,7 @@ class Clock:
         return Block(samples, 0, block.output)
 
     def _block(self, steps: int) -> Block:
-        step = self._workload.step
+        step = self._step
         torch = frameworks.torch_on_gpu() if steps > 1 else None
         # On torch's GPU, device events time each step, as the host's clock would see only the queueing.
         events = self._made_events(torch, steps + 1) if torch else []

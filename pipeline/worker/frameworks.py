@@ -5,6 +5,7 @@ from __future__ import annotations
 import random
 import resource
 import sys
+from pathlib import Path
 from typing import Any, Callable
 
 SEED = 42
@@ -53,6 +54,21 @@ def peak_memory(gpus: int) -> float | None:
     if paddle := paddle_on_gpu():
         return paddle.device.cuda.max_memory_allocated()
     return None if gpus else resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+
+
+def host_memory() -> float:
+    """The bytes of this process that are resident now."""
+    pages = int(Path("/proc/self/statm").read_text().split()[1])
+    return pages * resource.getpagesize()
+
+
+def device_memory() -> float:
+    """The bytes that the framework's tensors take on the fullest card now."""
+    if torch := torch_on_gpu():
+        return max(map(torch.cuda.memory_allocated, _torch_devices(torch)))
+    if paddle := paddle_on_gpu():
+        return paddle.device.cuda.memory_allocated()
+    return 0
 
 
 def has_compiled() -> bool:

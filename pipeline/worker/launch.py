@@ -22,11 +22,20 @@ from pathlib import Path
 from time import perf_counter, process_time
 from typing import Any, Callable, NoReturn
 
-from . import frameworks, profiling, runtime_knobs
+from . import frameworks, loaders, own_metrics, profiling, runtime_knobs
 from .clock import Clock, host_loop
 from .contract import Context, Unsupported, Workload
 from .fingerprint import fingerprint, precision
-from .protocol import Answer, BuildAnswer, ErrorAnswer, LoadAnswer, ReportAnswer, StateAnswer, StepsAnswer
+from .protocol import (
+    Answer,
+    BuildAnswer,
+    ErrorAnswer,
+    LoadAnswer,
+    PrefetchAnswer,
+    ReportAnswer,
+    StateAnswer,
+    StepsAnswer,
+)
 from .sources import OwnModules
 
 _HOST_LOOP_EVERY = 0.1  # seconds between two probes of the host's speed
@@ -73,6 +82,7 @@ class LaunchHandler:
         self._processor_seconds = 0.0  # of all its threads, in its steps
         self._wall_seconds = 0.0
         self._output: Any = None
+        self._users_step: Any = None
 
     def load(
         self,
@@ -94,9 +104,12 @@ class LaunchHandler:
             return LoadAnswer(parameters=[], defaults={}, takes_any=False, sources={})
         function = self._users_function(**target)
         arguments = runtime_knobs.arguments_for(function, params, params_in_env)
-        self._build = lambda: runtime_knobs.apply(
-            params, _wrap(function(**arguments), target["function"]), self._context
-        )
+
+        def build() -> Workload:
+            self._users_step = function(**arguments)
+            return runtime_knobs.apply(params, _wrap(self._users_step, target["function"]), self._context)
+
+        self._build = build
         parameters = inspect.signature(function).parameters.values()
         return LoadAnswer(
             parameters=[each.name for each in parameters if each.kind not in (each.VAR_KEYWORD, each.VAR_POSITIONAL)],
@@ -137,7 +150,7 @@ class LaunchHandler:
         self._clock = Clock(workload)
         return BuildAnswer(perf_counter() - started, workload.items, workload.flops, workload.devices)
 
-    def steps(self, count: int, outputs: bool = False, same_core: bool = False) -> StepsAnswer:
+    def steps(self, count: int, outputs: bool = False, same_core: bool = False, memory: bool = False) -> StepsAnswer:
         """Time one block of steps."""
         uses_one_core = self._processor_seconds < _ONE_CORE * self._wall_seconds
         if same_core and uses_one_core:  # work on several cores would collide with its own threads
@@ -150,10 +163,15 @@ class LaunchHandler:
         samples, drain, self._output = self._clock.run(count)
         self._processor_seconds += process_time() - processor_before
         self._wall_seconds += perf_counter() - started
-        if inspect.iscoroutine(self._output) or inspect.isgenerator(self._output) or inspect.isasyncgen(self._output):
+        if inspect.isawaitable(self._output) or inspect.isgenerator(self._output) or inspect.isasyncgen(self._output):
             raise TypeError("the step returned a coroutine or a generator, so timing it would do no work")
         self._samples += samples
-        return StepsAnswer(samples, drain, outputs=fingerprint(self._output) if outputs else [])
+        in_use = (frameworks.host_memory(), frameworks.device_memory()) if memory else (0, 0)
+        return StepsAnswer(samples, drain, fingerprint(self._output) if outputs else [], *in_use)
+
+    def prefetched(self) -> PrefetchAnswer:
+        """How far ahead its loaders may be. It may be asked at any time after the first step."""
+        return PrefetchAnswer(loaders.prefetched_batches())
 
     def state(self) -> StateAnswer:
         """What the steps so far have shown. It may be asked at any time after the first."""
@@ -170,9 +188,13 @@ class LaunchHandler:
     def report(self, warmup: int) -> ReportAnswer:
         """The workload's own metrics, once the timed steps are over."""
         readings = self._workload.report(self._samples[warmup:]) if self._workload.report else {}
+        is_finite = all(map(math.isfinite, fingerprint(self._output)))  # `step.metrics` may reuse its buffer
+        own, problem = own_metrics.collect(self._users_step)
         return ReportAnswer(
             readings={name: (float(value), unit, better) for name, (value, unit, better) in readings.items()},
-            finite=all(map(math.isfinite, fingerprint(self._output))),
+            finite=is_finite,
+            own=own,
+            problem=problem,
         )
 
     def trace(self, count: int, path: str, details: list[str]) -> Answer:

@@ -58,6 +58,14 @@ class StepsAnswer(Answer):
     samples: list[float]  # the seconds of each step
     drain: float  # the seconds that were spent waiting for the device after the last step
     outputs: list[float]  # the last step's fingerprint, if it was asked for
+    # The bytes in use after the last step, if they were asked for.
+    host_memory: float = 0
+    device_memory: float = 0
+
+
+@dataclass(frozen=True)
+class PrefetchAnswer(Answer):
+    batches: int  # how far ahead of the steps a loader may be
 
 
 @dataclass(frozen=True)
@@ -74,3 +82,5 @@ class StateAnswer(Answer):
 class ReportAnswer(Answer):
     readings: dict[str, tuple[float, str, Any]]  # the fields of a `Reading`, by metric
     finite: bool  # whether the last step's output was
+    own: dict[str, float]  # what a user's `step.metrics` returned
+    problem: str  # why that is no table of numbers

@@ -100,38 +100,34 @@ def test_a_slow_loader_cannot_catch_up_during_the_other_sides_turn(case):
 
 @pytest.fixture
 def interpreters(case, library, monkeypatch):
-    """Two sides with an interpreter each, A's started first. The nth to start takes the nth of `ms` for a step."""
+    """Two sides with an interpreter each. A side's nth interpreter takes the nth of its `ms` a step, or the last."""
     monkeypatch.setattr(servers, "SLOW_IMPORT", 0)
 
-    def make(*ms):
-        imports = library(f"MS = {ms}[len(open('imports').read()) - 1]")
+    def make(**ms):
+        imports = library(
+            "import os\nside = os.environ['SIDE']\nopen('imports', 'a').write(side)\n"
+            f"MS = {ms}[side][:open('imports').read().count(side)][-1]"
+        )
         text = "import heavy, time\ndef make(): return lambda: time.sleep(heavy.MS / 1000)"
-        return [Side(case(text, env={"SIDE": name})) for name in "ab"], imports
+        return [Side(case(text, env={"SIDE": name})) for name in ms], imports
 
     return make
 
 
 @pytest.mark.parametrize(
-    ("ms", "verdict"),
-    [
-        ((10, 10), "same"),
-        ((10, 40, 10, 40), "slower"),
-        ((10, 40, 10, 10, 10, 10), "same"),
-        ((40, 10, 10, 10, 10, 10), "same"),
-        ((10, 40, 40, 40, 10, 40), "slower"),
-    ],
+    ("a", "b", "verdict", "fewest_rounds"),
+    [([10], [10], "same", 1), ([10], [40], "slower", 3), ([10], [40, 10], "same", 2), ([40, 10], [10], "same", 2)],
 )
-def test_one_unlucky_interpreter_does_not_decide(interpreters, ms, verdict):
-    sides, imports = interpreters(*ms)
+def test_one_unlucky_interpreter_does_not_decide(interpreters, a, b, verdict, fewest_rounds):
+    sides, imports = interpreters(a=a, b=b)
     assert compare(*sides, budget=120, threshold=0.9).verdict == verdict
-    assert len(imports.read_text()) == len(ms)
+    assert imports.read_text().count("b") >= fewest_rounds
 
 
-def test_a_difference_that_the_budget_cannot_repeat_is_undecided(interpreters):
-    sides, _ = interpreters(10, 40, 600_000)
-    found = compare(*sides, budget=12, threshold=0.9)
-    assert found.verdict == "undecided" and "said 'slower'" in found.reason
-    assert found.ratio > 2 and found.a.state == found.b.state == "ok"
+def test_a_difference_that_new_interpreters_cannot_repeat_is_undecided(interpreters):
+    sides, _ = interpreters(a=[10, 600_000], b=[40])
+    found = compare(*sides, budget=6, threshold=0.9)
+    assert found.verdict == "undecided" and found.ratio > 2
 
 
 def test_sides_share_their_interpreter_and_get_a_new_one_for_each_pair_if_that_is_cheap(case, library, monkeypatch):

@@ -5,7 +5,6 @@ import pytest
 
 from pipeline.launchers.warmup import MOST_STEPS, next_block, warmup_steps
 from pipeline.measure import stopping
-from pipeline.measure.sequential import PairedSamples
 
 
 @pytest.fixture(autouse=True)
@@ -76,19 +75,3 @@ def test_the_rule_says_why_it_stopped():
 def test_the_interval_covers_though_the_rule_stops_when_it_is_narrow(between):
     rules = [measured(between)[0] for _ in range(300)]
     assert sum(abs(sum(rule.logs) / len(rule.logs) - math.log(0.025)) <= rule.width for rule in rules) >= 270
-
-
-def verdict(ratio, between, threshold=0.02):
-    evidence = PairedSamples(threshold)
-    while not evidence.enough and len(evidence.logs) < 40:
-        evidence.add(steps(8, noise=0.01), steps(8, ratio * random.lognormvariate(0, between), 0.01))
-    return evidence.verdict
-
-
-def test_looking_after_every_pair_does_not_make_false_verdicts():
-    verdicts = [verdict(1, 0.03, threshold=0.001) for _ in range(300)]
-    assert verdicts.count("slower") + verdicts.count("faster") <= 0.08 * 300
-
-
-def test_three_percent_is_found():
-    assert [verdict(1.03, 0.015) for _ in range(200)].count("slower") >= 190
