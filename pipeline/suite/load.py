@@ -32,6 +32,7 @@ _TABLES: dict[str, type[BaseModel]] = {
     "executors": Executor,
     "gpu": Environment,
     "source": model.Source,
+    "checkout": model.Checkout,
     "mute": model.Mute,
     "limits": model.Limit,
     "expectations": model.Expectation,
@@ -79,7 +80,8 @@ def _expand(file: SuiteFile, path: Path | None) -> Suite:
     environments = {name: _anchored(environment.but(name=name), root) for name, environment in declared.items()}
     executors = {name: executor.but(name=name) for name, executor in (file.executors or {LOCAL: Executor()}).items()}
 
-    secret_variables = sorted(referenced(file.notify))
+    notify_urls = [*file.notify, *(url for table in file.cases.values() for url in table.notify)]
+    secret_variables = sorted(referenced(notify_urls))
 
     cases: list[Case] = []
     for name, table in file.cases.items():

@@ -172,6 +172,9 @@ class Settings(Table):
     speedup_over: str | None = None  # another case; the ratio is shown and never alerts
     previous_names: Names = []
     mute: Mute | None = None
+    owner: str = ""
+    tags: Names = []
+    notify: Names = []  # Apprise URLs that hear of this case, besides the suite's
 
     tune: Choices | Literal[False] = {}  # empty: a built-in's own knobs; false: nothing may be tuned
     auto_tune: bool = True
@@ -254,10 +257,16 @@ class Case(Settings):
         return self.mute is not None and today <= self.mute.until
 
 
+class Checkout(Table):
+    branch: str = Field(min_length=1)  # A night runs its tip, and not the folder as it lies.
+
+
 class SuiteSettings(Table):
     schedule: str = "0 2 * * *"
     timezone: Annotated[str, AfterValidator(_zone)] = "UTC"
     notify: Names = []  # Apprise URLs; ${NAME} is read from the environment when sending
+    url: str | None = None  # where messages link to
+    checkout: Checkout | None = None
     stale_after: Duration = STALE_AFTER
     artifacts: str | None = None  # a folder or an fsspec URL; by default under NIGHTBENCH_HOME
     keep_artifacts: Duration = 30 * 86400
@@ -281,8 +290,11 @@ class Suite(SuiteSettings):
         """The cases, by name and executor."""
         return {(case.name, case.executor.name): case for case in self.cases}
 
-    def select(self, patterns: list[str] | None = None) -> list[Case]:
-        """The cases that any pattern names, or all of them. Brackets are literal, as matrix names hold them."""
+    def select(self, patterns: list[str] | None = None, tags: list[str] | None = None) -> list[Case]:
+        """The cases that any pattern names, or all of them; with `tags`, only those that have one of these.
+
+        Brackets are literal, as matrix names hold them.
+        """
         chosen: set[str] = set()
         names = list(dict.fromkeys(case.name for case in self.cases))
         for pattern in patterns or ["*"]:
@@ -293,7 +305,19 @@ class Suite(SuiteSettings):
             if not found:
                 raise InputError(f"no case matches {pattern!r}; {nearest(pattern, names)}")
             chosen |= found
-        return [case for case in self.cases if case.name in chosen]
+        named = [case for case in self.cases if case.name in chosen]
+        return self._with_tags(named, tags) if tags else named
+
+    def _with_tags(self, cases: list[Case], tags: list[str]) -> list[Case]:
+        known = sorted({tag for case in self.cases for tag in case.tags})
+        for tag in tags:
+            if tag not in known:
+                hint = nearest(tag, known) if known else "give cases their `tags` in the suite file"
+                raise InputError(f"no case has the tag {tag!r}; {hint}")
+        tagged = [case for case in cases if not set(tags).isdisjoint(case.tags)]
+        if not tagged:
+            raise InputError(f"none of the named cases has the tag {' or '.join(map(repr, tags))}")
+        return tagged
 
     def case(self, name: str, executor: str | None = None) -> Case:
         """Exactly one case."""

@@ -83,3 +83,14 @@ def test_a_long_matrix_value_is_cut_in_the_name_and_whole_in_the_parameters(load
 def test_a_secret_cannot_be_a_knob(load):
     with pytest.raises(InputError, match="holds a secret"):
         load(MINE + 'tune.api_key = ["one", "two"]')
+
+
+def test_tags_narrow_a_selection(tmp_path):
+    text = '[cases]\na = {command = ["true"], tags = "training"}\nb = {command = ["true"], tags = ["serving"]}'
+    (tmp_path / "tagged.toml").write_text(text)
+    suite = load_suite(tmp_path / "tagged.toml")
+    assert [case.name for case in suite.select(tags=["training"])] == ["a"]
+    with pytest.raises(InputError, match="did you mean 'training'"):
+        suite.select(tags=["trainig"])
+    with pytest.raises(InputError, match="none of the named cases"):
+        suite.select(["b"], ["training"])
