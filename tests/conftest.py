@@ -19,6 +19,7 @@ settings.load_profile("ci")
 @pytest.fixture(autouse=True)
 def home(tmp_path, monkeypatch):
     monkeypatch.setenv("NIGHTBENCH_HOME", str(tmp_path / "home"))
+    monkeypatch.setenv("NIGHTBENCH_LONG_LAUNCH", "0")  # One in each test's night would take up to 20 s.
     for name in ("NIGHTBENCH_SUITE", "NIGHTBENCH_DATABASE_URL"):
         monkeypatch.delenv(name, raising=False)
     return tmp_path / "home"

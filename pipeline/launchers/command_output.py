@@ -134,9 +134,9 @@ def summarize(series: dict[str, Series], many_benchmarks: bool, items: float, wa
     """Take each metric's median, and add the one speed that A/Bs and tuning go by."""
     speeds = _series_of_speed(series, many_benchmarks)
     step_times = [each.step_times(items) for each in speeds] or [[wall_seconds]]
-    mean_step = statistics.geometric_mean(statistics.fmean(_warm(times)) for times in step_times)
+    mean_step = _overall([statistics.fmean(_warm(times)) for times in step_times])
     medians = [each.median_step(items) for each in speeds] or [wall_seconds]
-    values = {SPEED: items / mean_step, "step_time": statistics.geometric_mean(medians), MEAN_STEP: mean_step}
+    values = {SPEED: items / mean_step, "step_time": _overall(medians), MEAN_STEP: mean_step}
     added: Measured = {name: (value, METRICS[name]) for name, value in values.items()}
     if series:  # they only restate what is judged already, and one slow-down would be several alarms
         added = {name: (value, metric.but(better=None)) for name, (value, metric) in added.items()}
@@ -145,6 +145,11 @@ def summarize(series: dict[str, Series], many_benchmarks: bool, items: float, wa
         added[MEAN_STEP] = mean_step, METRICS[MEAN_STEP].but(better="lower")
     own = {name: (statistics.median(each.values), each.metric) for name, each in series.items()}
     return Run(added | own, mean_step, steps=readings if readings > 1 else None)
+
+
+def _overall(step_times: list[float]) -> float:
+    """The geometric mean of several benchmarks. One alone stays exact."""
+    return statistics.geometric_mean(step_times) if len(step_times) > 1 else step_times[0]
 
 
 def _warm(step_times: list[float]) -> list[float]:

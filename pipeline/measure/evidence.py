@@ -148,9 +148,10 @@ class Evidence:
     def _restates_speed(self, name: str) -> bool:
         """Whether the test of speed speaks for this metric too."""
         reported = self.pairs[0].b.metrics
-        if name == "step_time" and SPEED in reported and reported[SPEED].better:
-            return True
-        return name in reported and _is_timing(reported[name]) and self._tests[SPEED].answer is Answer.SLOWER
+        if SPEED not in reported or not reported[SPEED].better:  # A command's own metrics are judged in its place.
+            return False
+        is_explained = name in reported and _is_timing(reported[name]) and self._tests[SPEED].answer is Answer.SLOWER
+        return name == "step_time" or is_explained
 
     def _test(self, name: str, pairs: list[Pair]) -> PairedTest:
         terms = self._terms

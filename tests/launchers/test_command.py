@@ -75,6 +75,7 @@ def test_each_metric_keeps_its_direction_and_the_rate_gives_the_speed(case):
         "qps": (80, "queries/s", "higher"),
         "throughput": (80, "items/s", None),
         "step_time": (0.05, "s", None),
+        "step_time_mean": (0.05, "s", None),
     }
     assert "loading" in Path(result.artifacts["log"]).read_text()
 
