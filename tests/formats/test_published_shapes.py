@@ -43,6 +43,18 @@ def test_tables_under_different_headings_are_different_cases(read, gap):
     assert readings.rejected.empty
 
 
+@pytest.mark.parametrize("caption", ["<details>\n<summary>{}</summary>\n", "**{}**", "{}:\n```text"])
+@pytest.mark.parametrize(("second", "named"), [("Full", ["net[section=Half]", "net[section=Full]"]), ("Half", ["net"])])
+def test_captions_tell_tables_apart_as_headings_do(read, caption, second, named):
+    table = caption + "\n| name | ms |\n|---|---|\n| net | 1.5 |\n\n"
+    assert cases(read(table.format("Half") + table.format(second))) == named
+
+
+def test_a_column_that_other_settings_imply_is_not_asked_for_its_unit(read):
+    with pytest.raises(NeedsOption, match="--setting steps"):
+        read("n_cached,steps,time_ms\n160,32,1.5\n640,32,2.5\n256,128,3.5\n")
+
+
 def test_headings_do_not_split_a_dated_history(read):
     table = "## Week {0}\n| date | name | ms |\n|---|---|---|\n| 2026-01-0{0} | net | 1.5 |\na | b | c | d | e | f\n"
     readings = read(table.format(1) + table.format(8))

@@ -128,6 +128,8 @@ class _Facts:
         self.are_whole = bool((known % 1 == 0).all())
         self.are_switches = len(known) > 1 and bool(known.isin([0, 1]).all())
         self.are_all_equal = len(known) > 1 and known.nunique() == 1
+        self.some_recur = known.nunique() < len(known)
+        self.are_one_to_a_series = bool((in_series["count"] <= 1).all())
         self.come_back = 2 * known.nunique() <= len(known)
         self.differ_in_a_night = bool((repeated["max"] > repeated["min"]).any())
         self.far_apart_in_a_night = len(repeated) > 0 and _far_apart(repeated).mean() >= 0.5
@@ -160,6 +162,11 @@ def _by_cells(header: str, facts: _Facts, is_long: bool, hints: Hints) -> Kind:
     is_fixed = facts.are_whole and (facts.never_change or facts.are_all_equal)
     if facts.are_switches or (is_fixed and not is_described):
         return Kind.SETTING
+    # The other settings already tell all rows apart, so nothing shows whether this is one more. Asking for its unit
+    # would suggest that it was measured.
+    may_be_implied = facts.are_whole and facts.some_recur and facts.are_one_to_a_series
+    if may_be_implied and not (is_long or is_described or vocabulary.is_telemetry(header)):
+        return Kind.UNCLEAR
     return measurement
 
 

@@ -15,6 +15,8 @@ from pipeline.formats.source import Source
 
 NO_HEADING = "none"
 
+_MARKUP = re.compile(r"<[^<>]*>|^```\w*|\*\*")
+
 
 class Table(NamedTuple):
     """All the rows that stand under one header, however often the file repeats it."""
@@ -35,15 +37,15 @@ def read_tables(source: Source) -> list[Table]:
 
     raw_lines = re.split(rb"\r\n?|\n", source.data.removeprefix(codecs.BOM_UTF8), maxsplit=len(lines) - 1)
     ends = [header.lines_above for header in headers[1:]] + [len(raw_lines)]
-    headings = _headings(lines)
+    sections = _sections(lines, headers)
     bodies = defaultdict(list)
-    for header, end in zip(headers, ends, strict=True):
+    for header, end, section in zip(headers, ends, sections, strict=True):
         own_lines = _less_text_below(raw_lines[header.lines_above : end])
         data = b"\n" * header.lines_above + b"\n".join(own_lines)  # the empty lines keep the line numbers right
         body = layout.read_cells(data, header)
-        bodies[tuple(header.filled)].append(Table(body, pd.Series(headings[header.lines_above], body.index, object)))
+        bodies[tuple(header.filled)].append(Table(body, pd.Series(section, body.index, object)))
 
-    has_sections = len({headings[header.lines_above] for header in headers}) > 1
+    has_sections = len(set(sections)) > 1
     tables = []
     for parts in bodies.values():
         body = pd.concat([part.body for part in parts])
@@ -75,6 +77,31 @@ def _is_further_header(header: Header, main: Header) -> bool:
     return header.names == main.names or not (width == 1 or is_title or is_row)
 
 
+def _sections(lines: list[str], headers: list[Header]) -> list[str]:
+    """Name each table by its headings. Where those are the same for several, add what their captions say."""
+    heading_of_line = _headings(lines)
+    headings = [heading_of_line[header.lines_above] for header in headers]
+    captions = [_caption(lines[: header.lines_above], header.separator) for header in headers]
+    captions_under = defaultdict(set)
+    for heading, caption in zip(headings, captions, strict=True):
+        captions_under[heading].add(caption)
+    sections = []
+    for heading, caption in zip(headings, captions, strict=True):
+        needs_caption = len(captions_under[heading]) > 1
+        parts = [heading, caption] if needs_caption else [heading]
+        sections.append(" / ".join(filter(None, parts)) or NO_HEADING)
+    return sections
+
+
+def _caption(lines_above: list[str], separator: str) -> str:
+    """Give the last line of text above a table. It is empty if that is a heading, or a row of the table before."""
+    for line in reversed(lines_above):
+        if text := cells.name(_MARKUP.sub("", line)).strip(f"{separator}: "):
+            is_row = line.lstrip().startswith("|") if separator == "|" else separator in text
+            return "" if is_row or layout.HEADING.fullmatch(text) else text
+    return ""
+
+
 def _headings(lines: list[str]) -> list[str]:
     """For each line, give the Markdown headings that it stands under, such as "CUDA / FP16"."""
     open_headings: dict[int, str] = {}  # by level
@@ -84,7 +111,7 @@ def _headings(lines: list[str]) -> list[str]:
             level = heading[0].index(" ")
             open_headings = {outer: text for outer, text in open_headings.items() if outer < level}
             open_headings[level] = cells.name(heading[1])
-        found.append(" / ".join(open_headings.values()) or NO_HEADING)
+        found.append(" / ".join(open_headings.values()))
     return found
 
 
