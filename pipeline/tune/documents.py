@@ -40,7 +40,7 @@ class Trial(Document):
     params: Params  # every knob's value; None for a runtime knob that is left as the code has it
     state: TrialState = TrialState.OK
     reason: str = ""  # why it is not ok
-    step_time: float | None = None  # the median; a pruned trial has one too, from fewer steps
+    step_time: float | None = None  # of warm steps, as `throughput` is; a pruned trial has one too, from fewer steps
     throughput: float | None = None  # items a second: what trials are ranked by
     items: float = 1  # processed by one step
     steps: int = 0

@@ -28,7 +28,7 @@ def recovery(tuning: Tuning, good: Result, gain_before_loss: float | None, histo
     """
     if not tuning.promoted or tuning.gain is None:
         return Recovery.NOT_RECOVERED
-    good_step, slow_step = good.value("step_time"), tuning.default_step_time
+    good_step, slow_step = good.mean_step, tuning.default_step_time
     if not good_step or not slow_step or slow_step <= good_step:
         return Recovery.UNKNOWN
     if gain_before_loss is None:

@@ -7,9 +7,9 @@ from typing import NamedTuple
 from pipeline.formatting import percent
 from pipeline.launchers.side import Side
 from pipeline.masking import mask_text
-from pipeline.measure import Bench, compare
-from pipeline.measure.sequential import FEWEST_PAIRS
-from pipeline.results import Comparison, Params
+from pipeline.measure import FEWEST_PAIRS, Bench, compare
+from pipeline.measure.lengths import long_seconds
+from pipeline.results import Comparison, Params, Result
 from pipeline.tune.adoption import adoption
 from pipeline.tune.budget import Budget, gpus_of
 from pipeline.tune.documents import Trial, Tuning
@@ -52,7 +52,7 @@ class Promotion:
         pair = (startups + USUAL_STEPS_OF_A_PAIR * self.bench.shortest) * gpus_of(self.bench)
         # The leader meets the default, any present tuned setting, and the default on any last good software.
         comparisons = 1 + bool(self.request.current) + bool(self.request.good)
-        needed = FEWEST_PAIRS * RESERVE_MARGIN * pair * comparisons
+        needed = FEWEST_PAIRS * RESERVE_MARGIN * pair * comparisons + self._long_pair()
         total = self.budget.spent + self.budget.left
         return min(max(needed, LEAST_RESERVE * total), MOST_RESERVE * total)
 
@@ -83,9 +83,11 @@ class Promotion:
                 leader, tuned = plainer, changes(plainer.params, tuning.default)
                 break
 
-        comparisons = []
+        comparisons: list[Comparison] = []
         for index, rival in enumerate(rivals):
-            comparisons.append(self._compare(leader, tuned, rival, self.budget.left / (len(rivals) - index)))
+            gpu_seconds = self.budget.left / (len(rivals) - index)
+            like = comparisons[0].b if comparisons else None  # The first finds out how long launches must be.
+            comparisons.append(self._compare(leader, tuned, rival, gpu_seconds, like))
             if problem := self._lost_the_comparison(leader, rival, comparisons[-1]):
                 return tuning.but(reason=f"Nothing won: {describe_setting(tuned)} led the search, but {problem}.")
         return self._promoted(tuning, leader, tuned, against_default=comparisons[0])
@@ -99,18 +101,26 @@ class Promotion:
                 return f"no setting beat {name}"
         return None
 
-    def _compare(self, leader: Trial, tuned: Params, rival: _Rival, gpu_seconds: float) -> Comparison:
+    def _long_pair(self) -> float:
+        """The GPU seconds of an A/B's first pair, which is long so that a gain which does not last is seen."""
+        return long_seconds() * gpus_of(self.bench)
+
+    def _compare(
+        self, leader: Trial, tuned: Params, rival: _Rival, gpu_seconds: float, like: Result | None
+    ) -> Comparison:
         log.info("A/B of %s against %s", mask_text(describe_setting(tuned)), rival.name)
         case = self.request.case
         pair = leader.gpu_seconds + (rival.trial or leader).gpu_seconds + MOST_STEPS_OF_A_PAIR * self.bench.shortest
         return compare(
             Side(case, rival.tuned),
             Side(case, tuned),
-            budget=min(gpu_seconds, MOST_PAIRS * pair) / gpus_of(self.bench),
+            budget=min(gpu_seconds, MOST_PAIRS * pair + self._long_pair()) / gpus_of(self.bench),
             threshold=case.min_change,
             deadline=self.request.deadline,
             run=self.run,
             bench=self.bench,
+            like=like,
+            all_metrics=False,
         )
 
     def _lost_the_comparison(self, leader: Trial, rival: _Rival, comparison: Comparison) -> str | None:
@@ -137,7 +147,7 @@ class Promotion:
             verified=verified,
             gain=gain,
             adoption=adoption(self.request.case, tuned),
-            default_step_time=against_default.a.value("step_time"),
-            best_step_time=against_default.b.value("step_time"),
+            default_step_time=against_default.a.mean_step,
+            best_step_time=against_default.b.mean_step,
             reason=f"{describe_setting(tuned)} won: throughput {percent(gain)} over the default, with {outputs}.",
         )

@@ -146,7 +146,8 @@ class _Session:
 
         with self._budget.with_free_gpus(bench, most=space.size) as benches:
             precompiler = Precompiler(bench, reference)
-            runner = TrialRunner(benches, reference, precompiler, self._journal.run)
+            long_launches = bool(request.good and request.good.long_launches)
+            runner = TrialRunner(benches, reference, precompiler, self._journal.run, long_launches)
             search: Search = Search(
                 space,
                 starts=[self._tuning.best, default, *leads],
@@ -190,6 +191,8 @@ class _Session:
             threshold=self._case.min_change,
             deadline=self._request.deadline,
             run=self._journal.run,
+            like=good,
+            all_metrics=False,
         )
         budget.charge(comparison.gpu_seconds)
         return gain_in(comparison, items_ratio)

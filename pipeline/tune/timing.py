@@ -3,8 +3,10 @@
 from typing import NamedTuple
 
 from pipeline.formatting import quantity
+from pipeline.launchers.forked import ForkedLaunch
 from pipeline.launchers.launch import CHECKED_STEPS, ActiveLaunch
 from pipeline.launchers.warmup import MOST_STEPS
+from pipeline.measure.lengths import long_seconds
 from pipeline.results import Result
 from pipeline.suite import Case
 from pipeline.time_limit import TimeLimit
@@ -41,6 +43,19 @@ def step_until_decided(
         if steps.lost(running.samples, to_beat, worth):
             return True
     return False
+
+
+def run_to_steady_state(running: ActiveLaunch, case: Case, limit: TimeLimit, long_launches: bool) -> bool:
+    """Go on with a trial whose first steps may flatter it, and return whether it is one.
+
+    A loader's first batches come from its queue, so the setting with the longest queue would win. `long_launches` says
+    that the case's nights have found its short launches to mislead, for that or another reason.
+    """
+    if not isinstance(running, ForkedLaunch) or not (long_launches or running.has_loader or case.min_steps):
+        return False
+    running.limit = limit.within(case.timeout)
+    running.run_long(long_seconds() if long_launches else 0)
+    return True
 
 
 def broken_limit(case: Case, result: Result) -> BrokenLimit | None:

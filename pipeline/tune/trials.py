@@ -17,7 +17,7 @@ from pipeline.tune.knobs import changes
 from pipeline.tune.launching import items_per_step, launch
 from pipeline.tune.outputs import Reference, output_mismatch, run_for_outputs
 from pipeline.tune.precompile import Precompiler
-from pipeline.tune.timing import SHORTEST_STEP, broken_limit, step_until_decided
+from pipeline.tune.timing import SHORTEST_STEP, broken_limit, run_to_steady_state, step_until_decided
 
 _STATE_AFTER = {
     FaultKind.OUT_OF_MEMORY: TrialState.OUT_OF_MEMORY,
@@ -32,7 +32,10 @@ _STATE_AFTER = {
 class TrialRunner:
     """Runs the trials of one case, each on a bench that no other trial is using."""
 
-    def __init__(self, benches: list[Bench], reference: Reference, precompiler: Precompiler, run: str) -> None:
+    def __init__(
+        self, benches: list[Bench], reference: Reference, precompiler: Precompiler, run: str, long_launches: bool
+    ) -> None:
+        self._long_launches = long_launches
         self._case = benches[0].plan.side.case
         self._reference, self._precompiler, self._run = reference, precompiler, run
         self._idle: SimpleQueue[Bench] = SimpleQueue()
@@ -92,12 +95,14 @@ class TrialRunner:
             startup = time.monotonic() - began
             worth = max(startup, 2 * bench.shortest)
             lost = step_until_decided(running, self._case, step_to_beat, limit, startup, worth)
+            ran_long = not lost and run_to_steady_state(running, self._case, limit, self._long_launches)
             result = running.finish()
 
         samples, items = running.samples, items_per_step(running, result)
-        throughput = items / max(steps.typical(samples), SHORTEST_STEP)
+        step_time = statistics.fmean(running.steady) if ran_long else steps.typical(samples)
+        throughput = items / max(step_time, SHORTEST_STEP)
         trial = trial.but(
-            step_time=statistics.median(steps.warm(samples) or samples),
+            step_time=step_time,
             throughput=throughput,
             items=items,
             steps=len(samples),

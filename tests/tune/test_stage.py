@@ -137,6 +137,27 @@ def test_more_items_with_the_same_outputs_win_by_throughput(case):
     assert tuning.tuned == {"batch": 8} and tuning.gain > 2
 
 
+def test_a_trial_is_not_timed_on_the_batches_that_its_loader_had_ready(case):
+    mine = case(tune={"depth": [60]})
+    loader = """
+        import queue, threading, time
+
+        def make(depth=60):
+            batches = queue.Queue(depth)
+            for _ in range(depth):
+                batches.put(1)
+            def load():
+                while True:
+                    time.sleep(0.008)
+                    batches.put(1)
+            threading.Thread(target=load, daemon=True).start()
+            return lambda: time.sleep(0.002) or batches.get()
+    """
+    (mine.root / "bench.py").write_text(textwrap.dedent(loader))
+    [trial] = tuned(mine).trials
+    assert trial.steps >= 180 and trial.step_time > 0.005
+
+
 def test_a_leader_that_was_only_lucky_loses_the_fresh_comparison(case):
     body = """
         if way == "lucky" and steps == 1: open("starts", "a").write(".")
