@@ -49,6 +49,7 @@ def tune(
     """Search for the fastest setting that does the same work, and promote it if it wins."""
     seconds = common.duration("--budget", budget)
 
+    from pipeline.executors import dispatch
     from pipeline.results import new_id
     from pipeline.suite import load_suite
     from pipeline.tune import earlier_trials, folder, session
@@ -77,7 +78,7 @@ def tune(
         common.console(stderr=True).print(f"resuming {resumed}")
         request = request.but(id=resumed)
 
-    tuning = session.tune(request)
+    tuning = dispatch.tune(request)
     if out:
         folder.write_tuning(out, tuning)
     else:

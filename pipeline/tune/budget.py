@@ -16,8 +16,8 @@ _LEASE_PATIENCE = 0.1  # seconds. Only a GPU that is free now is worth taking.
 
 
 def gpus_of(bench: Bench) -> int:
-    """The GPU seconds that one second on this bench costs. A CPU counts as one GPU."""
-    return len(bench.lease.cards) or 1
+    """The GPU seconds that one second on this bench costs, over all its nodes. A CPU counts as one GPU."""
+    return (len(bench.lease.cards) or 1) * bench.plan.side.case.nodes
 
 
 class Budget:
@@ -35,7 +35,7 @@ class Budget:
     @property
     def left(self) -> float:
         """The GPU seconds that both the budget and the deadline allow."""
-        gpus = sum(len(bench.lease.cards) for bench in self._held) or 1
+        gpus = sum(map(gpus_of, self._held)) or 1
         return min(self._total - self.spent, TimeLimit.at(self._deadline).left * gpus)
 
     def charge(self, gpu_seconds: float) -> None:

@@ -68,6 +68,6 @@ def _can_run(case: Case, gpus: int, setting: Params, default: Params) -> bool:
         effective = target.effective_params(params)
     except ValueError:
         return False
-    runs_here = target.ranks(params) <= gpus if gpus else not target.needs_gpu(params)
+    runs_here = target.ranks(params) <= gpus * case.nodes if gpus else not target.needs_gpu(params)
     # One knob may imply another, and the setting would then not be what its label says.
     return runs_here and not changes(setting, effective)

@@ -187,7 +187,7 @@ class _Session:
         comparison = compare(
             Side(self._case, {}, good.software),
             Side(self._case, tuning.tuned, good.software),
-            budget=min(budget.left, budget.spent) / (self._case.gpus or 1),
+            budget=min(budget.left, budget.spent) / ((self._case.gpus or 1) * self._case.nodes),
             threshold=self._case.min_change,
             deadline=self._request.deadline,
             run=self._journal.run,
