@@ -1,10 +1,6 @@
 """A launch of a command: start its service, run the command once, and read what it wrote."""
 
 import contextlib
-import os
-import re
-import shutil
-import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -16,7 +12,7 @@ from pipeline.launchers import metrics, service
 from pipeline.launchers.command_output import Output, Run, reported, summarize
 from pipeline.launchers.launch import TELEMETRY_EVERY, ActiveLaunch, free_port
 from pipeline.launchers.metrics import Measured
-from pipeline.launchers.servers import Recipe, Servers
+from pipeline.launchers.servers import Servers
 from pipeline.launchers.side import PreparedSide
 from pipeline.processes.process import LOG_BYTES, Process
 from pipeline.processes.spool import Spool
@@ -25,7 +21,6 @@ from pipeline.suite.model import Service
 from pipeline.suite.targets import fill_placeholders
 from pipeline.time_limit import TimeLimit
 
-_SCRIPT, _LARGEST_SCRIPT = re.compile(r".{1,250}\.(py|sh)"), 2**20
 _TIME_MARGIN = 1.2  # a service gets another run only if this many times the last run's seconds are left
 
 
@@ -46,16 +41,13 @@ class CommandLaunch(ActiveLaunch):
         self._throttled_polls: list[bool] = []
 
     def start(self, servers: Servers, checking: bool = False) -> None:
-        # Nothing is forked from this server. It only tells which Python and which packages the environment has.
-        recipe = Recipe.of(self.plan.built.python, self.plan.variables, self._case.root, self._lease.cores)
-        self._record_software(servers.get(recipe, self.limit))
         self._cancelled = servers.closed
         self.items = metrics.declared_items(self._case, self.params) or 1
         try:
             self._case.target.check_params(self.params)
         except ValueError as error:
             raise Fault(str(error)) from None
-        self._variables = self.plan.variables | self._lease.variables
+        self._variables = self.plan.variables | self._lease.variables | self.plan.watching(self._reads)
         for name in self._case.env.keys() & self._variables.keys():
             self._variables[name] = self._fill(self._variables[name])
         self._memory_before = self._most_memory = telemetry.memory_used(self._lease.cards).used
@@ -99,6 +91,7 @@ class CommandLaunch(ActiveLaunch):
     def finish(self) -> Result:
         self.result = self.result.but(telemetry=self._watch.summary())
         self._require_no_intruders()
+        self._require_own_files()
         if sum(self._throttled_polls) > len(self._throttled_polls) / 2:
             raise Fault(f"the GPU was throttled for most of the run ({self._throttle_reasons()})", FaultKind.THROTTLED)
         measured: Measured = {}
@@ -169,7 +162,7 @@ class CommandLaunch(ActiveLaunch):
     def _spawn(self, stack: contextlib.ExitStack, role: str, argv: list[str], spool: Spool | None = None) -> Process:
         """Start a program. When the stack closes, it is stopped and its log is kept."""
         process = Process.spawn(
-            [self._script(self._fill(argument)) for argument in argv],
+            [self._fill(argument) for argument in argv],
             variables=self._variables,
             cwd=self._case.root,
             cores=self._lease.cores,
@@ -206,7 +199,7 @@ class CommandLaunch(ActiveLaunch):
         own = {
             "port": str(self._port),
             "scratch": self._scratch.name,
-            "python": str(self.plan.built.python),
+            "python": str(self.plan.python),
             "run": str(len(self._earlier_runs)),
             "gpus": self._lease.variables["CUDA_VISIBLE_DEVICES"],
         }
@@ -214,25 +207,6 @@ class CommandLaunch(ActiveLaunch):
 
     def _fill(self, text: str) -> str:
         return fill_placeholders(text, self._placeholder_values())
-
-    def _script(self, argument: str) -> str:
-        """A script that an argument names is recorded, and an earlier night's text can be run in its place."""
-        root = self._case.root
-        file = root / argument
-        if not _SCRIPT.fullmatch(argument) or not file.is_file() or file.stat().st_size > _LARGEST_SCRIPT:
-            return argument
-        key, today = self._mask(os.path.relpath(file, root)), file.read_text("utf-8", "replace")
-        text = self.plan.old.get(key, today)
-        self._record_sources(self.result.software.sources | {key: text})
-        if text == today:
-            return argument
-        # Among links to today's files, so that it finds its neighbours and the user's folder is not touched.
-        mirror = Path(tempfile.mkdtemp(dir=self._scratch.name))
-        for neighbour in set(file.parent.iterdir()) - {file}:
-            (mirror / neighbour.name).symlink_to(neighbour)
-        (mirror / file.name).write_text(text, "utf-8")
-        shutil.copymode(file, mirror / file.name)
-        return str(mirror / file.name)
 
 
 def _require_whole(spool: Spool | None) -> None:

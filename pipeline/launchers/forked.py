@@ -65,7 +65,6 @@ class ForkedLaunch(ActiveLaunch):
     def start(self, servers: Servers, checking: bool = False) -> None:
         recipe, target = self.plan.how_to_start(self._lease.cores, self._lease.variables)
         self.server = server = servers.get(recipe, self.limit)
-        self._record_software(server)
         self._cache = CompileCache(self.plan, self.result)
         self._memory_before = telemetry.memory_used(self._lease.cards).used
         for _ in range(ranks(self.plan.side)):
@@ -87,7 +86,8 @@ class ForkedLaunch(ActiveLaunch):
             "port": free_port(),
             "checking": checking,
         }
-        request = {"do": "load", "variables": self._cache.variables, "params": self.plan.params, "target": target}
+        variables = self._cache.variables | self.plan.watching(self._reads)
+        request = {"do": "load", "variables": variables, "params": self.plan.params, "target": target}
         request["params_in_env"] = side.case.target.params_in_env()
         requests = [request | {"context": context | {"rank": rank}} for rank in range(rank_count)]
         loaded = self._ask_each(requests, LoadAnswer)[0]
@@ -96,7 +96,6 @@ class ForkedLaunch(ActiveLaunch):
             return
         self.params = loaded.defaults | side.params
         self.result = self.result.but(defaults=mask_params(loaded.defaults))
-        self._record_sources(loaded.sources)
         if loaded.takes_any:  # any other function refuses an unknown name itself
             try:
                 Signature(loaded.parameters, loaded.defaults, takes_any=True).check(side.tuned, side.case)
@@ -143,7 +142,7 @@ class ForkedLaunch(ActiveLaunch):
     def _learn_from_first_step(self) -> None:
         state = self._states()[0]
         if state.compiles:
-            self._compile_metric = self._cache.note_compile(state.sources)
+            self._compile_metric = self._cache.note_compile()
         self.compiles, self.reports_memory = state.compiles, bool(state.peak_memory)
         self.has_loader = state.has_threads or self._has_children()
 
@@ -249,6 +248,7 @@ class ForkedLaunch(ActiveLaunch):
     def finish(self) -> Result:
         warmup, steady = warmup_steps(self.samples), self.steady
         self._require_no_intruders()
+        self._require_own_files()
         self.result = self.result.but(telemetry=self._watch.summary())
         if not steady:
             reason = f"every sample was discarded, as the GPU was throttled ({self._throttle_reasons()})"
@@ -335,9 +335,7 @@ class ForkedLaunch(ActiveLaunch):
         return answers
 
     def _states(self) -> list[StateAnswer]:
-        states = self._ask("state", StateAnswer)
-        self._record_sources(states[0].sources)  # a step may have imported more of the user's modules
-        return states
+        return self._ask("state", StateAnswer)
 
     def _peak_memory(self, states: list[StateAnswer]) -> float:
         """The framework's own figure, or else how much the card's use has grown."""

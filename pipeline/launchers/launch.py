@@ -29,7 +29,8 @@ class ActiveLaunch(ABC):
     def __init__(self, plan: PreparedSide, lease: Lease, limit: TimeLimit) -> None:
         self.plan = plan
         self.limit = limit
-        self.result: Result = plan.side.blank(hardware=discovery.hardware(lease.cards))  # what is known so far
+        blank = plan.side.blank(hardware=discovery.hardware(lease.cards))
+        self.result: Result = blank.but(software=plan.software)  # what is known so far
         self.params: Params = plan.side.params  # once started, with the defaults; `${NAME}` stays unresolved
         self.timing = StepRecord()
         self.items = 1.0  # that one step processes; known once it has started
@@ -42,6 +43,7 @@ class ActiveLaunch(ABC):
         self._lease = lease
         self._mask = Mask(plan.variables)
         self._scratch = tempfile.TemporaryDirectory(prefix="nightbench-", ignore_cleanup_errors=True)
+        self._reads = Path(self._scratch.name, ".reads")  # its processes list here the user's files that they open
         self._watch = telemetry.Watch(lease.cards)
 
     def __enter__(self) -> Self:
@@ -117,13 +119,9 @@ class ActiveLaunch(ABC):
     def _throttle_reasons(self) -> str:
         return ", ".join(self.result.telemetry.throttled) if self.result.telemetry else ""
 
-    def _record_software(self, server: Server) -> None:
-        software = self.plan.software(python=server.greeting.python, packages=server.greeting.packages)
-        self.result = self.result.but(software=software)
-
-    def _record_sources(self, sources: dict[str, str]) -> None:
-        masked = {path: self._mask.source(text) for path, text in sources.items()}
-        self.result = self.result.but(software=self.result.software.but(sources=masked))
+    def _require_own_files(self) -> None:
+        """Record what it has read. It is a Fault if that was another side's files."""
+        self.result = self.result.but(software=self.plan.software_after(self._reads))
 
 
 def free_port() -> int:

@@ -41,7 +41,7 @@ class ResultBuilder:
         self.result = result.but(
             defaults=launched.defaults or result.defaults,
             hardware=launched.hardware,
-            software=software.but(sources=result.software.sources | software.sources),
+            software=software.with_reads_of(result.software),
             metrics=result.metrics | launched.metrics,
             launches=result.launches + launched.launches,
             tolerance=max(result.tolerance, launched.tolerance),

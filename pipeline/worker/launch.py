@@ -22,7 +22,7 @@ from pathlib import Path
 from time import perf_counter, process_time
 from typing import Any, Callable, NoReturn
 
-from . import frameworks, loaders, own_metrics, profiling, runtime_knobs
+from . import frameworks, loaders, own_files, own_metrics, profiling, runtime_knobs
 from .clock import Clock, host_loop
 from .contract import Context, Unsupported, Workload
 from .fingerprint import fingerprint, precision
@@ -36,7 +36,6 @@ from .protocol import (
     StateAnswer,
     StepsAnswer,
 )
-from .sources import OwnModules
 
 _HOST_LOOP_EVERY = 0.1  # seconds between two probes of the host's speed
 _ONE_CORE = 1.3  # steps that use less processor time than this many times their wall time run on one core
@@ -75,7 +74,7 @@ class LaunchHandler:
     """Each public method is a request. They come in the order below."""
 
     def __init__(self) -> None:
-        self._modules = OwnModules([])
+        self._is_users = False  # whether the workload is a function of the user's
         self._samples: list[float] = []
         self._host_loops: list[float] = []
         self._next_host_loop = 0.0
@@ -94,6 +93,8 @@ class LaunchHandler:
     ) -> LoadAnswer:
         """Import the workload's module."""
         os.environ.update(variables)
+        if own_files.SETTINGS in variables:
+            sys.audit(own_files.NEW_SETTINGS)
         self._context = Context(**{**context, "scratch": Path(context["scratch"])})
         self._build: Callable[[], Workload]
         if "builtin" in target:
@@ -101,7 +102,7 @@ class LaunchHandler:
             builtin = importlib.import_module(f"{package}.catalog").BUILTINS[target["builtin"]]
             module = importlib.import_module(f"{package}.{builtin.module}")
             self._build = lambda: module.build(builtin.resolve(params), self._context)
-            return LoadAnswer(parameters=[], defaults={}, takes_any=False, sources={})
+            return LoadAnswer(parameters=[], defaults={}, takes_any=False)
         function = self._users_function(**target)
         arguments = runtime_knobs.arguments_for(function, params, params_in_env)
 
@@ -115,19 +116,16 @@ class LaunchHandler:
             parameters=[each.name for each in parameters if each.kind not in (each.VAR_KEYWORD, each.VAR_POSITIONAL)],
             defaults=_defaults(function),
             takes_any=any(each.kind is each.VAR_KEYWORD for each in parameters),
-            sources=self._modules.seen,
         )
 
-    def _users_function(
-        self, file: str, function: str, folders: list[str], old: dict[str, str], late: list[str]
-    ) -> Any:
-        self._modules = OwnModules(folders, old).__enter__()
+    def _users_function(self, file: str, function: str, folders: list[str], late: list[str]) -> Any:
+        self._is_users = True
         sys.path[:0] = folders[::-1]
         sys.argv = [file]
         self._set_randomness()
         # Under its own name, so that pickles and spawned processes find it, unless that name is a library's.
         name = Path(file).stem
-        spec = self._modules.spec(f"{name}_workload" if name in sys.modules else name, Path(file))
+        spec = own_files.spec_of(f"{name}_workload" if name in sys.modules else name, file)
         module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
         assert spec.loader
         spec.loader.exec_module(module)
@@ -138,7 +136,7 @@ class LaunchHandler:
 
     def _set_randomness(self) -> None:
         frameworks.seed()
-        if self._context.checking and self._modules.folders:
+        if self._context.checking and self._is_users:
             frameworks.switch_dropout_off()
 
     def build(self) -> BuildAnswer:
@@ -175,14 +173,13 @@ class LaunchHandler:
 
     def state(self) -> StateAnswer:
         """What the steps so far have shown. It may be asked at any time after the first."""
-        workload, is_users = self._workload, bool(self._modules.folders)
+        workload, is_users = self._workload, self._is_users
         return StateAnswer(
             peak_memory=workload.peak_memory() if workload.peak_memory else frameworks.peak_memory(self._context.gpus),
             host_loop=statistics.median(self._host_loops or [host_loop()]),
             compiles=workload.compiles or frameworks.has_compiled(),
             precision=precision(self._output) if is_users and workload.precision == "fp32" else workload.precision,
             has_threads=threading.active_count() > 1,
-            sources=self._modules.seen,
         )
 
     def report(self, warmup: int) -> ReportAnswer:

@@ -27,8 +27,6 @@ class ErrorAnswer(Answer):
 class Greeting(Answer):
     """A fork server has done its imports."""
 
-    python: str  # its version
-    packages: dict[str, str]
     import_seconds: float
     forkable: bool
 
@@ -40,7 +38,6 @@ class LoadAnswer(Answer):
     parameters: list[str]
     defaults: dict[str, Any]  # those that a suite file could spell
     takes_any: bool  # it has `**options`
-    sources: dict[str, str]
 
 
 @dataclass(frozen=True)
@@ -75,7 +72,6 @@ class StateAnswer(Answer):
     compiles: bool
     precision: str
     has_threads: bool  # such as a loader's, which work between the steps
-    sources: dict[str, str]
 
 
 @dataclass(frozen=True)

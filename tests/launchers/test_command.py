@@ -185,7 +185,7 @@ def test_last_nights_script_takes_turns_with_todays(case, tmp_path):
     today = case(script % 80, LINE)
     found = compare(Side(today, software=good.software), Side(today), budget=120)
     assert (found.verdict, found.ratio) == ("slower", pytest.approx(1.25))
-    assert len((tmp_path / "runs").read_text().split()) == 1 + len(found.a.launches) + len(found.b.launches)
+    assert len((tmp_path / "runs").read_text().split()) == 1 + len(found.b.launches)  # A wrote in its checkout
     assert (tmp_path / "run.sh").read_text() == script % 80
 
 

@@ -169,7 +169,7 @@ def test_recorded_software_runs_its_old_modules_even_deleted_ones(project, tmp_p
     found = compare(Side(project, software=good.software), Side(project), budget=60)
     assert found.verdict == "slower"
     assert (found.a.fingerprint[:2], found.b.fingerprint[:2]) == ([2, 7], [20, 7])
-    assert found.a.software == good.software
+    assert found.a.software.files == good.software.files
 
 
 def test_recorded_variables_are_restored(case):

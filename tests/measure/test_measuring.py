@@ -27,7 +27,7 @@ def test_a_result_holds_its_evidence(case):
     assert launch.metrics["throughput"] == pytest.approx(8 * len(steady) / sum(steady), rel=1e-4)
     assert result.fingerprint == [1.5] * 3
     assert "pytest" in result.software.packages
-    assert list(result.software.sources) == ["bench.py"]
+    assert result.software.reads.files == ["bench.py"]
     assert Result.model_validate_json(result.model_dump_json()) == result
 
 
@@ -140,7 +140,7 @@ def test_users_may_have_a_pipeline_of_their_own(case, tmp_path):
         (tmp_path / f"{name}.py").write_text("VALUE = 7")
     result = once(case("import pipeline, clock, server\ndef make(): return lambda: pipeline.VALUE + clock.VALUE"))
     assert result.launches[0].outputs == [14] * 3
-    assert result.software.sources.keys() == {"bench.py", "pipeline.py", "clock.py", "server.py"}
+    assert set(result.software.reads.files) == {"bench.py", "pipeline.py", "clock.py", "server.py"}
 
 
 def test_a_library_that_is_slow_to_import_is_imported_once_for_all_launches(case, library):
@@ -213,7 +213,7 @@ def test_a_compile_cache_is_kept_but_never_given_to_another_version(case, librar
 def test_only_the_frameworks_that_the_workload_reaches_are_preloaded(tmp_path):
     text = "def other():\n import paddle\ndef helper():\n import numpy\ndef make():\n helper()\n"
     (tmp_path / "bench.py").write_text(text + "if __name__ == '__main__':\n import torch; other()")
-    assert Imports([tmp_path], {}).scan(tmp_path / "bench.py", "make").early == ["numpy"]
+    assert Imports([tmp_path]).scan(tmp_path / "bench.py", "make").early == ["numpy"]
 
 
 def test_secrets_in_params_and_references_reach_the_workload_and_nothing_else(case, monkeypatch):
