@@ -20,6 +20,7 @@ from pipeline.formatting import percent, quantity
 if TYPE_CHECKING:
     from pipeline.explain import Cause, Explanation, KernelDiff
     from pipeline.results import Result
+    from pipeline.suite import Suite
 
 app = typer.Typer()
 
@@ -48,7 +49,7 @@ def diff(
 @app.command()
 def bisect(
     case: Annotated[str, typer.Argument(metavar="CASE", show_default=False)],
-    good: Annotated[str, typer.Argument(metavar="GOOD", help="A git revision, or a result's .json file.")],
+    good: Annotated[str, typer.Argument(metavar="GOOD", help="A git revision, result:ID, or a result's file.")],
     bad: Annotated[str, typer.Argument(metavar="BAD", help="A later one of the same sort.")],
     metric: Annotated[str, typer.Option(help="What got worse.")] = "step_time",
     budget: Annotated[str, typer.Option(help="The most time to spend on the GPU. Builds do not count.")] = "30m",
@@ -56,23 +57,29 @@ def bisect(
     executor: ExecutorOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Find the commit, package, file or variable that made a case slower."""
-    from pipeline.explain import Blame, explaining
+    """Find the commit, file, package or line of the suite that made a case slower."""
+    from pipeline.executors import dispatch
+    from pipeline.explain import Blame, reproducing
     from pipeline.results import METRICS, OUTPUTS
     from pipeline.suite import load_suite
 
-    chosen, seconds = load_suite(suite).case(case, executor), duration("--budget", budget)
-    if good.endswith(".json") != bad.endswith(".json"):
-        raise InputError("give two revisions or two result files, not one of each")
-    if good.endswith(".json"):
-        old, new = (_read_result(Path(file), [chosen.name, *chosen.previous_names]) for file in (good, bad))
+    loaded = load_suite(suite)
+    chosen, seconds = loaded.case(case, executor), duration("--budget", budget)
+    is_result = [word.endswith(".json") or word.startswith(reproducing.STORED) for word in (good, bad)]
+    if any(is_result) != all(is_result):
+        raise InputError("give two revisions or two results, not one of each")
+    if all(is_result):
+        old, new = (_read_result(word, [chosen.name, *chosen.previous_names]) for word in (good, bad))
+        _fetch_snapshots(loaded, [old, new])
         if metric not in (known := [*new.metrics, OUTPUTS]):
             raise InputError(f"--metric: {bad} has no {metric!r}; {nearest(metric, known)}")
-        found = explaining.explain(chosen, old, new, None, budget=seconds, metric=metric)
+        found = dispatch.explain(chosen, old, new, None, budget=seconds, metric=metric)
+        if found.reproduce == reproducing.bisect_results(chosen, old, new, metric):  # they may be in no store
+            found = found.but(reproduce=reproducing.bisect(chosen, new.software, good, bad, metric))
     else:
         if chosen.target.runs_user_code and metric not in (known := [*METRICS, OUTPUTS]):
             raise InputError(f"--metric: {metric!r} is unknown; {nearest(metric, known)}")
-        found = explaining.explain_revisions(chosen, good, bad, budget=seconds, metric=metric)
+        found = dispatch.explain_revisions(chosen, good, bad, budget=seconds, metric=metric)
     if as_json:
         print_json(found)
     else:
@@ -81,22 +88,53 @@ def bisect(
         raise typer.Exit(NO_ANSWER)
 
 
-def _read_result(path: Path, names: list[str]) -> "Result":
+def _read_result(word: str, names: list[str]) -> "Result":
+    from pipeline.explain.reproducing import STORED
+    from pipeline.results import State
+
+    result = _stored_result(word.removeprefix(STORED)) if word.startswith(STORED) else _result_file(Path(word))
+    if result.case not in names:
+        raise InputError(f"{word}: this is a result of {result.case}, not of {names[0]}")
+    if result.state != State.OK:
+        raise InputError(f"{word}: this result is {result.state}: {result.reason}")
+    return result
+
+
+def _stored_result(id: str) -> "Result":
+    from pipeline.store import connect, results
+
+    with connect() as db:
+        found = results.fetch(db, [id])
+    if id not in found:
+        raise InputError(f"the store has no result {id}; set NIGHTBENCH_DATABASE_URL to the store of that night")
+    return found[id]
+
+
+def _result_file(path: Path) -> "Result":
     from pydantic import ValidationError
 
-    from pipeline.results import Result, State
+    from pipeline.results import Result
 
     try:
-        result = Result.model_validate_json(path.read_text("utf-8-sig"))
+        return Result.model_validate_json(path.read_text("utf-8-sig"))
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from None
     except (ValidationError, UnicodeDecodeError):
         raise InputError(f"{path}: this is not a result; `nightbench measure --out DIR` writes them") from None
-    if result.case not in names:
-        raise InputError(f"{path}: this is a result of {result.case}, not of {names[0]}")
-    if result.state != State.OK:
-        raise InputError(f"{path}: this result is {result.state}: {result.reason}")
-    return result
+
+
+def _fetch_snapshots(suite: "Suite", results: "list[Result]") -> None:
+    """Get the files of results that another machine measured."""
+    from pipeline import snapshots
+
+    if not suite.artifacts or not suite.path:
+        return
+    location = suite.artifacts
+    if "://" not in location:
+        location = str(suite.path.parent / Path(location).expanduser())
+    for result in results:
+        if result.software.used_files:
+            snapshots.fetch(result.software.used_files, location)
 
 
 def print_explanation(found: "Explanation") -> None:

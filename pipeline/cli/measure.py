@@ -1,4 +1,4 @@
-"""Commands that measure and need no database: `measure`, `compare` and `profile`."""
+"""Commands that measure and need no database: `measure` and `profile`."""
 
 import shutil
 from collections import defaultdict
@@ -9,7 +9,7 @@ import typer
 
 from pipeline.cli import common
 from pipeline.cli.common import CasesOption, ExecutorOption, JsonOption, SuiteOption
-from pipeline.errors import FINE, NO_ANSWER, REGRESSED, InputError
+from pipeline.errors import NO_ANSWER
 from pipeline.formatting import percent, quantity
 
 if TYPE_CHECKING:
@@ -19,7 +19,6 @@ app = typer.Typer()
 
 CaseArgument = Annotated[str, typer.Argument(metavar="CASE", show_default=False)]
 _LONGEST_NAME = 100  # the name of a C++ kernel can fill a screen
-_SIDE = "environment=NAME, revision=REF or PARAM=VALUE. Repeatable; without it, the case as it is."
 
 
 @app.command()
@@ -33,7 +32,8 @@ def measure(
     """Measure cases on this machine and write the results as files."""
     from datetime import timedelta
 
-    from pipeline.measure import Job, measure_all
+    from pipeline.executors import dispatch
+    from pipeline.measure import Job
     from pipeline.results import State, new_id, now
     from pipeline.suite import load_suite
 
@@ -42,11 +42,11 @@ def measure(
     common.writable(out)
     run, deadline = new_id(), now() + timedelta(seconds=chosen[0].executor.window)
     results = []
-    for result in measure_all([Job(case) for case in chosen], run=run, deadline=deadline):
+    for result in dispatch.measure_all([Job(case) for case in chosen], run=run, deadline=deadline):
         result.save(out)
         results.append(result)
     if as_json:
-        summaries = [_summary(result) | {"file": out / f"{result.id}.json"} for result in results]
+        summaries = [summary(result) | {"file": out / f"{result.id}.json"} for result in results]
         common.print_json({"run": run, "cases": summaries})
     else:
         _print_results(results)
@@ -54,40 +54,6 @@ def measure(
     bad_states = {result.state for result in results if result.case not in muted} - {State.OK, State.UNSUPPORTED}
     if bad_states or all(result.state is not State.OK for result in results):
         raise typer.Exit(NO_ANSWER)
-
-
-@app.command()
-def compare(
-    case: CaseArgument,
-    a: Annotated[list[str] | None, typer.Option("-a", metavar="SIDE", help=_SIDE)] = None,
-    b: Annotated[list[str] | None, typer.Option("-b", metavar="SIDE", help=_SIDE)] = None,
-    budget: Annotated[str, typer.Option(help="The most time to spend on the GPU.")] = "5m",
-    fail_above: Annotated[
-        str | None, typer.Option(help="The change that counts, such as 5%.", show_default="the case's min_change")
-    ] = None,
-    suite: SuiteOption = None,
-    executor: ExecutorOption = None,
-    as_json: JsonOption = False,
-) -> None:
-    """Is B slower than A? They take turns on one GPU. Prints Markdown for a pull request."""
-    from pipeline import measure as measuring
-    from pipeline.measure.comparison_text import markdown, read_side
-    from pipeline.suite import load_suite
-    from pipeline.suite.model import share
-
-    loaded = load_suite(suite)
-    chosen = loaded.case(case, executor)
-    try:
-        threshold = share(fail_above) if fail_above else chosen.min_change
-    except ValueError:
-        raise InputError(f'--fail-above: {fail_above!r} is not a share below 100%; write it like "5%"') from None
-    sides = [read_side(loaded, chosen, words or []) for words in (a, b)]
-    found = measuring.compare(*sides, budget=common.duration("--budget", budget), threshold=threshold)
-    if as_json:
-        common.print_json(found.model_dump(exclude={"a", "b"}) | {"a": _summary(found.a), "b": _summary(found.b)})
-    else:
-        print(markdown(found, a or [], b or []))
-    raise typer.Exit({"slower": REGRESSED, "undecided": NO_ANSWER}.get(found.verdict, FINE))
 
 
 @app.command()
@@ -103,8 +69,9 @@ def profile(
     as_json: JsonOption = False,
 ) -> None:
     """Show where a step's time goes, by operator and by kernel, and write a Chrome trace."""
-    from pipeline import measure as measuring
     from pipeline.errors import SetupError
+    from pipeline.executors import dispatch
+    from pipeline.measure import Job
     from pipeline.measure.comparison_text import format_metric
     from pipeline.results import State, new_id
     from pipeline.suite import load_suite
@@ -114,14 +81,14 @@ def profile(
     if out:
         common.writable(out)
     details = tuple(name for name, asked in {SHAPES: shapes, MEMORY: memory, STACKS: stacks}.items() if asked)
-    job = measuring.Job(chosen, trace_details=details)
-    [result] = measuring.measure_all([job], run=new_id(), launches=1, trace=True)
+    job = Job(chosen, trace_details=details)
+    [result] = dispatch.measure_all([job], run=new_id(), launches=1, trace=True)
     if not result.profile:
         cause = "" if result.state is State.OK else f": {result.reason}"
         raise SetupError(f"{chosen.name} gave no profile{cause}")
     trace = shutil.copy(result.artifacts["trace"], out) if out else result.artifacts["trace"]
     if as_json:
-        common.print_json(_summary(result) | {"trace": trace, "profile": result.profile})
+        common.print_json(summary(result) | {"trace": trace, "profile": result.profile})
         return
     working = [row for row in result.profile.rows if row.kind != "idle"]
     total_ms = sum(row.ms for row in working) or 1
@@ -161,7 +128,7 @@ def _print_profile(heading: str, named_rows: "list[tuple[str, ProfileRow]]", tot
         common.print_table([heading, "where", ">calls", ">a step", ">share"], rows)
 
 
-def _summary(result: "Result") -> dict[str, object]:
+def summary(result: "Result") -> dict[str, object]:
     """What `--json` says of a result."""
     fields = {key: getattr(result, key) for key in ("case", "variant", "state", "reason", "bound")}
     return fields | {"metrics": {name: result.value(name) for name in result.metrics}}

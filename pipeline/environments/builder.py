@@ -9,13 +9,16 @@ import shutil
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from packaging.utils import canonicalize_name, parse_wheel_filename
 
 from pipeline import paths
+from pipeline.environments import building
 from pipeline.environments.building import call_uv, digest, forget, is_made, made_once, read_state
 from pipeline.environments.installation import Installation
+from pipeline.environments.local_packages import local_packages
 from pipeline.environments.requirements import Requirements
 from pipeline.environments.source import Repository
 from pipeline.errors import SetupError
@@ -36,21 +39,40 @@ class Built:
     key: str  # changes whenever the installed software does
     revision: str = ""
 
+    @cached_property
+    def installation(self) -> Installation:
+        return Installation(self.python)
+
 
 def prepare(environment: Environment, *, gpu: bool, root: Path, run: str | None = None) -> Built:
     """Tonight's environment. What moves (`upgrade`, `source`) is looked up once for each `run`."""
     return _Builder(for_machine(environment, gpu=gpu), root).tonight(run or _THIS_PROCESS)
 
 
-def at_revision(environment: Environment, ref: str, *, gpu: bool, root: Path) -> Built:
-    """The environment with its source at a branch, tag or commit."""
+def at_revision(
+    environment: Environment, ref: str | None, *, gpu: bool, root: Path, files: Path | None = None
+) -> Built:
+    """The environment with its source at a branch, tag or commit, or else at its usual branch.
+
+    Requirement files are read from `files`, the suite's folder in a checkout. What they leave open is as at `root`.
+    """
     environment = for_machine(environment, gpu=gpu)
-    return _Builder(environment, root).resolved(repository(environment, root).commit(ref), _THIS_PROCESS)
+    builder = _Builder(environment, root, files)
+    if ref is None:
+        return builder.tonight(_THIS_PROCESS)
+    return builder.resolved(repository(environment, root).commit(ref), _THIS_PROCESS)
 
 
-def restore(environment: Environment, software: Software, *, gpu: bool, root: Path) -> Built:
-    """Exactly the recorded packages, Python version and revision."""
-    return _Builder(for_machine(environment, gpu=gpu), root).restored(software)
+def restore(environment: Environment, software: Software, *, gpu: bool, root: Path, tree: Path | None = None) -> Built:
+    """Exactly the recorded packages, Python version and revision, but for packages of the user's own `tree`."""
+    return _Builder(for_machine(environment, gpu=gpu), root).restored(software, tree)
+
+
+def keep(environment: Environment, software: Software, *, gpu: bool, root: Path) -> None:
+    """Keep the cached environment that holds this software, as long as a pinned one is kept. Nothing is built."""
+    builder = _Builder(for_machine(environment, gpu=gpu), root)
+    for folder in builder.holding(software.packages, software.python, software.revision):
+        building.keep(folder, _DAYS_PINNED)
 
 
 def for_machine(environment: Environment, *, gpu: bool) -> Environment:
@@ -67,9 +89,9 @@ def repository(environment: Environment, root: Path) -> Repository:
 
 
 class _Builder:
-    def __init__(self, environment: Environment, root: Path) -> None:
-        self.environment, self.root = environment, root
-        self.requirements = Requirements(environment, root)
+    def __init__(self, environment: Environment, root: Path, files: Path | None = None) -> None:
+        self.environment, self.root, self.files = environment, root, files
+        self.requirements = Requirements(environment, root, files)
         self.folder = paths.cache() / "environments"
         source = environment.source
         # A managed environment is one that we build. Any other is an interpreter that is used as it is.
@@ -95,7 +117,7 @@ class _Builder:
         """Resolve the requirements, with the source's wheels at `revision`, and install them."""
         requirements, upgrade = self.requirements, self.environment.upgrade
         days = _DAYS_MOVING if upgrade or revision else _DAYS_PINNED
-        wheels, last = self._wheels(revision, run), self._latest()
+        wheels, last = self._wheels(revision, run), self._latest() or self._latest_of_today()
 
         def resolve(folder: Path) -> str:
             log.info("resolving the %s environment", self.environment.name)
@@ -125,19 +147,22 @@ class _Builder:
             write_durably(self.latest_file, f"{built.key} {revision}")
         return built
 
-    def restored(self, software: Software) -> Built:
+    def restored(self, software: Software, tree: Path | None) -> Built:
         """Find an environment with the recorded software, or make one by changing a copy of the latest."""
         base = (self._latest() if self.is_managed else None) or self.tonight(_THIS_PROCESS)
-        installed = Installation(base.python)
+        installed = base.installation
         present, revision = installed.packages(), software.revision
         wanted = {str(canonicalize_name(name)): version for name, version in software.packages.items()}
+        # The code of these comes with the restored files, whatever version is installed.
+        for package in local_packages(installed.path, tree) if tree else []:
+            if package.name in wanted and package.name in present:
+                wanted[package.name] = present[package.name]
         version = software.python or installed.version
         if (wanted, version, revision) == (present, installed.version, base.revision):
             return base
         # The night's own environment may still be here, when its index has long dropped those builds.
-        for folder in (label.parent for label in self.folder.glob(f"*/{self._label(wanted, version, revision)}")):
-            if _works(folder):
-                return Built(folder / "bin/python", folder.name, revision)
+        for folder in self.holding(wanted, version, revision) if self.is_managed else []:
+            return Built(folder / "bin/python", folder.name, revision)
         start = base if version == installed.version else None
         present = present if start else {}
 
@@ -154,6 +179,7 @@ class _Builder:
             if lines := [f"{name}==={pin}" for name, pin in pins.items()] + [wheel.as_uri() for wheel in wheels]:
                 options = ["--python", python, "--no-deps", "--compile-bytecode"]
                 self.requirements.uv_pip("restore", "install", *options, "-r", lines=lines)
+            (python.parents[1] / self._label(wanted, version, revision)).touch()
 
         key = digest(base.key, wanted, version, revision)
         return self._build(key, revision, str(base.python) if start else version, start, install, _DAYS_MOVING)
@@ -178,6 +204,11 @@ class _Builder:
             forget(self.folder / key)  # the interpreter that it links to was removed
         return Built(made_once(self.folder.name, key, make, days=days) / "bin/python", key, revision)
 
+    def holding(self, packages: dict[str, str], version: str, revision: str) -> list[Path]:
+        """The cached environments that have exactly this software."""
+        labels = self.folder.glob(f"*/{self._label(packages, version, revision)}")
+        return [label.parent for label in labels if _works(label.parent)]
+
     def _label(self, packages: dict[str, str], version: str, revision: str) -> str:
         """The name of an empty file by which an environment is found from what a result recorded."""
         return f"holds-{digest(self.latest_file.stem, packages, version, revision)}"
@@ -185,7 +216,7 @@ class _Builder:
     def _wheels(self, revision: str, run: str) -> list[Path]:
         if not revision:
             return []
-        tools = _Builder(self.environment.but(source=None), self.root)
+        tools = _Builder(self.environment.but(source=None), self.root, self.files)
         source = repository(self.environment, self.root)
         return source.wheels(revision, self.requirements.python, lambda: tools.resolved("", run).python)
 
@@ -194,6 +225,12 @@ class _Builder:
         if not (found := shutil.which(self.root / python.expanduser() if len(python.parts) > 1 else python)):
             raise SetupError(f"environments.{self.environment.name}.python: there is no program {python}")
         return Path(found).absolute()
+
+    def _latest_of_today(self) -> Built | None:
+        try:
+            return _Builder(self.environment, self.root)._latest() if self.files else None
+        except SetupError:  # a requirement file of that revision is gone today
+            return None
 
     def _latest(self) -> Built | None:
         """What these keys last gave, if it is still there."""

@@ -152,6 +152,13 @@ def _flush(folder: Path) -> None:
         os.close(descriptor)
 
 
+def keep(folder: Path, days: int) -> None:
+    """Keep a folder that is whole for this many days from now."""
+    with waiting_for(_lock(folder)):
+        if is_made(folder):
+            write_durably(folder / _USED, str(days))
+
+
 def forget(folder: Path) -> None:
     """Have `made_once` make the folder again."""
     (folder / _USED).unlink(missing_ok=True)

@@ -11,7 +11,7 @@ from pipeline.environments.building import call, digest
 from pipeline.errors import SetupError
 from pipeline.worker.packages import installed
 
-_DESCRIBE = "import json, sys; print(json.dumps([sys.version.split()[0], sys.path[1:]]))"
+_DESCRIBE = "import json, sys; print(json.dumps([sys.version.split()[0], sys.path[1:], sys.abiflags]))"
 
 
 class Installation:
@@ -19,9 +19,12 @@ class Installation:
         self.python = python
         answer = call(f"run the interpreter {python}", python, "-c", _DESCRIBE)
         try:
-            self.version, self.path = json.loads(answer.splitlines()[-1])
+            self.version, self.path, flags = json.loads(answer.splitlines()[-1])
         except (ValueError, IndexError):
             raise SetupError(f"{python} is not a Python interpreter") from None
+        free_threaded = "t" if "t" in flags else ""
+        # Where a virtual environment of this interpreter keeps its packages.
+        self.site_folder = f"lib/python{self.version.rpartition('.')[0]}{free_threaded}/site-packages"
 
     def key(self) -> str:
         records = [record for folder in self.path for record in sorted(Path(folder).glob("*.*-info"))]
@@ -37,13 +40,17 @@ class Installation:
     def link_into(self, environment: Path) -> None:
         """Fill an empty environment with hard links. Installers replace files and never write into them."""
         target = next(environment.glob("lib/*/site-packages"))
-        for entry in (entry for folder in self._sites() for entry in folder.glob("*")):
+        for entry in (entry for folder in self.sites() for entry in folder.glob("*")):
             if (target / entry.name).exists() or not entry.exists():
                 continue  # an earlier folder shadows it, or it is a link to nothing
             if entry.is_dir():
                 shutil.copytree(entry, target / entry.name, copy_function=_link, ignore_dangling_symlinks=True)
             else:
                 _link(entry, target / entry.name)
+        self.link_programs_into(environment)
+
+    def link_programs_into(self, environment: Path) -> None:
+        """Give another virtual environment this one's programs."""
         programs = self.python.parent
         for program in programs.iterdir() if (programs.parent / "pyvenv.cfg").exists() else []:
             if program.is_file() and not (copy := environment / "bin" / program.name).exists():
@@ -56,7 +63,7 @@ class Installation:
     def drop_stale_bytecode(self, environment: Path) -> None:
         """After an install over our links. Python takes a file of the same size and second for the same file."""
         target = next(environment.glob("lib/*/site-packages"))
-        for folder in self._sites():
+        for folder in self.sites():
             for old in folder.rglob("*.py"):
                 new = target / old.relative_to(folder)
                 with suppress(FileNotFoundError):
@@ -64,7 +71,7 @@ class Installation:
                         for stale in new.parent.glob(f"__pycache__/{new.stem}.*.pyc"):
                             stale.unlink()
 
-    def _sites(self) -> list[Path]:
+    def sites(self) -> list[Path]:
         return [folder for folder in map(Path, self.path) if folder.name in ("site-packages", "dist-packages")]
 
 

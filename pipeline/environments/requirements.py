@@ -12,18 +12,21 @@ from pipeline.errors import SetupError
 from pipeline.suite import Environment
 
 _DEEPEST = 10  # requirement files within requirement files
+_INCLUDE = re.compile(r"(-r|--requirement|-c|--constraint)[ =]*(.+)")
 _LOCAL_PATH = re.compile(r"(?:-e +)?([./~].*?|[^@]+\.whl)(\[[\w, -]*\])?")  # a folder or a wheel, and its extras
+_DECLARE_DEPENDENCIES = ("pyproject.toml", "setup.py", "setup.cfg", "requirements.txt")
 # Each holds a few stale copies of common packages, so PyPI must be asked for the versions that it lacks.
 # With any other index a package is never taken from PyPI instead: a private name there is a stranger's.
 _FRAMEWORK_INDEXES = {"download.pytorch.org", "www.paddlepaddle.org.cn", "wheels.vllm.ai"}
 
 
 class Requirements:
-    def __init__(self, environment: Environment, root: Path) -> None:
+    def __init__(self, environment: Environment, root: Path, files: Path | None = None) -> None:
+        """Paths in the requirements start at `files`, if they are those of a checkout, and else at `root`."""
         self._environment, self._root = environment, root
         self.python = environment.python_version or str(Path(sys.executable).resolve())
         try:
-            self.lines = [line for each in environment.requirements for line in _expand(each, root, _DEEPEST)]
+            self.lines = [line for each in environment.requirements for line in _expand(each, files or root, _DEEPEST)]
         except (OSError, ValueError) as error:
             raise SetupError(f"environments.{environment.name}.requirements: {error}") from None
         indexes = [os.path.expandvars(index) for index in environment.indexes]
@@ -50,10 +53,15 @@ class Requirements:
             return call_uv(what, "pip", *argv, *([file.name] if lines is not None else []), cwd=self._root, env=env)
 
 
+def included_files(environment: Environment) -> list[str]:
+    """The requirement and constraint files that the environment names, from the suite's folder."""
+    return [found[2] for line in environment.requirements if (found := _INCLUDE.fullmatch(line.strip()))]
+
+
 def _expand(requirement: str, folder: Path, depth: int) -> list[str]:
     """A requirement as lines, with its files read and its paths anchored, so that no edit to either is missed."""
     requirement = re.sub(r"(^|\s)#.*", "", requirement).strip()
-    if included := re.fullmatch(r"(-r|--requirement|-c|--constraint)[ =]*(.+)", requirement):
+    if included := _INCLUDE.fullmatch(requirement):
         file = folder / Path(included[2]).expanduser()
         if included[1] in ("-c", "--constraint"):
             return [f"-c {file.as_uri()}  # {digest(file.read_bytes())}"]
@@ -67,4 +75,7 @@ def _expand(requirement: str, folder: Path, depth: int) -> list[str]:
     path = (folder / Path(local[1]).expanduser()).resolve(strict=True)
     address = path.as_uri() + (local[2] or "")
     # A folder is installed in place, or tonight's edits to it would go unmeasured.
-    return [f"-e {address}" if path.is_dir() else f"{address}  # {path.stat().st_mtime_ns}"]
+    if not path.is_dir():
+        return [f"{address}  # {path.stat().st_mtime_ns}"]
+    declared = [(path / name).read_bytes() for name in _DECLARE_DEPENDENCIES if (path / name).is_file()]
+    return [f"-e {address}  # {digest(declared)}"]

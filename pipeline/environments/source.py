@@ -5,8 +5,9 @@ import os
 import re
 import shutil
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from filelock import FileLock
 
@@ -15,6 +16,13 @@ from pipeline.errors import SetupError
 from pipeline.suite.model import Source
 
 log = logging.getLogger(__name__)
+
+
+class SourceCommit(NamedTuple):
+    hash: str
+    subject: str
+    author: str
+    files: list[str]
 
 
 class History:
@@ -27,11 +35,23 @@ class History:
         what = f"find revision {ref} in {self._folder}"
         return self._git(what, "rev-parse", "--verify", "--end-of-options", f"{ref}^{{commit}}").strip()
 
-    def between(self, good: str, bad: str) -> dict[str, str]:
-        """The commits after `good` up to `bad`, with their subjects, oldest first. A merge counts as one."""
+    def between(self, good: str, bad: str) -> list[SourceCommit]:
+        """The commits after `good` up to `bad`, oldest first. A merge counts as one."""
         span = f"{self.commit(good)}..{self.commit(bad)}"
-        listed = self._git("list commits", "rev-list", "--reverse", "--first-parent", "--pretty=oneline", span, "--")
-        return dict(line.partition(" ")[::2] for line in listed.split("\n") if line)
+        options = [
+            "--reverse",
+            "--first-parent",
+            "-m",
+            "--name-only",
+            "--no-show-signature",
+            "--format=%x00%H%n%an%n%s",
+        ]
+        listed = self._git("list commits", "-c", "core.quotePath=false", "log", *options, span, "--")
+        commits = []
+        for entry in listed.split("\0")[1:]:
+            name, author, subject, *files = entry.split("\n")
+            commits.append(SourceCommit(name, subject, author, list(filter(None, files))))
+        return commits
 
     def _git(self, what: str, *argv: str) -> str:
         return call(what, "git", "-C", self._folder, *argv)
@@ -51,13 +71,42 @@ class Repository(History):
 
     def commit(self, ref: str) -> str:
         """What a branch, tag or commit stands for now. A full hash that is already here needs no network."""
-        if self._find(ref) == ref:
+        if self.has(ref):
             return ref
         self._fetch()
         # The mirror's own HEAD means nothing: the remote's is kept under a name of its own.
         if found := self._find(re.sub(r"^HEAD(?=$|[~^])", "refs/tip", ref)):
             return found
         raise SetupError(f"{masked(self._address)} has no revision {ref!r}")
+
+    @property
+    def address(self) -> str:
+        """A URL, which may hold a token, or an absolute folder."""
+        return self._address
+
+    def has(self, commit: str) -> bool:
+        return self._find(commit) == commit
+
+    def take(self, work_tree: Path, commit: str, uncommitted: Sequence[str] = ()) -> str:
+        """Copy a commit from a clone into the mirror. With the files in `uncommitted`, it becomes a new commit."""
+        what = f"read {work_tree}"
+        with waiting_for(FileLock(self._folder / "fetch.lock")):
+            self._git(what, "-c", "gc.auto=0", "fetch", "--quiet", "--update-shallow", "--", str(work_tree), commit)
+        if not uncommitted:
+            return commit
+        with tempfile.TemporaryDirectory() as scratch:
+            # With a fixed name and date, the same files give the same commit, whose wheels are then built once.
+            signature = {"NAME": "nightbench", "EMAIL": "nightbench@localhost", "DATE": "2000-01-01T00:00:00Z"}
+            env = {f"GIT_{who}_{key}": value for who in ("AUTHOR", "COMMITTER") for key, value in signature.items()}
+            env["GIT_INDEX_FILE"] = f"{scratch}/index"
+
+            def git(*argv: str) -> str:
+                where = ["--git-dir", self._folder, "--work-tree", work_tree]
+                return call(what, "git", *where, *argv, cwd=work_tree, env=env).strip()
+
+            git("read-tree", commit)
+            git("update-index", "--add", "--remove", "--", *uncommitted)
+            return git("commit-tree", "--no-gpg-sign", "-p", commit, "-m", "Uncommitted changes", git("write-tree"))
 
     def wheels(self, commit: str, python: str, tools: Callable[[], Path]) -> list[Path]:
         """The commit's wheels, built once. `tools` gives the interpreter that is first on a `build` command's PATH."""
@@ -69,6 +118,8 @@ class Repository(History):
             with tempfile.TemporaryDirectory(dir=folder) as scratch:
                 checkout = Path(scratch)
                 call(what, "git", "clone", "--shared", "--no-checkout", self._folder, checkout)
+                if (self._folder / "shallow").exists():  # such a mirror cannot be shared, so only branches were cloned
+                    call(what, "git", "fetch", "--update-shallow", "origin", commit, cwd=checkout)
                 call(what, "git", "checkout", "--detach", commit, cwd=checkout)
                 if (checkout / ".gitmodules").exists():
                     call(what, "git", "remote", "set-url", "origin", self._address, cwd=checkout)

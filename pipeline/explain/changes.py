@@ -1,27 +1,34 @@
-"""What differs between the records of two results."""
+"""What differs between the records of two results. It is all read from the records alone."""
 
 import hashlib
-from collections.abc import Iterator, Mapping, Sequence
+import json
+import shlex
+from collections.abc import Iterator, Mapping
 
 from packaging.utils import canonicalize_name
 
-from pipeline.explain.documents import Change, ChangeKind, Culprit
-from pipeline.formatting import count
+from pipeline.explain.documents import REPOSITORY, Change, ChangeKind
 from pipeline.results import Result, Software
+from pipeline.results.software import CaseDefinition
+from pipeline.snapshots import changed_stamps
 
 _CLOCK_NOISE = 0.03  # A clock that moved by a smaller share is not listed.
-_MACHINE_PARTS = {"driver": "the driver", "cuda": "CUDA", "cpu": "the processor", "host": "the host"}
+_PARAMS = "params."  # starts the name of a line of the case that sets a parameter
+# The lines of a case that must change together when a function becomes a command, or the reverse.
+_KIND_OF_CASE = {"workload", "command", "service", "ready", "format", "output", "pattern", "units"}
 
 
 def software_changes(good: Software, bad: Software) -> list[Change]:
-    """Empty where either side recorded nothing, as imported results do."""
-    if not recorded(good) or not recorded(bad):
+    """All that differs, with the user's files as one change. Empty where either side recorded nothing."""
+    if not good.is_recorded or not bad.is_recorded:
         return []
     return [
         *_differences("python", {"Python": good.python}, {"Python": bad.python}),
+        *_differences("image", {"the image": good.image}, {"the image": bad.image}),
         *_differences("revision", {"source": good.revision}, {"source": bad.revision}),
         *_differences("package", _packages(good), _packages(bad)),
-        *_differences("file", _hashes(good), _hashes(bad)),
+        *_change_of_files(good, bad),
+        *definition_changes(good.definition, bad.definition),
         *_differences("variable", _variables(good), _variables(bad)),
     ]
 
@@ -30,8 +37,29 @@ def software_differs(good: Software, bad: Software) -> bool:
     return bool(software_changes(good, bad))
 
 
-def recorded(software: Software) -> bool:
-    return bool(software.python or software.packages or software.revision or software.sources)
+def _change_of_files(good: Software, bad: Software) -> list[Change]:
+    old, new = good.used_files, bad.used_files
+    if not old or not new or old.tree == new.tree:
+        return []
+    if old.commit and new.commit and old.commit != new.commit:
+        return [Change(kind="revision", name=REPOSITORY, before=old.commit, after=new.commit)]
+    return [Change(kind="files", name="the files", before=old.tree[:10], after=new.tree[:10])]
+
+
+def definition_changes(good: CaseDefinition | None, bad: CaseDefinition | None) -> list[Change]:
+    """The lines of the case that differ."""
+    return list(_differences("case", _lines(good), _lines(bad))) if good and bad else []
+
+
+def data_changes(good: Software, bad: Software) -> list[Change]:
+    """The files that were read both times and are in no snapshot, where their size or time differs."""
+    if not good.reads or not bad.reads:
+        return []
+    before, after = good.reads.stamps, bad.reads.stamps
+    return [
+        Change(kind="data", name=path, before=f"{before[path].size:,} bytes", after=f"{after[path].size:,} bytes")
+        for path in changed_stamps(before, after)
+    ]
 
 
 def machine_changes(good: Result, bad: Result) -> list[Change]:
@@ -52,7 +80,10 @@ def machine_changes(good: Result, bad: Result) -> list[Change]:
 
 
 def cause_key(good: Result | None, bad: Result) -> str:
-    """Equal for cases that saw the same change. Clocks and host names vary by the case, so they are left out."""
+    """Equal for cases that saw the same changes. Only `Culprit.identity` says that they have the same cause.
+
+    Clocks and host names vary by the case, so they are left out.
+    """
     changes = software_changes(good.software, bad.software) if good else []
     if good and not changes:
         changes = [change for change in machine_changes(good, bad) if change.kind in ("driver", "cuda")]
@@ -61,67 +92,34 @@ def cause_key(good: Result | None, bad: Result) -> str:
     return hashlib.sha256(repr([(each.kind, each.name, each.after) for each in changes]).encode()).hexdigest()[:16]
 
 
-def with_changes(good: Software, bad: Software, changes: list[Change]) -> Software:
-    """The good software, with only these parts taken from the bad."""
-    kinds = {change.kind for change in changes}
-
-    def mixed(kind: ChangeKind, old: Mapping[str, str], new: Mapping[str, str]) -> dict[str, str]:
-        names = {change.name for change in changes if change.kind == kind}
-        return {k: v for k, v in old.items() if k not in names} | {k: v for k, v in new.items() if k in names}
-
-    return good.but(
-        python=bad.python if "python" in kinds else good.python,
-        revision=bad.revision if "revision" in kinds else good.revision,
-        packages=mixed("package", _packages(good), _packages(bad)),
-        sources=mixed("file", good.sources, bad.sources),
-        variables=mixed("variable", good.variables, bad.variables),
-    )
-
-
-def in_order(changes: list[Change]) -> list[Change]:
-    """What is new comes first and what is gone comes last, so that few states on the way lack something they need."""
-    kinds = ["python", "package", "revision", "file", "variable"]
-    return sorted(changes, key=lambda change: (bool(change.before), not change.after, kinds.index(change.kind)))
+def with_change(software: Software, bad: Software, change: Change) -> Software:
+    """The software, with this one part taken from the bad software. Files are not among the parts."""
+    match change.kind:
+        case "python":
+            return software.but(python=bad.python)
+        case "image":
+            return software.but(image=bad.image)
+        case "revision":
+            return software.but(revision=change.after)
+        case "package":
+            return software.but(packages=_with_entry(_packages(software), _packages(bad), change.name))
+        case "variable":
+            return software.but(variables=_with_entry(software.variables, bad.variables, change.name))
+    assert software.definition and bad.definition, "any other change is a line of the case"
+    return software.but(definition=_with_line(software.definition, bad.definition, change.name))
 
 
-def label(change: Change) -> str:
-    if change.kind == "revision":
-        return f"commit {change.after[:10]}"
-    return change.name if change.kind == "file" else f"{change.name} {change.after or 'removed'}"
+def _with_line(old: CaseDefinition, new: CaseDefinition, name: str) -> CaseDefinition:
+    if name.startswith(_PARAMS):
+        return old.but(params=_with_entry(old.params, new.params, name.removeprefix(_PARAMS)))
+    is_another_kind = bool(old.command) != bool(new.command)
+    names = _KIND_OF_CASE if is_another_kind and name in _KIND_OF_CASE else {name}
+    return old.but(**{each: getattr(new, each) for each in names})
 
 
-def describe(change: Change) -> str:
-    """As a clause: "torch went from 2.10.0 to 2.11.0"."""
-    name, before, after = change.name, change.before, change.after
-    if change.kind == "revision" and before and after:
-        if isinstance(change, Culprit) and change.subject:
-            return f'commit {after[:10]} ("{change.subject}") landed'
-        return f"the source went from {before[:10]} to {after[:10]}"
-    if change.kind == "file":
-        if before and after:
-            return f"{name} was edited"
-        return f"{name} is newly imported" if after else f"{name} is no longer imported"
-    if before and after:
-        return f"{_MACHINE_PARTS.get(change.kind, name)} went from {before} to {after}"
-    if change.kind == "package":
-        return f"{name} {after} was installed" if after else f"{name} {before} was removed"
-    if change.kind == "variable":
-        return f"{name} was set to {after}" if after else f"{name} was unset"
-    return f"{name} is now {after or 'none'}"
-
-
-def describe_all(changes: list[Change]) -> str:
-    if len(changes) <= 2:
-        return " and ".join(map(describe, changes))
-    return f"{describe(changes[0])}, with {count(len(changes) - 1, 'other change')}"
-
-
-def describe_range(changes: Sequence[Change]) -> str:
-    """Of changes that were not told apart."""
-    if all(change.kind == "revision" for change in changes):
-        return f"the cause is among the {len(changes)} commits {changes[0].before[:10]}..{changes[-1].after[:10]}"
-    more = f" and {len(changes) - 3} more" if len(changes) > 3 else ""
-    return f"the cause is among {', '.join(map(label, changes[:3]))}{more}"
+def _with_entry(old: Mapping[str, object], new: Mapping[str, object], name: str) -> dict[str, object]:
+    others = {key: value for key, value in old.items() if key != name}
+    return others | {name: new[name]} if name in new else others
 
 
 def _differences(kind: ChangeKind, old: Mapping[str, str], new: Mapping[str, str]) -> Iterator[Change]:
@@ -134,9 +132,18 @@ def _packages(software: Software) -> dict[str, str]:
     return {canonicalize_name(name): version for name, version in software.packages.items()}
 
 
-def _hashes(software: Software) -> dict[str, str]:
-    return {path: hashlib.sha256(text.encode()).hexdigest()[:10] for path, text in software.sources.items()}
-
-
 def _variables(software: Software) -> dict[str, str]:
     return {name: value or '""' for name, value in software.variables.items()}
+
+
+def _lines(definition: CaseDefinition) -> dict[str, str]:
+    """Each key that is set, with its value as a person would write it."""
+    lines = {f"{_PARAMS}{name}": json.dumps(value, sort_keys=True) for name, value in definition.params.items()}
+    for name, value in definition.model_dump(exclude={"params", "uses_files"}, exclude_defaults=True).items():
+        if isinstance(value, list):
+            lines[name] = shlex.join(value)
+        elif isinstance(value, float):
+            lines[name] = f"{value:.15g}"
+        else:
+            lines[name] = value if isinstance(value, str) else json.dumps(value, sort_keys=True)
+    return lines

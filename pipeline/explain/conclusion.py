@@ -4,11 +4,15 @@ import math
 from typing import NamedTuple
 
 from pipeline.explain.documents import Blame, ProbeOutcome
-from pipeline.explain.effects import effect_between, effect_in
+from pipeline.explain.effects import SPEED, effect_between, effect_in, has_timed_out
 from pipeline.formatting import percent
 from pipeline.results import Comparison, Result, State
 
-UNRECORDED = "something that nightbench does not record, such as data or a file that is read"
+UNRECORDED = "something that nightbench does not record, such as ignored data"
+PARTLY_RECORDED = (
+    "What was recorded of the software is cleared. But the good result comes from the first release, "
+    "which recorded neither the case nor any file but its modules."
+)
 
 # The software is blamed if the control run shows this share of the regression, in logarithms. It need not show all,
 # as the difference between two nights also holds the difference in the host's load.
@@ -33,6 +37,10 @@ def without_control(good: Result, bad: Result, metric: str) -> Conclusion:
 
 def from_control(good: Result, bad: Result, control: Comparison, metric: str, min_change: float) -> Conclusion:
     """Conclude from a control run, whose A is the good software and whose B is the new."""
+    if has_timed_out(control) and metric in SPEED:
+        return Conclusion(
+            Blame.SOFTWARE, "The new software reaches the case's timeout, and the last good one does not."
+        )
     for side, whose in ((control.a, "The last good"), (control.b, "The new")):
         if side.state not in (State.OK, State.MISSING):
             return Conclusion(Blame.UNDECIDED, f"{whose} software could not be rebuilt and run: {side.reason}")
@@ -43,7 +51,9 @@ def from_control(good: Result, bad: Result, control: Comparison, metric: str, mi
     between_nights = effect_between(good, bad, metric)
     regression = max(between_nights.ratio if between_nights else 1, 1 + min_change)
     seen = f"Taking turns on one machine, the new software {in_turns.describe(metric)} the last good software"
-    if in_turns.low > 1 and in_turns.ratio >= regression**_SOFTWARE_SHARE:
+    # A night that took turns found its loss in this very A/B, whatever the host has done since the good night.
+    is_the_nights_own = control.b.id == bad.id
+    if in_turns.low > 1 and (is_the_nights_own or in_turns.ratio >= regression**_SOFTWARE_SHARE):
         return Conclusion(Blame.SOFTWARE, f"{seen}.")
     if in_turns.classify(regression) != ProbeOutcome.GOOD:
         return Conclusion(Blame.UNDECIDED, f"{seen}, which is within noise.")

@@ -5,7 +5,24 @@ from typing import Literal
 
 from pipeline.results import Document
 
-ChangeKind = Literal["package", "revision", "file", "variable", "python", "host", "driver", "cuda", "cpu", "clock"]
+ChangeKind = Literal[
+    "revision",  # of the `source`, or of the repository that holds the suite
+    "file",
+    "files",  # any of the user's files, where they are not listed
+    "case",  # a line of the case
+    "package",
+    "python",
+    "image",
+    "variable",
+    "data",  # a file that is in no snapshot
+    "host",
+    "driver",
+    "cuda",
+    "cpu",
+    "clock",
+]
+
+REPOSITORY = "repository"  # the name of a revision of the user's own files; the other is "source"
 
 
 class Blame(StrEnum):
@@ -48,9 +65,22 @@ class Change(Document):
 class Culprit(Change):
     """The one change that brings the regression. For a revision, `after` is the first bad commit."""
 
-    subject: str = ""  # of the commit
+    commit: str = ""  # the one that brought the change, if that is known
+    subject: str = ""  # these four describe that commit
+    author: str = ""
+    files: list[str] = []
+    link: str = ""  # its page on GitHub or GitLab
+    lines: list[Change] = []  # of the case, which that commit changed in the suite file
+    uncommitted: bool = False  # it is a file whose change is in no commit
     checked: bool = False  # an A/B of this change alone showed the regression
     untested: list[str] = []  # its neighbours that could not be built or told apart, and may be to blame instead
+
+    @property
+    def identity(self) -> str:
+        """Equal for the culprits of different cases and nights that are the same change."""
+        if self.kind == "revision":
+            return f"commit:{self.after}"
+        return f"{self.kind}:{self.name}={self.after}"
 
 
 class Cause(Document):
@@ -92,6 +122,21 @@ class KernelDiff(Document):
     causes: list[Cause]  # beyond noise, largest first
     replacements: list[Replacement] = []  # largest first
     warnings: list[str] = []
+
+    @property
+    def changed_operations(self) -> list[str]:
+        """What now runs in another way, the clearest first: operations, and phases in which the device idles longer.
+
+        An operation that only takes longer on the same kernel is not among them.
+        """
+        names = [name for replacement in self.replacements for name in (*replacement.old, *replacement.new)]
+        for cause in self.causes:
+            came_or_went = cause.change in (CauseChange.APPEARED, CauseChange.VANISHED)
+            if cause.kind is CauseKind.IDLE:
+                names += [cause.phase] if cause.phase and cause.delta_ms > 0 else []
+            elif came_or_went or (cause.kernel_before and cause.kernel_after):
+                names.append(cause.name)
+        return list(dict.fromkeys(names))
 
 
 class Probe(Document):

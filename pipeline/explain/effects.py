@@ -6,12 +6,13 @@ from typing import NamedTuple
 
 from pipeline.explain.documents import ProbeOutcome
 from pipeline.formatting import percent
-from pipeline.results import METRICS, OUTPUTS, Comparison, Result, same_outputs
+from pipeline.results import METRICS, OUTPUTS, Comparison, Failure, Result, State, same_outputs
 
 SPEED = ("step_time", "throughput")  # the metrics that an A/B settles by itself
 
 _LONE_READING_MARGIN = 0.1  # how far a time that was read only once is taken to stray, relatively
 _EXACT_UNITS = ("B", "count")  # One reading of these has no noise.
+_TIMED_OUT = 4  # stands for the unknown ratio of a side that timed out, so a state that is twice as slow is bad
 _OTHER_OUTPUTS = 2  # Outputs match or do not. Any ratio above 1 can stand for "do not".
 
 
@@ -38,8 +39,19 @@ class Effect(NamedTuple):
         return f"is {size} {worse if self.ratio >= 1 else better} than"
 
 
+def has_timed_out(comparison: Comparison) -> bool:
+    """Whether B reached the case's timeout, and A did not."""
+    return comparison.b.failure is Failure.TIMED_OUT and comparison.a.state in (State.OK, State.MISSING)
+
+
 def effect_in(comparison: Comparison, metric: str) -> Effect | None:
     """The effect of B against A in an A/B. None where it gave no answer."""
+    if has_timed_out(comparison):
+        return Effect(_TIMED_OUT, _TIMED_OUT, _TIMED_OUT) if metric in SPEED else None
+    if metric == OUTPUTS and comparison.outputs.is_regression:
+        return Effect(_OTHER_OUTPUTS, _OTHER_OUTPUTS, _OTHER_OUTPUTS)
+    if metric not in SPEED and (change := comparison.changes.get(metric)):
+        return Effect(change.estimate.ratio, change.estimate.low, change.estimate.high)
     if metric not in SPEED:
         return effect_between(comparison.a, comparison.b, metric)
     if comparison.ratio and comparison.low and comparison.high:

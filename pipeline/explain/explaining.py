@@ -1,39 +1,22 @@
 """The explain stage: software or machine, which change, and where the time went. It touches no database."""
 
-import logging
 import math
-import shlex
-from dataclasses import dataclass
 from datetime import datetime
-from typing import NamedTuple
 
-from pipeline import paths
-from pipeline.environments import builder
-from pipeline.environments.source import History
+from pipeline import snapshots
 from pipeline.errors import InputError, SetupError
-from pipeline.explain import Blame, Change, Culprit, Explanation, bisection, changes, conclusion, diff_profiles
-from pipeline.explain.bisection import Ending
-from pipeline.explain.effects import SPEED, Effect, effect_in
-from pipeline.explain.unrecorded import written_between
-from pipeline.files import write_durably
-from pipeline.formatting import count
-from pipeline.gpus.discovery import gpu_count
+from pipeline.explain import changes, conclusion, reproducing, steps, wording
+from pipeline.explain.documents import Blame, Change, Culprit, Explanation
+from pipeline.explain.effects import SPEED, effect_in
+from pipeline.explain.kernels import diff_profiles
+from pipeline.explain.search import Finding, Search
 from pipeline.launchers.side import Side
 from pipeline.masking import mask_document
-from pipeline.measure import compare
-from pipeline.results import LOCAL, Comparison, Result, State, now
+from pipeline.restoring import cases
+from pipeline.results import Comparison, Result, Software
 from pipeline.suite import Case
 
-log = logging.getLogger(__name__)
-
-_ANY_SPEED = 0.5  # a threshold that ends an A/B after its fewest launches, where step time is not the question
-
-
-class _Step(NamedTuple):
-    """One change, and the side that has it and all those before it."""
-
-    change: Culprit
-    side: Side
+_MOST_FILES_LISTED = 50
 
 
 def explain(
@@ -46,174 +29,166 @@ def explain(
     deadline: datetime | None = None,
     metric: str = "step_time",
     likely: Culprit | None = None,
+    cleared: Result | None = None,
 ) -> Explanation:
     """Say why `bad` is worse than `good`.
 
     `control` is the good software (A) against the bad (B), and is run here if it is missing and they differ.
-    `likely` is tried first: the culprit of another case that saw the same changes.
+    `cleared` is a later result than `good` that passed. `likely` is tried first: the culprit of another case.
     """
-    again = _command(case, "measure", "--out=reproduced", f"--case={case.name}")
-    if not good or not changes.recorded(good.software) or not changes.recorded(bad.software):
+    again = reproducing.measure_again(case, bad.software)
+    if not good or not good.software.is_recorded or not bad.software.is_recorded:
         reason = "There is no record of the software on both nights, so the good one cannot be rebuilt."
         return Explanation(conclusion=Blame.UNDECIDED, reason=reason, reproduce=again).without_secrets()
 
-    # An older release may have recorded a secret variable, which would be listed among the changes.
-    good, bad = _without_secret_variables(good), _without_secret_variables(bad)
-    software, machine = changes.software_changes(good.software, bad.software), changes.machine_changes(good, bad)
-    search = _Search(case, metric, budget, deadline)
-    first = Side(case, bad.tuned, good.software)
-    if software:
-        control = control or search.take_turns(first, Side(case, bad.tuned, bad.software), case.min_change)
-        blame, reason = conclusion.from_control(good, bad, control, metric, case.min_change)
-    else:
-        blame, reason = conclusion.without_control(good, bad, metric)
-    found = Explanation(conclusion=blame, reason=reason, changes=software + machine, reproduce=again)
+    search = Search(case, metric, budget, deadline)
+    try:
+        found = _explain(search, _restorable(good, case), _restorable(bad, case), control, likely, cleared)
+    except SetupError as error:
+        found = Explanation(conclusion=Blame.UNDECIDED, reason=f"The software could not be restored: {error}")
+    return found.but(reproduce=found.reproduce or again, gpu_seconds=search.spent).without_secrets()
 
-    if blame == Blame.SOFTWARE and control:
-        found = search.narrow(found, control, first, _steps(case, good, bad, software), likely)
-    elif blame == Blame.MACHINE:
-        seen = changes.describe_all(machine)
-        what = f"the machine changed: {seen}" if seen else "it is the machine or something that is not recorded"
-        if written := written_between(case, good, bad):
-            what += f"{', and' if seen else ':'} {' and '.join(written)} changed since the last good night"
-        elif not seen:
-            what += ", such as data or a variable that is not in the case's `env`"
-        found = _with_kernels(found.but(what_changed=what), good, bad, metric)
+
+def _explain(
+    search: Search,
+    good: Result,
+    bad: Result,
+    control: Comparison | None,
+    likely: Culprit | None,
+    cleared: Result | None,
+) -> Explanation:
+    case, metric = search.case, search.metric
+    is_the_nights_own = control is not None and control.b.id == bad.id
+    if control and is_the_nights_own:  # The night ran the baseline's code with tonight's parameters.
+        good = good.but(software=good.software.with_params_of(control.a.software))
+        cleared = cleared and cleared.but(software=cleared.software.with_params_of(control.a.software))
+
+    if not is_the_nights_own and snapshots.same_software(good.software, bad.software):
+        blame, reason = conclusion.without_control(good, bad, metric)
     else:
-        what = changes.describe_all(software + machine)
-        found = _with_kernels(found.but(what_changed=what and f"{what} (not shown to be the cause)"), good, bad, metric)
-        if software:
-            found = found.but(reproduce=_replay(case, good, bad, metric))
-    return found.but(gpu_seconds=search.spent).without_secrets()
+        control = control or search.control(Side(case, bad.tuned, good.software), Side(case, bad.tuned, bad.software))
+        blame, reason = conclusion.from_control(good, bad, control, metric, case.min_change)
+    if blame == Blame.MACHINE and _is_partly_recorded(good.software, bad.software):
+        blame, reason = Blame.UNDECIDED, conclusion.PARTLY_RECORDED
+
+    software = _listed_changes(good.software, bad.software)
+    others = changes.data_changes(good.software, bad.software) + changes.machine_changes(good, bad)
+    found = Explanation(conclusion=blame, reason=reason, changes=software + others)
+    if blame == Blame.SOFTWARE and control:
+        start, control = _starting_point(search, good, cleared, bad, control)
+        return _with_culprit(found, search, start, bad, control, likely)
+    if blame == Blame.MACHINE:
+        found = found.but(what_changed=_outside_the_software(others))
+    elif found.changes:
+        what = f"{wording.describe_all(found.changes)} (not shown to be the cause)"
+        found = found.but(
+            what_changed=what, reproduce=reproducing.bisect_results(case, good, bad, metric) if software else ""
+        )
+    return _with_kernels(found, good, bad, metric)
+
+
+def _starting_point(
+    search: Search, good: Result, cleared: Result | None, bad: Result, control: Comparison
+) -> tuple[Result, Comparison]:
+    """The result to search from, and its A/B with the bad one.
+
+    That is the one last cleared, which leaves few changes, unless the loss had mostly built up before it.
+    """
+    if not cleared or not cleared.software.is_recorded:
+        return good, control
+    case = search.case
+    cleared = _restorable(cleared, case)
+    if any(snapshots.same_software(cleared.software, end.software) for end in (good, bad)):
+        return good, control
+    recent = search.probe(Side(case, bad.tuned, cleared.software), Side(case, bad.tuned, bad.software), control)
+    whole, part = effect_in(control, search.metric), effect_in(recent, search.metric)
+    is_recent = whole and part and part.low > 1 and part.ratio >= math.sqrt(whole.ratio)
+    return (cleared, recent) if is_recent else (good, control)
+
+
+def _with_culprit(
+    found: Explanation, search: Search, start: Result, bad: Result, control: Comparison, likely: Culprit | None
+) -> Explanation:
+    case, metric = search.case, search.metric
+    found = found.but(reproduce=reproducing.bisect_results(case, start, bad, metric))
+    row = steps.between_software(case, bad.tuned, start.software, bad.software)
+    if not row:
+        return found.but(reason=f"{found.reason} The records of the two do not say what differs.")
+    finding = search.narrow(control, Side(case, bad.tuned, start.software), row, likely)
+    culprit = finding.culprit
+    is_a_commit = culprit and culprit.checked and culprit.kind == "revision" and culprit.commit
+    if culprit and is_a_commit and metric in SPEED and not bad.tuned and _is_committed(bad.software):
+        found = found.but(reproduce=reproducing.compare_revisions(case, bad.software, culprit.before, culprit.after))
+    return _with_finding(found, finding, control, metric)
 
 
 def explain_revisions(case: Case, good: str, bad: str, *, budget: float, metric: str = "step_time") -> Explanation:
-    """Bisect the commits of the environment's `source`, or else of the repository that holds the workload."""
+    """Bisect the commits of the repository that holds the suite, or of the environment's `source`."""
     try:
-        history = _history(case)
-        good, bad = history.commit(good), history.commit(bad)
-        commits = _commits(history, good, bad)
+        first, row = steps.between_revisions(case, good, bad)
     except SetupError as error:
         raise InputError(str(error)) from None
-    if not commits:
-        raise InputError(f"{bad[:10]} does not come after {good[:10]}; give the good revision first")
-    search, first = _Search(case, metric, budget, None), Side(case, revision=good)
-    steps = [_Step(commit, Side(case, revision=commit.after)) for commit in commits]
-    control = search.take_turns(first, steps[-1].side, case.min_change)
+    if not row:
+        raise InputError(f"{bad} does not come after {good}; give the good revision first")
+    search, last = Search(case, metric, budget, None), row[-1]
+    control = search.control(first, last.side)
     blame, reason = conclusion.from_control(control.a, control.b, control, metric, case.min_change)
-    moved = Change(kind="revision", name="source", before=good, after=bad)
+    moved = Change(kind="revision", name=last.change.name, before=first.revision or "", after=last.change.after)
     found = Explanation(conclusion=blame, reason=reason, changes=[moved])
     if blame == Blame.SOFTWARE:
-        found = search.narrow(found, control, first, steps, None)
+        finding = search.narrow(control, first, row, None)
+        found = _with_finding(found, finding, control, metric)
+        if finding.culprit and finding.culprit.checked and metric in SPEED:
+            ends = finding.culprit.before, finding.culprit.after
+            found = found.but(reproduce=reproducing.compare_revisions(case, control.a.software, *ends))
     return found.but(gpu_seconds=search.spent).without_secrets()
 
 
-@dataclass
-class _Search:
-    case: Case
-    metric: str
-    budget: float
-    deadline: datetime | None
-    spent: float = 0
-
-    def take_turns(self, a: Side, b: Side, threshold: float, most: float = math.inf, repeat: bool = True) -> Comparison:
-        budget = min(self.budget - self.spent, self.case.timeout, most)
-        threshold = threshold if self.metric in SPEED else _ANY_SPEED
-        deadline = self.deadline if budget > 0 else now()
-        found = compare(a, b, budget=budget, threshold=threshold, deadline=deadline, repeat=repeat)
-        self.spent += found.gpu_seconds
-        return found
-
-    def narrow(
-        self, found: Explanation, control: Comparison, first: Side, steps: list[_Step], likely: Culprit | None
-    ) -> Explanation:
-        sides = [first, *(step.side for step in steps)]
-        labels = ["good", *(changes.label(step.change) for step in steps)]
-        regression = effect_in(control, self.metric)
-        assert regression  # or the software would not have been blamed
-        comparisons = {(0, len(steps)): control}
-
-        def ask(a: int, b: int) -> Effect | str:
-            if self.spent >= self.budget or (self.deadline and now() >= self.deadline):
-                raise bisection.OutOfBudget
-            log.info("%s: %s against %s", self.case.name, labels[b], labels[a])
-            # One state that will not settle must leave time for the others. The last A/B checks them all.
-            most = max(self.budget / 4, 2 * control.gpu_seconds)
-            turns = self.take_turns(sides[a], sides[b], math.sqrt(regression.ratio) - 1, most, repeat=False)
-            if turns.a.state == turns.b.state == State.OK and (effect := effect_in(turns, self.metric)):
-                comparisons[a, b] = turns
-                return effect
-            return turns.reason
-
-        guess = labels.index(changes.label(likely)) if likely and changes.label(likely) in labels else None
-        finding = bisection.bisect(labels, regression.ratio, ask, guess)
-        left = [step.change for step in steps[finding.good : finding.bad]]
-        last = comparisons.get((finding.good, finding.bad)) if finding.end == Ending.CHECKED else None
-        culprit, said, what = _outcome(finding, left, [step.change for step in steps])
-        shown = last or control
-        found = found.but(culprit=culprit, probes=finding.probes, reason=f"{found.reason} {said}", what_changed=what)
-        if culprit and culprit.checked and culprit.kind == "revision" and self.metric in SPEED and not first.tuned:
-            pair = ["-a", f"revision={culprit.before}", "-b", f"revision={culprit.after}"]
-            found = found.but(reproduce=_command(self.case, "compare", *pair, "--", self.case.name))
-        else:
-            found = found.but(reproduce=_replay(self.case, shown.a, shown.b, self.metric))
-        return _with_kernels(found, shown.a, shown.b, self.metric)
+def _restorable(result: Result, case: Case) -> Result:
+    """A result of the first release gets a snapshot, and loses any secret variable that it recorded."""
+    software = cases.converted(result.software, case)
+    kept = mask_document({"variables": software.variables})["variables"]
+    return result.but(software=software.but(variables=kept))
 
 
-def _outcome(
-    finding: bisection.BisectionResult, left: list[Culprit], every: list[Culprit]
-) -> tuple[Culprit | None, str, str]:
-    """The culprit, a sentence on how the search ended, and the clause on what changed."""
-    if finding.end == Ending.REFUTED:
-        return None, f"No one of its {len(every)} changes does that alone.", changes.describe_range(every)
-    if len(left) == 1:
-        checked, what = finding.end == Ending.CHECKED, changes.describe(left[0])
-        said = f"An A/B of one change alone shows it: {what}." if checked else f"No last A/B has checked that {what}."
-        return left[0].but(checked=checked), said, what if checked else f"probably because {what}"
-    what = changes.describe_range(left)
-    if finding.end == Ending.OUT_OF_BUDGET:
-        return None, f"The search ran out of time with {count(len(left), 'change')} left.", what
-    culprit = left[-1].but(untested=[changes.label(change) for change in left[:-1]])
-    return culprit, f"{len(left)} changes could not be built or told apart one by one.", what
+def _is_partly_recorded(good: Software, bad: Software) -> bool:
+    """Whether only one side recorded the case and all its files, so that these may differ unseen."""
+    return (good.definition is None) != (bad.definition is None)
 
 
-def _steps(case: Case, good: Result, bad: Result, software: list[Change]) -> list[_Step]:
-    steps: list[_Step] = []
-    ordered = changes.in_order(software)
-    for index, change in enumerate(ordered, 1):
-        state = changes.with_changes(good.software, bad.software, ordered[:index])
-        commits = []
-        if change.kind == "revision" and change.before and change.after:
-            try:
-                commits = _commits(_history(case), change.before, change.after)
-            except SetupError as error:
-                log.info("%s: the commits cannot be listed: %s", case.name, error)
-        steps += [_Step(commit, Side(case, bad.tuned, state.but(revision=commit.after))) for commit in commits]
-        if not commits:
-            steps.append(_Step(Culprit(**dict(change)), Side(case, bad.tuned, state)))
-    return steps
+def _is_committed(software: Software) -> bool:
+    """Whether a clone has all the files that the case ran."""
+    files, reads = software.used_files, software.reads
+    if not files or not files.commit or not files.dirty:
+        return True
+    return bool(reads and not reads.unwatched and not set(files.uncommitted).intersection(reads.files))
 
 
-def _without_secret_variables(result: Result) -> Result:
-    kept = mask_document({"variables": result.software.variables})["variables"]
-    return result.but(software=result.software.but(variables=kept))
+def _listed_changes(good: Software, bad: Software) -> list[Change]:
+    """The changes of the software, with its files one by one."""
+    listed = [change for change in changes.software_changes(good, bad) if change.kind != "files"]
+    files = snapshots.diff(good.used_files, bad.used_files) if good.used_files and bad.used_files else []
+    read = bad.reads.files if bad.reads else []
+    files.sort(key=lambda file: file.path not in read)
+    for file in files[:_MOST_FILES_LISTED]:
+        listed.append(Change(kind="file", name=file.path, before=file.before[:10], after=file.after[:10]))
+    return listed
 
 
-def _history(case: Case) -> History:
-    environment = builder.for_machine(case.environment, gpu=bool(case.gpus and gpu_count()))
-    if environment.source:
-        return builder.repository(environment, case.root)
-    if not case.target.has_revisions:
-        raise SetupError(f"{case.name} has no revisions: give its environment a `source`")
-    return History(case.root)
+def _outside_the_software(seen: list[Change]) -> str:
+    """The clause on what changed, where the software is cleared."""
+    if not seen:
+        return "it is the machine, or data or a variable that is not recorded"
+    what = "the data" if seen[0].kind == "data" else "the machine"
+    return f"it is {what}: {wording.describe_all(seen)}"
 
 
-def _commits(history: History, good: str, bad: str) -> list[Culprit]:
-    found = history.between(good, bad)
-    return [
-        Culprit(kind="revision", name="source", before=before, after=commit, subject=subject)
-        for before, (commit, subject) in zip([good, *found], found.items(), strict=False)
-    ]
+def _with_finding(found: Explanation, finding: Finding, control: Comparison, metric: str) -> Explanation:
+    link = f" {finding.culprit.link}" if finding.culprit and finding.culprit.link else ""
+    reason = f"{found.reason} {finding.sentence}{link}"
+    found = found.but(culprit=finding.culprit, probes=finding.probes, reason=reason, what_changed=finding.what_changed)
+    shown = finding.check or control
+    return _with_kernels(found, shown.a, shown.b, metric)
 
 
 def _with_kernels(found: Explanation, a: Result, b: Result, metric: str) -> Explanation:
@@ -223,23 +198,3 @@ def _with_kernels(found: Explanation, a: Result, b: Result, metric: str) -> Expl
     # The profiler slows the host, so a profile may point the other way than the regression does.
     agrees = metric in (*SPEED, "device_time") and kernels.causes and kernels.causes[0].delta_ms > 0
     return found.but(kernels=kernels, where_time_went=kernels.summary if agrees else "")
-
-
-def _replay(case: Case, a: Result, b: Result, metric: str) -> str:
-    """A command that restores the software of two results and has them take turns."""
-    files = [paths.home() / "explanations" / f"{side.id}.json" for side in (a, b)]
-    try:
-        files[0].parent.mkdir(exist_ok=True)
-        for file, side in zip(files, (a, b), strict=True):
-            write_durably(file, side.without_secrets().model_dump_json())
-    except OSError as error:
-        log.info("%s: cannot keep what reproduces it: %s", case.name, error)
-        return ""
-    return _command(case, "bisect", *([] if metric in SPEED else [f"--metric={metric}"]), "--", case.name, *files)
-
-
-def _command(case: Case, verb: str, *words: object) -> str:
-    where = [f"--suite={case.suite}"] if case.suite else []
-    where += [f"--executor={case.executor.name}"] if case.executor.name != LOCAL else []
-    needless = () if case.name.startswith("-") else ("--",)
-    return shlex.join(["nightbench", verb, *where, *(str(word) for word in words if word not in needless)])

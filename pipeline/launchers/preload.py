@@ -1,10 +1,10 @@
 """Which libraries can be imported ahead of a user's workload without changing what it does."""
 
 import ast
-import os
 import re
 import sys
-from collections.abc import Iterator, Mapping
+import threading
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -14,6 +14,7 @@ _FRAMEWORKS = {"numpy", "torch", "paddle", "transformers", "paddlenlp"}
 _CHANGES_ENVIRONMENT = re.compile(
     r"environ\[[^\]\n]*\]\s*=(?!=)|environ\s*\|=|environ\.(setdefault|update|pop)|putenv|load_dotenv|sys\.path\b"
 )
+_PARSING = threading.Lock()  # `ast.parse` of Python 3.11 can fail when two threads are in it
 
 
 @dataclass
@@ -21,7 +22,6 @@ class Imports:
     """Reads the user's files, in the order in which they would run, for the libraries that they import."""
 
     folders: list[Path]  # the suite's comes first
-    old: Mapping[str, str]  # text that runs in place of the user's files
     early: list[str] = field(default_factory=list)  # for the fork server
     late: list[str] = field(default_factory=list)  # for the launch, once the module has run
     _read: set[Path] = field(default_factory=set)
@@ -44,7 +44,8 @@ class Imports:
         """Note the libraries that a file imports, and go on into the user's own modules that it imports."""
         self._read.add(file)
         try:
-            statements = ast.parse(self.old.get(self._key(file)) or file.read_bytes()).body
+            with _PARSING:
+                statements = ast.parse(file.read_bytes()).body
         except (OSError, SyntaxError, ValueError):
             self._environment_changed = True  # the launch will say what is wrong, or its newer Python will understand
             return
@@ -78,10 +79,7 @@ class Imports:
         parts = name.split(".")
         stems = [folder.joinpath(*parts[: end + 1]) for folder in folders for end in range(len(parts))]
         files = [file for stem in stems for file in (stem / "__init__.py", stem.with_name(f"{stem.name}.py"))]
-        return [file for file in files if self._key(file) in self.old or file.is_file()]
-
-    def _key(self, file: Path) -> str:
-        return os.path.relpath(file, self.folders[0])
+        return [file for file in files if file.is_file()]
 
 
 def _needed(statements: list[ast.stmt], function: str | None) -> list[ast.stmt]:

@@ -95,7 +95,6 @@ class Recipe:
     variables: tuple[tuple[str, str], ...]
     cwd: Path
     cores: tuple[int, ...]
-    folders: tuple[str, ...] = ()  # of the user's own modules
     preload: tuple[str, ...] = ()  # with none, every library is left to the launch
     trusted: bool = False  # the preloaded modules are known to survive a fork
 
@@ -127,7 +126,7 @@ class Server:
 
     def wait_for_imports(self, limit: TimeLimit) -> None:
         """A server that fails its imports, or cannot fork after them, is ended."""
-        request = {key: getattr(self.recipe, key) for key in ("folders", "preload", "trusted")}
+        request = {key: getattr(self.recipe, key) for key in ("preload", "trusted")}
         with self._import_lock:
             try:
                 if not self._greeted:

@@ -1,19 +1,23 @@
 """One thing to launch, and all that can be settled about it before a lease is taken."""
 
 import os
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
-from pipeline.environments import builder, building
+from pipeline.environments import building
 from pipeline.environments.builder import Built
-from pipeline.errors import SetupError
+from pipeline.environments.local_packages import local_packages
+from pipeline.errors import InputError, SetupError
 from pipeline.faults import Fault, FaultKind
 from pipeline.gpus.leases import usable
 from pipeline.launchers.preload import Imports
-from pipeline.launchers.revision import sources_at
 from pipeline.launchers.servers import Recipe
 from pipeline.masking import Mask, mask_params
 from pipeline.processes import variables
+from pipeline.restoring import cases, versions
+from pipeline.restoring.versions import Version
+from pipeline.restoring.workspace import FileWatch, Workspace
 from pipeline.results import Params, Result, Software
 from pipeline.suite import Case
 from pipeline.suite.references import resolve
@@ -28,9 +32,13 @@ class Side:
     case: Case
     tuned: Params = field(default_factory=dict)
     software: Software | None = None
-    revision: str | None = None  # of the environment's `source`, or else of the user's own files
+    revision: str | None = None  # see `versions.at_revision`
     cache: str = ""  # names a compile cache apart from the case's usual one
     trace_details: tuple[str, ...] = ()  # what a trace of it holds besides times: see `worker.profiling`
+    keeps_params: bool = False  # with `software`: run the case's parameters, and not the recorded ones
+    keeps_environment: bool = False  # with `revision`: the case's environment was chosen, whatever that suite says
+    takes_untracked: bool = False  # with `revision`: it gets the data that lies untracked in the user's folder
+    checked_out: bool = False  # build a `source` from its work tree on this machine, and not from its branch
 
     def __post_init__(self) -> None:
         # The case may have come as JSON, to a process that has never read the suite.
@@ -56,71 +64,89 @@ class Side:
 
 @dataclass(frozen=True)
 class PreparedSide:
-    """A side with its environment built."""
+    """A side with its files in place and its environment built. It holds its checkout for as long as it lives."""
 
-    side: Side
+    side: Side  # its case is the one to launch: restored, and rooted in the workspace
     built: Built
-    old: dict[str, str]  # text to run in place of the user's modules
+    software: Software
+    workspace: Workspace | None = None  # None where the case cannot reach the user's files
+    watch: FileWatch | None = None
+    restored_variables: dict[str, str] | None = None
 
     @classmethod
     def make(cls, side: Side, run: str | None, limit: TimeLimit) -> "PreparedSide":
         """Build the side's environment. Whatever would stop its launch on this machine is a Fault before that."""
         limit.check()
-        case = side.case
-        options: dict[str, Any] = {"gpu": bool(usable(case)), "root": case.root}
-        ranks(side)
-        resolve(side.params, "params")
-        resolve(case.env, "env")
-        mask = Mask(case.env)
-        old = {path: mask.unmasked(text) for path, text in side.software.sources.items()} if side.software else {}
+        if not side.software and not side.revision:
+            _check_launchable(side)
         try:
             with building.until(limit):
-                if side.software:
-                    built = builder.restore(case.environment, side.software, **options)
-                elif side.revision and case.environment.source:
-                    built = builder.at_revision(case.environment, side.revision, **options)
-                else:
-                    built = builder.prepare(case.environment, run=run, **options)
-                    old = sources_at(case, side.revision) if side.revision else {}
-        except SetupError as error:
-            raise Fault(mask(str(error))) from None
-        return cls(side, built, old)
+                plan = cls._of_version(side, _version_of(side, run))
+        except (SetupError, InputError) as error:
+            raise Fault(Mask(side.case.env)(str(error))) from None
+        _check_launchable(plan.side)
+        return plan
+
+    @classmethod
+    def _of_version(cls, side: Side, version: Version) -> "PreparedSide":
+        case, built, workspace = version
+        software = _software_of(version, side.software)
+        restored_variables = side.software.variables if side.software else None
+        if not workspace or not software.used_files:
+            return cls(replace(side, case=case), built, software, restored_variables=restored_variables)
+
+        service = case.service and case.service.but(command=workspace.relocated(case.service.command))
+        relocated = workspace.relocated({"workload": case.workload, "command": case.command, "output": case.output})
+        case = case.but(root=workspace.folder, service=service, **relocated)
+        for program in [*case.command[:1], *(service.command[:1] if service else [])]:
+            workspace.require_own_build(program)
+        watch = FileWatch(workspace, built.installation)
+        return cls(replace(side, case=case), built, software, workspace, watch, restored_variables)
+
+    @property
+    def python(self) -> Path:
+        """The interpreter to launch."""
+        return self.watch.python if self.watch else self.built.python
+
+    @property
+    def users_folder(self) -> Path:
+        """The folder of the suite file, wherever this side runs."""
+        return self.workspace.users_folder if self.workspace else self.side.case.root
 
     @property
     def params(self) -> Params:
         """The parameters that a launch gets. They hold the values of `${NAME}`, so they must never be stored."""
-        return resolve(self.side.params, "params")
+        return self._relocated(resolve(self.side.params, "params"))
 
     @property
     def variables(self) -> dict[str, str]:
         """The variables that a launch gets. They too hold the values of `${NAME}`."""
-        given = self._variables_as_written()
-        declared = {*self.side.case.env, *self._declared_variables()}
-        given |= resolve({name: value for name, value in given.items() if name in declared}, "env")
-        env = {name: value for name, value in given.items() if name in declared}
-        given |= self.side.case.target.variables_for(self.params, env)
+        case = self.side.case
+        given = _variables_as_written(case, self.restored_variables)
+        given |= self._relocated({name: value for name, value in given.items() if name.endswith("PATH")})
+        env = self._relocated(resolve(case.env, "env"))
+        given |= env | case.target.variables_for(self.params, env)
         # Frameworks call programs that come with their packages, such as ninja.
-        given["PATH"] = os.pathsep.join([str(self.built.python.parent), given.get("PATH", os.defpath)])
+        programs = dict.fromkeys(str(python.parent) for python in (self.python, self.built.python))
+        given["PATH"] = os.pathsep.join([*programs, given.get("PATH", os.defpath)])
+        if self.watch:
+            given["PYTHONPATH"] = os.pathsep.join(filter(None, [str(self.watch.modules), given.get("PYTHONPATH")]))
         return given
 
-    def _declared_variables(self) -> dict[str, str]:
-        return self.side.software.variables if self.side.software else self.side.case.env
+    def _relocated(self, values: dict[str, Any]) -> dict[str, Any]:
+        return self.workspace.relocated(values) if self.workspace else values
 
-    def _variables_as_written(self) -> dict[str, str]:
-        case, software = self.side.case, self.side.software
-        return case.target.default_variables() | variables.for_launch(
-            case.env, software.variables if software else None
-        )
+    def watching(self, report: Path) -> dict[str, str]:
+        """Further variables for one launch, which have it write to `report` what it reads."""
+        return self.watch.launch_variables(report) if self.watch else {}
 
-    def software(self, python: str, packages: dict[str, str]) -> Software:
-        """What a result records of the software, given what its interpreter has said of itself."""
-        return Software(
-            environment=self.side.case.environment.name,
-            python=python,
-            packages=packages,
-            revision=self.built.revision,
-            variables=variables.to_record(self._variables_as_written(), self._declared_variables()),
-        )
+    def software_after(self, report: Path) -> Software:
+        """The software, with what a launch has read. It is a Fault if that was another side's files."""
+        if not self.watch:
+            return self.software
+        reads = self.watch.checked_reads(report)
+        is_a_command = not self.side.case.target.stepwise
+        return self.software.but(reads=reads.but(unwatched=reads.unwatched or is_a_command))
 
     def how_to_start(self, cores: tuple[int, ...], placement: dict[str, str]) -> tuple[Recipe, dict[str, Any]]:
         """The fork server's recipe, and what a launch from it should load. `placement` is the lease's variables."""
@@ -130,32 +156,75 @@ class PreparedSide:
         assert isinstance(target, FunctionTarget), "a command is not forked"
         return self._start_function(target, cores, given)
 
+    def _recipe(self, given: dict[str, str], cores: tuple[int, ...], own_folders: list[Path], **imports: Any) -> Recipe:
+        """Sides that differ only in their files share a server, unless it may import a package from those files."""
+        folder = self.users_folder
+        if self.watch:
+            given = given | self.watch.server_variables(own_folders)
+            if self.watch.has_local_packages:
+                folder = self.side.case.root
+        return Recipe.of(self.python, given, folder, cores, **imports)
+
     def _start_builtin(
         self, target: BuiltinTarget, cores: tuple[int, ...], given: dict[str, str]
     ) -> tuple[Recipe, dict[str, Any]]:
         rank_count = ranks(self.side)
         if rank_count > 1:
-            given.setdefault("OMP_NUM_THREADS", str(max(len(cores) // rank_count, 1)))
+            given.setdefault("OMP_NUM_THREADS", str(max(len(cores) * self.side.case.nodes // rank_count, 1)))
         preload = target.builtin.preload if target.builtin.fork and rank_count == 1 else ()
-        recipe = Recipe.of(self.built.python, given, self.side.case.root, cores, preload=preload, trusted=True)
-        return recipe, {"builtin": target.name}
+        return self._recipe(given, cores, [], preload=preload, trusted=True), {"builtin": target.name}
 
     def _start_function(
         self, target: FunctionTarget, cores: tuple[int, ...], given: dict[str, str]
     ) -> tuple[Recipe, dict[str, Any]]:
         root, file = self.side.case.root, target.file.resolve()
         own_folders = list(dict.fromkeys([root.resolve(), file.parent]))
-        imports = Imports(own_folders, self.old).scan(file, target.function)
+        imports = Imports(own_folders).scan(file, target.function)
         folders = tuple(map(str, own_folders))
-        recipe = Recipe.of(self.built.python, given, root, cores, folders=folders, preload=tuple(imports.early))
+        recipe = self._recipe(given, cores, own_folders, preload=tuple(imports.early))
         to_load = {
             "file": str(file),
             "function": target.function,
             "folders": folders,
-            "old": self.old,
             "late": imports.late,
         }
         return recipe, to_load
+
+
+def _check_launchable(side: Side) -> None:
+    ranks(side)
+    resolve(side.params, "params")
+    resolve(side.case.env, "env")
+
+
+def _version_of(side: Side, run: str | None) -> Version:
+    gpu = bool(usable(side.case))
+    if side.software:
+        return versions.as_recorded(side.case, side.software, gpu, side.keeps_params)
+    if side.revision:
+        return versions.at_revision(side.case, side.revision, gpu, side.keeps_environment, side.takes_untracked)
+    return versions.as_checked_out(side.case, gpu) if side.checked_out else versions.of_today(side.case, gpu, run)
+
+
+def _software_of(version: Version, restored: Software | None) -> Software:
+    case, built, workspace = version
+    installation = built.installation
+    root = workspace.users_root if workspace else None
+    has_local_packages = bool(root and local_packages(installation.path, root))
+    as_written = _variables_as_written(case, restored.variables if restored else None)
+    return Software(
+        environment=case.environment.name,
+        python=installation.version,
+        packages=installation.packages(),
+        revision=built.revision,
+        variables=variables.to_record(as_written, case.env),
+        files=workspace.snapshot if workspace else None,
+        definition=cases.definition_of(case, root, has_local_packages),
+    )
+
+
+def _variables_as_written(case: Case, restored: dict[str, str] | None) -> dict[str, str]:
+    return case.target.default_variables() | variables.for_launch(case.env, restored)
 
 
 def ranks(side: Side) -> int:
@@ -168,6 +237,9 @@ def ranks(side: Side) -> int:
         raise Fault(str(error), FaultKind.UNSUPPORTED) from None
     if why_it_needs_a_gpu and not on_gpu:
         raise Fault(why_it_needs_a_gpu, FaultKind.UNSUPPORTED)
-    if on_gpu and rank_count > case.gpus:
-        raise Fault(f"its {rank_count} ranks need a GPU each: set gpus = {rank_count}")
+    on_each_node, left_over = divmod(rank_count, case.nodes)
+    if left_over and case.target.stepwise:
+        raise Fault(f"its {rank_count} ranks cannot be spread evenly over {case.nodes} nodes", FaultKind.UNSUPPORTED)
+    if on_gpu and on_each_node > case.gpus:
+        raise Fault(f"its {rank_count} ranks need a GPU each: set gpus = {on_each_node}")
     return rank_count

@@ -48,6 +48,7 @@ class Process:
         cores: Sequence[int] = (),
         leases: Sequence[int] = (),
         inherits: Sequence[int] = (),
+        stdin: IO[bytes] | None = None,
         stdout: IO[bytes] | None = None,
     ) -> Self:
         """Start a program. Its supervisor holds the descriptors in `leases` to the end; it gets those in `inherits`."""
@@ -59,7 +60,7 @@ class Process:
                 [sys.executable, "-IS", supervisor.__file__, *lists, *argv],
                 env=variables,
                 cwd=cwd,
-                stdin=subprocess.DEVNULL,
+                stdin=stdin or subprocess.DEVNULL,
                 stdout=stdout or log,
                 stderr=log,
                 pass_fds=[lifeline, *leases, *inherits],

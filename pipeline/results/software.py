@@ -35,6 +35,7 @@ class CaseDefinition(Document):
     output: str | None = None
     pattern: str | None = None
     units: dict[str, str] = {}
+    uses_files: bool = True  # false for a built-in that nothing leads into the user's tree
     outside_hash: str = ""  # of a workload's file that lies outside the tree, and so is in no snapshot
 
 
@@ -53,6 +54,17 @@ class Reads(Document):
     native_code: bool = False  # a compiled library was loaded, which can open files unseen
     unwatched: bool = False  # a command or a child process ran, or there were too many files to list
 
+    def merged(self, other: "Reads | None") -> "Reads":
+        """What either has seen."""
+        if other is None:
+            return self
+        return Reads(
+            files=sorted({*self.files, *other.files}),
+            stamps=other.stamps | self.stamps,
+            native_code=self.native_code or other.native_code,
+            unwatched=self.unwatched or other.unwatched,
+        )
+
 
 class Software(Document):
     """All that decides what a case runs. It is enough to say what changed, and to run the same again.
@@ -70,7 +82,7 @@ class Software(Document):
     definition: CaseDefinition | None = None  # None in results of the first release
     reads: Reads | None = None
     # Only results of the first release have this: the text of the user's modules, by path from the suite file.
-    # `launchers.restoring.converted` turns it into `files`.
+    # `restoring.cases.converted` turns it into `files`.
     sources: dict[str, str] = {}
 
     @property
@@ -78,8 +90,17 @@ class Software(Document):
         """False for imported results, and for those that ended before their environment was built."""
         return bool(self.python or self.packages or self.image or self.revision or self.files or self.sources)
 
+    @property
+    def used_files(self) -> Snapshot | None:
+        """The user's files, unless the case cannot reach them."""
+        return self.files if self.definition is None or self.definition.uses_files else None
+
+    def with_reads_of(self, other: "Software") -> Self:
+        """This software, with what the other's launches read as well."""
+        return self.but(reads=self.reads.merged(other.reads) if self.reads else other.reads)
+
     def with_params_of(self, other: "Software") -> Self:
-        """This software with the other's parameters and `items`, so that both do the same work."""
+        """This software with the other's parameters, so that both do the same work."""
         if not self.definition or not other.definition:
             return self
-        return self.but(definition=self.definition.but(params=other.definition.params, items=other.definition.items))
+        return self.but(definition=self.definition.but(params=other.definition.params))

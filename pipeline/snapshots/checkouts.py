@@ -21,7 +21,8 @@ from pipeline.snapshots.worktree import WorkTree
 
 _SHELF = "checkouts"
 _DAYS_KEPT = 14
-_LAST_TREE = "tree"  # a file that names what the folder last held. It is a hint for choosing one, and never trusted
+# Files beside a checkout. The second names what it last held, as a hint for choosing one, and is never trusted.
+_INDEX, _LAST_TREE = ".checkout-index", ".checkout-tree"
 
 
 class Checkout:
@@ -46,7 +47,7 @@ class Checkout:
 
     def reset(self) -> None:
         """Make the files those of the snapshot again, and drop all others, bytecode included."""
-        store, index = Store(), self._place / "index"
+        store, index = Store(), self._place / _INDEX
         entries = list_tree(store.git, self.snapshot.tree)
         unstored = {path: entry.hash for path, entry in entries.items() if entry.mode == LINKED}
         tree = store.edit(self.snapshot.tree, dict.fromkeys(unstored)) if unstored else self.snapshot.tree
@@ -63,6 +64,7 @@ class Checkout:
         linker.redirect_symlinks([path for path, entry in entries.items() if entry.mode == SYMLINK])
         linker.link_versions(unstored)
         linker.link_unrecorded()
+        linker.link_neighbours()
         self.links, self.missing = linker.links, linker.missing
 
     def path_in_tree(self, file: Path) -> str | None:
@@ -89,15 +91,19 @@ def restore(snapshot: Snapshot, folder: Path | None) -> Checkout:
     return checkout
 
 
+def shelf() -> Path:
+    """The folder that holds all checkouts."""
+    return paths.cache() / _SHELF
+
+
 def _lease_folder(project: str, tree: str) -> tuple[Path, BaseFileLock]:
     """Take a free folder: one that holds this tree already, else any of the project's, else a new one."""
-    shelf = paths.cache() / _SHELF
-    shelf.mkdir(exist_ok=True)
-    matching = [hint.parent.name for hint in shelf.glob(f"{project}-*/{_LAST_TREE}") if _read(hint) == tree]
+    shelf().mkdir(exist_ok=True)
+    matching = [hint.parent.name for hint in shelf().glob(f"{project}-*/{_LAST_TREE}") if _read(hint) == tree]
     names = itertools.chain(matching, (f"{project}-{number}" for number in itertools.count()))
     while True:
         name = next(names)
-        lease = FileLock(shelf / f"{name}.lease", thread_local=False)
+        lease = FileLock(shelf() / f"{name}.lease", thread_local=False)
         try:
             lease.acquire(blocking=False)
         except Timeout:

@@ -17,6 +17,7 @@ from pipeline.snapshots.worktree import Listing, WorkTree
 log = logging.getLogger(__name__)
 
 _DAYS_KEPT = 14  # for an earlier version of a large file
+_MOST_NEIGHBOURS = 1000  # a folder with more is shared scratch space, and no part of a project
 # Python trusts bytecode whose source has the right size and second, so today's could run in place of the snapshot's.
 _NEVER_LINKED = (".git", "__pycache__")
 
@@ -89,6 +90,18 @@ class Linker:
                 source = self._today.root / path
                 if source not in ours and (inside := self._in_checkout(source)):
                     self._link(inside, source)
+
+    def link_neighbours(self) -> None:
+        """Link what lies beside the user's tree, so that a path such as ../data reaches it from the checkout too."""
+        beside = self._root.parent
+        for stale in filter(Path.is_symlink, beside.iterdir()):
+            stale.unlink()
+        if not self._today or self._here != self._root or self._there != self._today.root:
+            return
+        names = [name for name in _linkable_names(self._there.parent) if not name.startswith(".")]
+        for name in names if len(names) <= _MOST_NEIGHBOURS else []:
+            if name != self._root.name:
+                (beside / name).symlink_to(self._root if name == self._there.name else self._there.parent / name)
 
     def _link(self, path: str, source: Path) -> None:
         """The snapshot's own files always win. Nothing is made below a link, as that would land in the user's tree."""

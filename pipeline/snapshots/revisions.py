@@ -1,14 +1,16 @@
 """Snapshots of commits that are not checked out: a revision of the user's repository, or the tip of a remote branch."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 from pipeline.errors import SetupError
 from pipeline.results.software import Snapshot
 from pipeline.snapshots import remotes
 from pipeline.snapshots.commits import Commits, missing_revision, store_committed, subject_and_author
+from pipeline.snapshots.documents import MAX_LISTED, printable
 from pipeline.snapshots.git import Git
-from pipeline.snapshots.recording import record_tree
-from pipeline.snapshots.store import Store
+from pipeline.snapshots.recording import Recording, record_tree
+from pipeline.snapshots.store import Store, list_tree
 from pipeline.snapshots.worktree import WorkTree
 
 
@@ -37,6 +39,18 @@ def at_branch_tip(folder: Path, branch: str) -> Snapshot:
     if not commit:
         raise SetupError(f"{work_tree.root} has no branch {branch}, and no remote to fetch it from")
     return _at_commit(work_tree, commit, address)
+
+
+def with_untracked(snapshot: Snapshot, today: Recording, wanted: Callable[[str], bool]) -> Snapshot:
+    """Add to a revision those of today's untracked files that it lacks and that are wanted."""
+    store = Store()
+    tracked = set(today.listing.repositories[""].fields("ls-files", "-z", "--cached"))
+    untracked = {path for path in today.uncommitted if path in today.entries and path not in tracked and wanted(path)}
+    added = sorted(untracked - list_tree(store.git, snapshot.tree).keys()) if untracked else []
+    if not added:
+        return snapshot
+    tree = store.edit(snapshot.tree, {path: today.entries[path] for path in added})
+    return snapshot.but(tree=tree, dirty=True, uncommitted=[printable(path) for path in added[:MAX_LISTED]])
 
 
 def _repository(work_tree: WorkTree, ref: str) -> Git:

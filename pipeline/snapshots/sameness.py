@@ -10,10 +10,10 @@ from pipeline.snapshots.history import diff
 
 def same_software(earlier: Software, tonight: Software) -> bool:
     """Ask `runs_the_same`, with the files that differ. The answer is no where this machine lacks a snapshot."""
-    if not earlier.files or not tonight.files:
-        return earlier.files == tonight.files and runs_the_same(earlier, tonight, [])
+    if not earlier.used_files or not tonight.used_files:
+        return earlier.used_files == tonight.used_files and runs_the_same(earlier, tonight, [])
     try:
-        return runs_the_same(earlier, tonight, diff(earlier.files, tonight.files))
+        return runs_the_same(earlier, tonight, diff(earlier.used_files, tonight.used_files))
     except SetupError:
         return False
 
@@ -37,5 +37,5 @@ def is_never_read(change: FileChange, reads: Reads | None) -> bool:
 
 
 def _apart_from_files(software: Software) -> tuple[object, ...]:
-    suite_folder = software.files and software.files.suite_folder  # it is the working directory
+    suite_folder = software.used_files and software.used_files.suite_folder  # it is the working directory
     return software.but(environment="", files=None, reads=None), suite_folder

@@ -9,15 +9,12 @@ import os
 import pkgutil
 import signal
 import socket
-import sys
 from pathlib import Path
 from time import perf_counter
 from typing import NoReturn
 
 from . import launch, supervisor
-from .packages import installed
 from .protocol import Greeting
-from .sources import OwnModules
 
 _MOST_DESCRIPTORS = 250  # in one message; Linux allows 253
 
@@ -28,19 +25,17 @@ def serve(descriptor: int) -> None:
     control.set_inheritable(False)
     with control.makefile("rb") as lines:
         request = json.loads(lines.readline())
-    packages = installed(sys.path)
     # Libraries ask on import whether there is a GPU. With this, torch answers without starting CUDA.
     os.environ.setdefault("PYTORCH_NVML_BASED_CUDA_CHECK", "1")
     started = perf_counter()
-    with OwnModules(request["folders"], refuse=True):
-        for name in request["preload"]:
-            # The launch meets the same error, if it needs the module, and reports it in its place.
-            with contextlib.suppress(Exception):
-                pkgutil.resolve_name(name)
+    for name in request["preload"]:
+        # The launch meets the same error, if it needs the module, and reports it in its place.
+        with contextlib.suppress(Exception):
+            pkgutil.resolve_name(name)
     seconds = perf_counter() - started
     gc.freeze()  # or the first full collection of each launch would copy every page
     forkable = not request["preload"] or _forkable(request["trusted"])
-    control.sendall(Greeting(sys.version.split()[0], packages, seconds, forkable).to_line())
+    control.sendall(Greeting(seconds, forkable).to_line())
 
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     while descriptors := socket.recv_fds(control, 1, _MOST_DESCRIPTORS)[1]:

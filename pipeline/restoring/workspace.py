@@ -1,0 +1,195 @@
+"""Where a side's launches run, and the check that they used no other side's files."""
+
+import os
+import re
+from collections import defaultdict
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self
+
+from pipeline import paths, snapshots
+from pipeline.environments.installation import Installation
+from pipeline.environments.local_packages import CopiedModule, local_packages
+from pipeline.faults import Fault
+from pipeline.restoring import import_path
+from pipeline.results.software import Reads, Snapshot
+from pipeline.snapshots import Checkout, checkouts
+from pipeline.snapshots.documents import printable
+from pipeline.snapshots.recording import Recording, record_tree
+from pipeline.snapshots.worktree import WorkTree
+from pipeline.worker import own_files
+
+_MOST_FILES, _MOST_STAMPS = 2000, 200  # in a result
+_NATIVE_SOURCE = re.compile(r".*\.(c|cc|cpp|cxx|h|hh|hpp|cu|cuh|pyx|pxd|rs|go|f90)")
+
+
+@dataclass(frozen=True)
+class Workspace:
+    """A snapshot's files: the user's folder itself while that holds them, and otherwise a checkout."""
+
+    snapshot: Snapshot
+    users_folder: Path  # the one that holds the suite file
+    today: Recording
+    checkout: Checkout | None = None
+
+    @classmethod
+    def of_today(cls, folder: Path) -> Self:
+        today = record_tree(WorkTree.holding(folder))
+        return cls(today.snapshot, folder, today)
+
+    def at(self, snapshot: Snapshot) -> "Workspace":
+        """The workspace of another snapshot of the same project."""
+        today = self.today.snapshot
+        if (snapshot.tree, snapshot.suite_folder) == (today.tree, today.suite_folder):
+            return Workspace(snapshot, self.users_folder, self.today)
+        return Workspace(snapshot, self.users_folder, self.today, snapshots.restore(snapshot, self.users_folder))
+
+    @property
+    def users_root(self) -> Path:
+        return self.today.listing.root
+
+    @property
+    def root(self) -> Path:
+        return self.checkout.root if self.checkout else self.users_root
+
+    @property
+    def folder(self) -> Path:
+        """The working directory of a launch."""
+        return self.checkout.suite_folder if self.checkout else self.users_folder
+
+    @cached_property
+    def differing(self) -> set[str]:
+        """The files that the user's folder has in another version."""
+        return {change.path for change in snapshots.diff(self.snapshot, self.today.snapshot)}
+
+    def relocated(self, value: Any) -> Any:
+        """The value, with each absolute path into the user's tree leading to this side's version instead."""
+        if isinstance(value, dict):
+            return {name: self.relocated(each) for name, each in value.items()}
+        if isinstance(value, list):
+            return [self.relocated(each) for each in value]
+        if not isinstance(value, str) or not (checkout := self.checkout):
+            return value
+
+        def relocate(found: re.Match[str]) -> str:
+            path = os.path.relpath(found[0], self.users_root)
+            is_ours = any(Path(found[0]).is_relative_to(ours) for ours in (paths.home(), paths.cache()))
+            return found[0] if is_ours or checkout.is_linked(path) else f"{checkout.root}{found[1] or ''}"
+
+        ends_a_path = r"""\s:,;"'"""
+        pattern = rf"(?<![\w./-]){re.escape(str(self.users_root))}(/[^{ends_a_path}]*)?(?![^{ends_a_path}])"
+        return re.sub(pattern, relocate, value)
+
+    def require_own_build(self, program: str) -> None:
+        """Raise a Fault if the program is not in the snapshot, and this side's sources would build another."""
+        path = self.checkout.path_in_tree(Path(program)) if self.checkout and os.sep in program else None
+        if self.checkout and path and self.checkout.is_linked(path) and not Path(program).name.startswith("python"):
+            self.refuse_todays_build(path)
+
+    def refuse_todays_build(self, built: str) -> None:
+        if sources := sorted(filter(_NATIVE_SOURCE.fullmatch, self.differing)):
+            raise Fault(
+                f"it would run today's build of {built}, though its {sources[0]} is not today's; "
+                "make the repository the environment's `source`, so that each side is built"
+            )
+
+
+class FileWatch:
+    """The host's end of `worker.own_files`, for one side in one environment."""
+
+    def __init__(self, workspace: Workspace, installation: Installation) -> None:
+        self._workspace = workspace
+        packages = local_packages(installation.path, workspace.users_root)
+        self._copies: list[CopiedModule] = [copy for package in packages for copy in package.copies]
+        # The requirements of a revision may have installed its checkout.
+        self.has_local_packages = bool(packages or local_packages(installation.path, workspace.root))
+        self.modules = import_path.modules_folder(
+            self._copies, workspace.users_root, workspace.root, workspace.snapshot.tree
+        )
+        self.python = installation.python
+        if packages and workspace.checkout:
+            self.python = import_path.interpreter(installation, self.modules, self._settings(workspace.root))
+
+    def launch_variables(self, report: Path) -> dict[str, str]:
+        """What makes a launch take this side's files, and write what it reads to `report`."""
+        workspace = self._workspace
+        return {own_files.SETTINGS: self._settings(workspace.root, folder=[workspace.folder], report=[report])}
+
+    def server_variables(self, own_folders: list[Path]) -> dict[str, str]:
+        """The same for a fork server. One that imports none of the user's files can serve every side."""
+        workspace = self._workspace
+        if self.has_local_packages:
+            # The tree's hash only keeps a server that has imported one version from serving another.
+            settings = self._settings(workspace.root, refused=own_folders, tree=[workspace.snapshot.tree])
+        else:
+            settings = self._settings(workspace.users_root, refused=[workspace.users_root, checkouts.shelf()])
+        return {own_files.SETTINGS: settings}
+
+    def _settings(self, root: Path, **more: list[Any]) -> str:
+        settings = {
+            "users_root": [self._workspace.users_root],
+            "root": [root],
+            "bytecode": [self.modules / "compiled-modules"],
+            "watched": [checkouts.shelf(), *(self.modules / copy.installed.name for copy in self._copies)],
+            "unwatched": [paths.home(), paths.cache(), Path(own_files.__file__).parents[1]],
+        }
+        return "\n".join(f"{name}={value}" for name, values in (settings | more).items() for value in values)
+
+    def checked_reads(self, report: Path) -> Reads:
+        """What a launch has reported. It is a Fault if it used a file in another version than its own."""
+        entries: dict[str, set[str]] = defaultdict(set)
+        for entry in report.read_bytes().split(b"\0")[:-1] if report.exists() else []:
+            kind, _, path = os.fsdecode(entry).partition(":")
+            entries[kind].add(path)
+        workspace = self._workspace
+        libraries = {self._own_path(Path(file)) for file in entries[own_files.NATIVE] if file}
+        read = {self._own_path(Path(file)) for file in entries[own_files.READ]} | libraries
+        read |= {self._link_target(path) for path in read}
+        written = {self._path_in_tree(Path(file)) for file in entries[own_files.WRITTEN]}
+
+        stored = {path for path in read if self._is_stored(path)}
+        for library in sorted(libraries - stored):
+            workspace.refuse_todays_build(library)
+        stamps = snapshots.stamp(workspace.root, sorted(read - stored - written)[:_MOST_STAMPS])
+        return Reads(
+            files=sorted(map(printable, stored))[:_MOST_FILES],
+            stamps=stamps,
+            native_code=bool(entries[own_files.NATIVE]),
+            unwatched=bool(entries[own_files.UNWATCHED]) or len(stored) > _MOST_FILES,
+        )
+
+    def _own_path(self, file: Path) -> str:
+        """The path in the tree of a file that was read, unless it was another side's."""
+        workspace, path = self._workspace, self._path_in_tree(file)
+        if path is None:
+            raise Fault(f"it read {file}, which is another side's file")
+        is_own = file.is_relative_to(workspace.root) or file.is_relative_to(self.modules)
+        if not is_own and printable(path) in workspace.differing:
+            raise Fault(
+                f"it read today's {file} in place of its own version; "
+                "reach that file by a path from the working directory, or from `__file__`"
+            )
+        return path
+
+    def _path_in_tree(self, file: Path) -> str | None:
+        workspace = self._workspace
+        for copy in self._copies:
+            own_version = self.modules / copy.installed.name
+            if file.is_relative_to(own_version):
+                source = copy.source_in(workspace.root) or workspace.root / own_version.name
+                return os.path.relpath(source / file.relative_to(own_version), workspace.root)
+        if workspace.checkout and file.is_relative_to(workspace.root.parent):  # it also holds links to neighbours
+            return os.path.relpath(file, workspace.root)
+        return None if file.is_relative_to(checkouts.shelf()) else os.path.relpath(file, workspace.users_root)
+
+    def _link_target(self, path: str) -> str:
+        target = (self._workspace.root / path).resolve()
+        return os.path.relpath(target, self._workspace.root) if target.is_relative_to(self._workspace.root) else path
+
+    def _is_stored(self, path: str) -> bool:
+        """Whether the side's snapshot has the file."""
+        workspace = self._workspace
+        if printable(path) in workspace.differing:
+            return (workspace.root / path).exists()
+        return path in workspace.today.entries
