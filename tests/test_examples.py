@@ -55,7 +55,7 @@ def test_it_measures_what_it_says(example, expected):
         (
             "sweep.toml",
             {"rates": "8,32", "warmups": 1, "ttft_ms": 60_000, "tpot_ms": 60_000},
-            {f"[request_rate={rate}]/request_goodput": ("requests/s", "higher") for rate in (8, 32)},
+            {f"model[request_rate={rate}]/request_goodput": ("requests/s", "higher") for rate in (8, 32)},
         ),
     ],
 )

@@ -134,6 +134,7 @@ class ForkedLaunch(ActiveLaunch):
         if self.throttled:
             self.timing.throttled.update(range(first_index, first_index + count))
         self.timing.samples += samples
+        self.timing.waits += [max(answer.waited for answer in answers) / count] * count
 
     def _note_memory(self, answers: list[StepsAnswer], step: int) -> None:
         self.timing.memory[Growing.HOST_MEMORY][step] = max(answer.host_memory for answer in answers)
@@ -145,6 +146,9 @@ class ForkedLaunch(ActiveLaunch):
             self._compile_metric = self._cache.note_compile()
         self.compiles, self.reports_memory = state.compiles, bool(state.peak_memory)
         self.has_loader = state.has_threads or self._has_children()
+        if self.has_loader and self.compiles:  # A compiler keeps threads and processes of its own.
+            self._prefetched = self._ask_prefetched()
+            self.has_loader = self._prefetched > 0
 
     def run_for(self, seconds: float) -> None:
         self.steps(max(2 - len(self.samples), 0))  # a cold step and a warm one
@@ -175,10 +179,13 @@ class ForkedLaunch(ActiveLaunch):
 
     def become_long(self) -> None:
         """Note what a short launch would have seen, as it would end here, and watch the memory from now on."""
-        self.timing.beginning = self.timing.warm
+        self.timing.end_beginning()
         self._early_host_loop = self._states()[0].host_loop
         if self.has_loader:
-            self._prefetched = max(answer.batches for answer in self._ask("prefetched", PrefetchAnswer))
+            self._prefetched = self._prefetched or self._ask_prefetched()
+
+    def _ask_prefetched(self) -> int:
+        return max(answer.batches for answer in self._ask("prefetched", PrefetchAnswer))
 
     def needs_more_steps(self, has_had_its_seconds: bool) -> bool:
         """Whether a long launch should go on. Only `min_steps` may take it up to the time limit."""
@@ -209,7 +216,8 @@ class ForkedLaunch(ActiveLaunch):
         if growth := steady_state.step_growth(self.timing.warm, host_slowdown):
             return growth.sentence
         min_change = self.plan.side.case.min_change_of(SPEED)
-        return steady_state.disagreement(self.timing.beginning, steady, min_change, self.has_loader, host_slowdown)
+        added_wait = self.timing.added_wait if self.has_loader else 0
+        return steady_state.disagreement(self.timing.beginning, steady, min_change, host_slowdown, added_wait)
 
     def _host_slowdown(self, states: list[StateAnswer]) -> float:
         return states[0].host_loop / self._early_host_loop if self.is_long else 1

@@ -16,14 +16,14 @@ PREFETCH_MULTIPLE = 3
 # A stall takes this many times the median step, and at least this much longer, which a busy scheduler seldom causes.
 STALL_FACTOR, SHORTEST_STALL = 2, 0.02
 # How much slower a whole launch may be than its beginning. Eager BERT-base wandered by 10% and more on a busy host.
-# With a loader, a lasting loss has a likelier cause than the host, and less of it is believed.
+# A slow host makes the steps compute for longer. Where they wait for a loader instead, a smaller shift is believed.
 LEVEL_SHIFT, LEVEL_SHIFT_WITH_LOADER = 0.15, 0.05
 
 _HEAD_WINDOWS, _HEAD_TOLERANCE = 20, 0.03  # A fast head ends at the first window that is this near the later level.
 _LONGEST_TAIL = 1.5  # Stalls come in cycles if the launch ends within this many times their widest gap of the last.
 _PARTS = 4  # Growth must show from each of this many parts of a launch to the next,
 _LEAST_SHARE_OF_A_PART = 0.1  # each time by this share of the whole, which a single jump does not.
-_LEAST_STEP_GROWTH, _LEAST_MEMORY_GROWTH = 0.1, 8 * 2**20
+_LEAST_STEP_GROWTH, _LEAST_MEMORY_GROWTH = 0.1, 32 * 2**20
 
 
 def is_stall(sample: float, typical: float) -> bool:
@@ -70,11 +70,16 @@ def _stalled_share(samples: Sequence[float]) -> float:
 
 
 def disagreement(
-    beginning: Sequence[float], whole: Sequence[float], min_change: float, has_loader: bool, host_slowdown: float
+    beginning: Sequence[float],
+    whole: Sequence[float],
+    min_change: float,
+    host_slowdown: float = 1,
+    added_wait: float = 0,
 ) -> str:
     """Say how a long launch differs from its beginning, which is all that a short one sees. Empty if it does not.
 
     `host_slowdown` is how many times slower the host itself was in the whole than in the beginning.
+    `added_wait` is the further seconds that a later step spent waiting, in a launch that has a loader.
     """
     early_step, true_step = statistics.fmean(beginning), statistics.fmean(whole)
     figures = f"a short launch sees {quantity(early_step, 's')} a step, and a long one {quantity(true_step, 's')}"
@@ -85,9 +90,10 @@ def disagreement(
             return f"{figures}: only its first steps stall"
         lost = quantity(statistics.fmean(stalls.values()), "s")
         return f"{figures}: it had {count(len(stalls), 'stall')} of about {lost} in {count(len(whole), 'step')}"
-    allowed_shift = max(LEVEL_SHIFT_WITH_LOADER if has_loader else LEVEL_SHIFT, min_change)
+    waits_for_loader = added_wait > (true_step - early_step) / 2
+    allowed_shift = max(LEVEL_SHIFT_WITH_LOADER if waits_for_loader else LEVEL_SHIFT, min_change)
     if true_step / early_step > (1 + allowed_shift) * max(host_slowdown, 1):
-        cause = ", as when a loader cannot keep up" if has_loader else ""
+        cause = ", as when a loader cannot keep up" if waits_for_loader else ""
         return f"{figures}: its later steps are slower{cause}"
     return ""
 

@@ -12,10 +12,12 @@ from pipeline.results import Growing, Growth
 @dataclass
 class StepRecord:
     samples: list[float] = field(default_factory=list)  # the seconds of every step
+    waits: list[float] = field(default_factory=list)  # of those, the seconds off the processor: its block's mean
     throttled: set[int] = field(default_factory=set)  # indexes of samples
     stand_ins: dict[int, float] = field(default_factory=dict)  # what counts in place of a turn's first step
     # Only a long launch has these.
     beginning: list[float] = field(default_factory=list)  # the steady samples that it had when a short one would end
+    beginning_steps: int = 0  # all that it had taken by then
     memory: dict[Growing, dict[int, float]] = field(default_factory=lambda: defaultdict(dict))  # bytes, by step
 
     def count_turn(self, steps: int, has_lead_in: bool) -> float:
@@ -43,6 +45,16 @@ class StepRecord:
         """The samples that count."""
         warm = self.warm
         return steady_state.steady_part(warm) if self.beginning and warm else warm
+
+    def end_beginning(self) -> None:
+        """Make this a long launch, of which the steps so far are the beginning."""
+        self.beginning, self.beginning_steps = self.warm, len(self.samples)
+
+    @property
+    def added_wait(self) -> float:
+        """How much longer a step of a long launch's second half waited than one of its beginning."""
+        early = self.waits[self.beginning_steps - len(self.beginning) : self.beginning_steps]
+        return statistics.fmean(self.waits[len(self.waits) // 2 :]) - statistics.fmean(early)
 
     def growth(self, host_slowdown: float) -> list[Growth]:
         """What kept growing in a long launch."""

@@ -45,6 +45,7 @@ class MeasuredPair:
     speed: Pair  # of the mean steps
     items_ratio: float = 1  # the items of B's step over those of A's
     took_turns: bool = True
+    is_rerun: bool = False  # a further run against the servers of the pair before it
     tells_speed: bool = True  # false for two launches that took no turns, among others that did
 
 
@@ -109,7 +110,12 @@ class Evidence:
         return any(self._tests[name].needs_new_interpreters for name in unfinished)
 
     def changes(self) -> dict[str, PairedChange]:
-        return {name: self._change(name, test) for name, test in self._tests.items()}
+        """What the pairs say of each metric. One that looked worse once, and never came again, is left to history."""
+        return {
+            name: self._change(name, test)
+            for name, test in self._tests.items()
+            if name == SPEED or self._comes_again(name) or not _looks_worse_at_first(test)
+        }
 
     def _change(self, name: str, test: PairedTest) -> PairedChange:
         assert test.change
@@ -139,11 +145,14 @@ class Evidence:
 
     def _is_doubtful(self, name: str) -> bool:
         test = self._tests[name]
-        if test.answer is not Answer.OPEN or self._restates_speed(name):
+        if test.answer is not Answer.OPEN or self._restates_speed(name) or not self._comes_again(name):
             return False
-        if len(test.tonight) < FEWEST_PAIRS:  # Some are measured only in the first pair, unless they look worse.
-            return bool(test.question.known_loss) or _beyond_known_loss(test).log_ratio > test.question.min_effect
-        return bool(test.question.known_loss) or self._is_suspicious(name)
+        return bool(test.question.known_loss) or _looks_worse_at_first(test) or self._is_suspicious(name)
+
+    def _comes_again(self, name: str) -> bool:
+        """Whether the latest launches measured it. Asking brings a setup or a profile again, but no cold compile."""
+        latest = next(pair for pair in reversed(self.pairs) if not pair.is_rerun)
+        return name in latest.a.metrics and name in latest.b.metrics
 
     def _restates_speed(self, name: str) -> bool:
         """Whether the test of speed speaks for this metric too."""
@@ -219,6 +228,11 @@ def _prior_noise(remembered: PairNoise | None, pairs: list[Pair]) -> PairNoise:
     if repeats_exactly and (remembered is None or remembered.sd <= LEAST_NOISE):
         return _NO_NOISE
     return remembered or (PairNoise() if any(pair.error for pair in pairs) else _UNKNOWN_NOISE)
+
+
+def _looks_worse_at_first(test: PairedTest) -> bool:
+    """Whether a metric looks worse, on too few pairs to say anything. Some come only once unless they are asked for."""
+    return len(test.tonight) < FEWEST_PAIRS and _beyond_known_loss(test).log_ratio > test.question.min_effect
 
 
 def _beyond_known_loss(test: PairedTest) -> Estimate:

@@ -50,6 +50,7 @@ class Job:
     tuned: Params = field(default_factory=dict)
     cold: bool = False  # its first launch compiles from nothing
     trace_details: tuple[str, ...] = ()  # as in `Side`
+    revision: str | None = None  # run this commit, and not the folder as it lies
     baselines: Sequence[Baseline] = ()  # at most one for each model of hardware, as only the lease tells the card
     long_launches: str = ""  # why it needs them, for a job that has no baseline to say so
 
@@ -70,7 +71,8 @@ class JobRunner:
 
     def __init__(self, job: Job, options: Options, servers: Servers) -> None:
         self._job, self._options, self._servers = job, options, servers
-        self._side = Side(job.case, job.tuned, cache=new_id() if job.cold else "", trace_details=job.trace_details)
+        cache = new_id() if job.cold else ""
+        self._side = Side(job.case, job.tuned, revision=job.revision, cache=cache, trace_details=job.trace_details)
         self._name = f"{job.case.name} (tuned)" if job.tuned else job.case.name
         self._record = ResultBuilder(self._side, run=options.run, purpose=options.purpose)
         self._opponents: dict[str, PreparedSide | MeasuredAlone] = {}  # by hardware model

@@ -197,7 +197,13 @@ class PairRunner:
             speed = Pair(log_ratio=_log_ratio(a.steady, b.steady), error=error, interpreters=round_name)
             pairs.append(
                 MeasuredPair(
-                    a.result, b.result, speed, self._items_ratio, took_turns=False, tells_speed=not only_checked
+                    a.result,
+                    b.result,
+                    speed,
+                    self._items_ratio,
+                    took_turns=False,
+                    is_rerun=bool(pairs),
+                    tells_speed=not only_checked,
                 )
             )
         return Taken(pairs, timed_seconds), disagreement

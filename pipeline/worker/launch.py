@@ -16,10 +16,9 @@ import signal
 import socket
 import statistics
 import sys
-import threading
 import traceback
 from pathlib import Path
-from time import perf_counter, process_time
+from time import perf_counter, process_time, thread_time
 from typing import Any, Callable, NoReturn
 
 from . import frameworks, loaders, own_files, own_metrics, profiling, runtime_knobs
@@ -157,15 +156,16 @@ class LaunchHandler:
             self._host_loops.append(host_loop())
             self._next_host_loop = perf_counter() + _HOST_LOOP_EVERY
         self._output = None  # or it would count towards this block's memory
-        processor_before, started = process_time(), perf_counter()
+        processor_before, thread_before, started = process_time(), thread_time(), perf_counter()
         samples, drain, self._output = self._clock.run(count)
+        waited = perf_counter() - started - (thread_time() - thread_before)
         self._processor_seconds += process_time() - processor_before
         self._wall_seconds += perf_counter() - started
         if inspect.isawaitable(self._output) or inspect.isgenerator(self._output) or inspect.isasyncgen(self._output):
             raise TypeError("the step returned a coroutine or a generator, so timing it would do no work")
         self._samples += samples
         in_use = (frameworks.host_memory(), frameworks.device_memory()) if memory else (0, 0)
-        return StepsAnswer(samples, drain, fingerprint(self._output) if outputs else [], *in_use)
+        return StepsAnswer(samples, drain, waited, fingerprint(self._output) if outputs else [], *in_use)
 
     def prefetched(self) -> PrefetchAnswer:
         """How far ahead its loaders may be. It may be asked at any time after the first step."""
@@ -179,7 +179,7 @@ class LaunchHandler:
             host_loop=statistics.median(self._host_loops or [host_loop()]),
             compiles=workload.compiles or frameworks.has_compiled(),
             precision=precision(self._output) if is_users and workload.precision == "fp32" else workload.precision,
-            has_threads=threading.active_count() > 1,
+            has_threads=loaders.has_threads(),
         )
 
     def report(self, warmup: int) -> ReportAnswer:

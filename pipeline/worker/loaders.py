@@ -5,8 +5,15 @@ from __future__ import annotations
 import gc
 import queue
 import sys
+import threading
 
 _DEEPEST_QUEUE = 256  # A queue that holds more is likelier to be for log lines or requests than for batches.
+
+
+def has_threads() -> bool:
+    """Whether other threads may work between the steps. tqdm leaves one behind that only sleeps."""
+    others = [thread for thread in threading.enumerate() if thread is not threading.current_thread()]
+    return any(not type(thread).__module__.startswith("tqdm.") for thread in others)
 
 
 def prefetched_batches() -> int:

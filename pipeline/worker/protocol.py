@@ -54,6 +54,7 @@ class BuildAnswer(Answer):
 class StepsAnswer(Answer):
     samples: list[float]  # the seconds of each step
     drain: float  # the seconds that were spent waiting for the device after the last step
+    waited: float  # the seconds of the block in which the stepping thread was off the processor
     outputs: list[float]  # the last step's fingerprint, if it was asked for
     # The bytes in use after the last step, if they were asked for.
     host_memory: float = 0

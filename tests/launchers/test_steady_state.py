@@ -11,8 +11,8 @@ STALLING = [2.01 if step % 200 == 199 else 0.01 for step in range(750)]
 STARVED = [0.2] * 40 + [5.0 if step % 16 == 0 else 0.2 for step in range(58)]
 
 
-def disagrees(samples, has_loader=False, host_slowdown=1):
-    return disagreement(samples[:30], steady_part(samples), 0.02, has_loader, host_slowdown)
+def disagrees(samples, **known):
+    return disagreement(samples[:30], steady_part(samples), 0.02, **known)
 
 
 @pytest.mark.parametrize(
@@ -34,9 +34,9 @@ def test_noise_and_a_host_that_slowed_are_no_disagreement():
     assert not disagrees([0.03] * 100 + [0.045] * 300, host_slowdown=1.5)
 
 
-def test_a_small_lasting_loss_is_believed_of_a_loader():
+def test_a_small_lasting_loss_is_believed_where_the_steps_wait_for_a_loader():
     samples = [0.2] * 40 + [0.22] * 80
-    assert not disagrees(samples) and "cannot keep up" in disagrees(samples, has_loader=True)
+    assert not disagrees(samples) and "cannot keep up" in disagrees(samples, added_wait=0.02)
 
 
 def test_growth_is_a_steady_rise_and_not_one_jump():

@@ -84,6 +84,12 @@ def test_a_metric_of_the_first_pair_is_asked_for_again_if_it_looks_worse():
     assert (doubtful(1.01), doubtful(1.1)) == (set(), {"device_time"})
 
 
+def test_a_metric_that_cannot_be_measured_again_is_left_to_history():
+    first = MeasuredPair(launched(compile_time_cold=10), launched(compile_time_cold=30), Pair(log_ratio=0))
+    evidence = Evidence(NIGHT, [first, *[MeasuredPair(launched(), launched(), Pair(log_ratio=0))] * 2])
+    assert evidence.is_finished and list(evidence.changes()) == [SPEED]
+
+
 def test_a_loss_is_positive_whichever_way_a_metric_is_better():
     assert log_loss(2, 1, MEANINGS["accuracy"]) == log_loss(-1, -2, MEANINGS["accuracy"]) == math.log(2)
     assert log_loss(2, 1, MEANINGS["p99"]) == -math.log(2)

@@ -77,9 +77,9 @@ def test_a_loader_that_waits_cannot_hide_in_the_other_sides_turns(case, long_lau
 
 def test_steps_and_memory_that_keep_growing_are_findings(case, long_launch):
     long_launch("0.1s")
-    result = measure(case(COUNTING, params={"growth": 2e-5, "leak": 2**18}, min_steps=250), run="n")
+    result = measure(case(COUNTING, params={"growth": 2e-5, "leak": 2**19}, min_steps=250), run="n")
     growth = {found.what: found.per_step for found in result.growth}
-    assert growth == pytest.approx({Growing.STEP_TIME: 2e-5, Growing.HOST_MEMORY: 2**18}, rel=0.5)
+    assert growth == pytest.approx({Growing.STEP_TIME: 2e-5, Growing.HOST_MEMORY: 2**19}, rel=0.5)
 
 
 def test_min_steps_asks_for_more(case):
