@@ -1,6 +1,7 @@
 """Every test gets a home of its own. The cache is shared, so that environments are built once."""
 
 import json
+import os
 import subprocess
 import sys
 import uuid
@@ -15,11 +16,13 @@ from pipeline.store import connect, embedded
 settings.register_profile("explore", settings.get_profile("ci"), derandomize=False)
 settings.load_profile("ci")
 
+# A long launch in each test's night would take up to 20 s. This is no fixture, so that it reaches those of any scope.
+os.environ["NIGHTBENCH_LONG_LAUNCH"] = "0"
+
 
 @pytest.fixture(autouse=True)
 def home(tmp_path, monkeypatch):
     monkeypatch.setenv("NIGHTBENCH_HOME", str(tmp_path / "home"))
-    monkeypatch.setenv("NIGHTBENCH_LONG_LAUNCH", "0")  # One in each test's night would take up to 20 s.
     for name in ("NIGHTBENCH_SUITE", "NIGHTBENCH_DATABASE_URL"):
         monkeypatch.delenv(name, raising=False)
     return tmp_path / "home"

@@ -108,8 +108,14 @@ class JobRunner:
     def _prepare(self) -> list[PreparedSide]:
         """Build and restore all that a lease would otherwise wait for, and return the sides that will be launched."""
         self._plan = PreparedSide.make(self._side, self._options.run, self._options.limit)
+        self._use(self._record)
         opponents = map(self._opponent, baselines.within_reach(self._job.case, self._job.baselines))
         return [self._plan, *(opponent for opponent in opponents if isinstance(opponent, PreparedSide))]
+
+    def _use(self, record: ResultBuilder) -> None:
+        """Make this the job's record. It holds the software at once, so that a failure too says what ran."""
+        record.result = record.result.but(software=self._plan.software)
+        self._record = record
 
     def _opponent(self, baseline: Baseline) -> PreparedSide | MeasuredAlone:
         """The baseline, restored with tonight's parameters, or else why there are to be no turns."""
@@ -142,7 +148,7 @@ class JobRunner:
         log.info(
             "measuring %s%s", self._name, f" alone, as {alone.sentence}" if alone.why.leaves_change_unjudged else ""
         )
-        self._record = ResultBuilder(self._side, run=self._options.run, purpose=self._options.purpose)
+        self._use(ResultBuilder(self._side, run=self._options.run, purpose=self._options.purpose))
         lengths = self._lengths(baseline, is_new=alone.why is not Unpaired.SETTLED)
         reason = take_launches(bench, self._record, lengths, self._options.launches, self._options.trace)
         self._record.result = lengths.apply_to(self._record.result).but(alone=alone)
@@ -187,7 +193,7 @@ class JobRunner:
         new = SideRunner(self._name, self._side, options.run, options.purpose)
         old.plan, new.plan = opponent, self._plan
         new.wants_trace, new.wants_energy = options.trace, True
-        self._record = new.record
+        self._use(new.record)
         lengths = self._lengths(baseline, is_new=not baselines.earlier_pairs_count(baseline, self._plan.software))
         test = ABTest(PairRunner(old, new), baselines.terms_of(case, baseline, self._plan.software), lengths)
         try:

@@ -1,9 +1,22 @@
 """A night's jobs with baselines: who takes turns, and what the result then holds."""
 
+import time
+
 import pytest
 
 from pipeline.measure import Job, measure, measure_all, pairs
-from pipeline.results import SPEED, Answer, Baseline, Comparison, EarlierPairs, OutputsChange, Pair, Result, Unpaired
+from pipeline.results import (
+    SPEED,
+    Answer,
+    Baseline,
+    Comparison,
+    EarlierPairs,
+    OutputsChange,
+    Pair,
+    Result,
+    Software,
+    Unpaired,
+)
 from pipeline.suite import Case
 
 
@@ -99,3 +112,18 @@ def test_a_command_takes_turns_launch_by_launch(case, tmp_path):
     assert {change.answer for change in result.pairing.changes.values()} == {Answer.SLOWER}
     assert result.pairing.changes["latency"].estimate.ratio == pytest.approx(2)
     assert len(result.launches) == 3
+
+
+def test_on_a_gpu_the_baseline_of_the_leased_card_is_used(case, cards):
+    baseline = baseline_of(case(sleeping(5)))
+    other_card = baseline.but(hardware="NVIDIA A100", software=Software())
+    result = night(case(sleeping(15)), other_card, baseline)
+    assert (result.hardware.model, result.pairing.changes[SPEED].answer) == ("NVIDIA H200", Answer.SLOWER)
+    assert night(case(sleeping(15)), other_card).alone.why is Unpaired.NO_BASELINE
+
+
+def test_imports_come_before_the_lease(case, library):
+    library("import time; time.sleep(1.5)")
+    started = time.monotonic()
+    result = measure(case("import heavy\ndef make(): return int"), run="n", launches=1)
+    assert result.state == "ok" and time.monotonic() - started - result.gpu_seconds >= 1.5
