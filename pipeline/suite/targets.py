@@ -47,7 +47,6 @@ class Target(ABC):
 
     runs_user_code = True  # false where all the code is ours
     has_runtime_knobs = False  # see `worker.runtime_knobs`
-    has_revisions = False  # its own files can be run as a git revision has them
     stepwise = True  # a launch can be driven a few steps at a time, and so can be traced and take turns
 
     def __init__(self, case: "Case") -> None:
@@ -150,7 +149,6 @@ class Signature:
 
 class FunctionTarget(Target):
     has_runtime_knobs = True
-    has_revisions = True
 
     def __init__(self, case: "Case") -> None:
         super().__init__(case)
