@@ -190,7 +190,7 @@ class PairRunner:
         # The runs of one server share its luck, as the launches of one interpreter do.
         round_name = new_id() if len(launches[first]) > 1 and self._tells_rounds else self._name_round()
         only_checked = self.in_turns and request.lengths.is_undecided and not disagreement
-        pairs = []
+        pairs: list[MeasuredPair] = []
         for a, b in zip(launches[self.a], launches[self.b], strict=False):
             # The scatter of a long launch's steps is mostly its own stalls, which are no error.
             error = 0 if request.lengths.is_long else math.hypot(error_of_mean(a.steady), error_of_mean(b.steady))
