@@ -25,7 +25,7 @@ from pipeline.faults import Fault
 from pipeline.launchers.side import Side
 from pipeline.measure import Bench, measure, open_bench
 from pipeline.measure.record import ResultBuilder
-from pipeline.results import Params, new_id
+from pipeline.results import Params, Software, new_id
 from pipeline.suite import Case, load_suite
 from pipeline.suite.model import Environment
 from pipeline.tune import Tuning
@@ -35,7 +35,7 @@ from pipeline.tune.leads import first_settings
 from pipeline.tune.outputs import Reference, output_mismatch, run_for_outputs, run_reference
 from pipeline.tune.session import TuneRequest, tune
 from pipeline.tune.space import Space
-from pipeline.tune.unaided import offered_knobs
+from pipeline.tune.unaided import including, offered_knobs
 from pipeline.workloads.params import Knob
 
 MODELS = ("convolutional", "transformer", "loader", "planted")
@@ -64,9 +64,10 @@ def record(folder: Path, model: str, python: str | None, tiny: bool) -> None:
         tuning = tune(TuneRequest(case=case, budget=BUDGET, changed_operations=operations))
         if not tuning.has_answer:
             raise SystemExit(f"{model}: {tuning.reason}")
-        # The logs' paths and the sources' text would say nothing to a reader of the recording.
-        trials, software = [trial.but(log="") for trial in tuning.trials], tuning.software.but(sources={})
-        tuning_file.write_text(tuning.but(trials=trials, software=software).model_dump_json())
+        # The names of this host and of its files would say nothing to a reader of the recording.
+        trials = [trial.but(log="") for trial in tuning.trials]
+        hardware, software = tuning.hardware.but(host=""), Software(packages=tuning.software.packages)
+        tuning_file.write_text(tuning.but(trials=trials, hardware=hardware, software=software).model_dump_json())
     grid_file = tuning_file.with_suffix(".csv")
     if not grid_file.exists():  # Only a whole grid gets that name, as a part of one would flatter the tuner.
         part = tuning_file.with_suffix(".part")
@@ -86,21 +87,23 @@ def measure_incident(case: Case) -> dict[str, object]:
 
 def record_grid(case: Case, path: Path, tuning: Tuning) -> None:
     """Time every setting of the tuning's knobs that the file lacks, the default first."""
-    done = {tuple(row[: len(tuning.default)]) for row in read_rows(path)}
+    knobs_file = path.with_suffix(".knobs")
     with open_bench(case) as bench, path.open("a", newline="", buffering=1) as file:
         reference = run_reference(bench, bench.limit, ResultBuilder(Side(case)))
-        offered = offered_knobs(reference.survey)
-        space = space_of(case, len(bench.lease.cards), reference.params, reference.has_outputs, offered)
-        values = {knob.name: knob.values for knob in space.knobs}
-        if values.keys() != tuning.default.keys():
-            raise SystemExit(f"{case.name} is now offered {list(values)}, and was tuned on {list(tuning.default)}")
+        if not knobs_file.exists():
+            # A knob near its threshold is offered by one profile and not by the next, so the grid has those of both.
+            offered = including(offered_knobs(reference.survey), [trial.params for trial in tuning.trials])
+            space = space_of(case, len(bench.lease.cards), reference.params, reference.has_outputs, offered)
+            knobs_file.write_text(json.dumps({knob.name: knob.values for knob in space.knobs}))
+        knobs = json.loads(knobs_file.read_text())
+        done = {tuple(row[: len(knobs)]) for row in csv.reader(path.read_text().splitlines())}
         writer = csv.writer(file, lineterminator="\n")
-        if not file.tell():
-            writer.writerow([*values, "peak_gib", "setup_s", "step_ms"])
-        settings = [dict(zip(values, each, strict=True)) for each in itertools.product(*values.values())]
+        if not done:
+            writer.writerow([*knobs, "peak_gib", "setup_s", "step_ms"])
+        settings = [dict(zip(knobs, values, strict=True)) for values in itertools.product(*knobs.values())]
         for setting in sorted(settings, key=lambda setting: len(changes(setting, tuning.default))):
-            if cells_of(setting) not in done:
-                writer.writerow([*cells_of(setting), *measure_setting(bench, reference, setting)])
+            if (cells := cells_of(setting, knobs)) not in done:
+                writer.writerow([*cells, *measure_setting(bench, reference, setting)])
 
 
 def measure_setting(bench: Bench, reference: Reference, setting: Params) -> list[str]:
@@ -120,12 +123,9 @@ def measure_setting(bench: Bench, reference: Reference, setting: Params) -> list
         return ["", "", ""]
 
 
-def cells_of(setting: Params) -> tuple[str, ...]:
-    return tuple(map(json.dumps, setting.values()))
-
-
-def read_rows(path: Path) -> list[list[str]]:
-    return list(csv.reader(path.read_text().splitlines()))[1:] if path.exists() else []
+def cells_of(setting: Params, knobs: dict[str, list]) -> tuple[str, ...]:
+    """A setting as the grid's file has it. A knob that the setting lacks is left alone."""
+    return tuple(json.dumps(setting.get(name)) for name in knobs)
 
 
 def report(folder: Path) -> None:
@@ -138,25 +138,24 @@ def report(folder: Path) -> None:
             print(f"{model:15} not recorded to its end")
             continue
         tuning = Tuning.model_validate_json(grid_file.with_suffix(".json").read_text())
-        grid = replay.read(grid_file)
+        grid, knobs = replay.read(grid_file), json.loads(grid_file.with_suffix(".knobs").read_text())
         times = replay.Replay(grid, None).truth
         best = min(times.values())
-        over = times.get(cells_of(tuning.best), float("inf")) / best
+        over = times.get(cells_of(tuning.best, knobs), float("inf")) / best
         met = over <= replay.CLOSE and tuning.gpu_seconds <= BUDGET
-        best_gain = times[cells_of(tuning.default)] / best - 1
+        best_gain = times[cells_of({}, knobs)] / best - 1
         figures = f"{len(grid):9}{tuning.gpu_seconds:7.0f}{tuning.gain or 0:8.1%}{best_gain:11.1%}{over - 1:15.1%}"
         print(f"{model:15}{figures}  {'met' if met else 'MISSED':8}{describe_setting(tuning.tuned)}")
         if model == "planted":
-            report_incident(grid, tuning, json.loads((folder / "unaided_incident.json").read_text()))
+            report_incident(grid, knobs, json.loads((folder / "unaided_incident.json").read_text()))
 
 
-def report_incident(grid: dict, tuning: Tuning, incident: dict) -> None:
+def report_incident(grid: dict, knobs: dict[str, list], incident: dict) -> None:
     import tuning as replay
 
     replay.optuna.logging.set_verbosity(replay.optuna.logging.ERROR)
-    columns = zip(tuning.default, zip(*grid, strict=True), strict=True)
-    space = Space([Knob(name, tuple(map(json.loads, dict.fromkeys(cells)))) for name, cells in columns])
-    leads = first_settings(space, tuning.default, incident["changed_operations"])
+    space, default = Space([Knob(name, tuple(values)) for name, values in knobs.items()]), dict.fromkeys(knobs)
+    leads = first_settings(space, default, incident["changed_operations"])
     good_enough = replay.CLOSE * incident["good_step_time"]
     if min(replay.Replay(grid, None).truth.values()) > good_enough:
         print("\nNo setting of the grid wins the planted loss back: MISSED")
@@ -167,7 +166,7 @@ def report_incident(grid: dict, tuning: Tuning, incident: dict) -> None:
         for seed in range(SEEDS):
             gpu = replay.Replay(grid, None)
             gpu.good_enough = good_enough
-            tuner(gpu, seed, [gpu.params(cells_of(setting)) for setting in (tuning.default, *first)])
+            tuner(gpu, seed, [gpu.params(cells_of(setting, knobs)) for setting in (default, *first)])
             costs.append(gpu.spent)
         return statistics.fmean(costs)
 

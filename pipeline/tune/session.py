@@ -12,6 +12,7 @@ from pipeline.masking import mask_text
 from pipeline.measure import Bench, compare, open_bench
 from pipeline.measure.record import ResultBuilder
 from pipeline.results import Result
+from pipeline.snapshots import same_software
 from pipeline.suite import Case
 from pipeline.tune.budget import Budget, gpus_of
 from pipeline.tune.documents import Mode, Trial, TrialState, Tuning
@@ -180,13 +181,14 @@ class _Session:
     def _gain_before_loss(self, good: Result, items_ratio: float) -> float | None:
         """Measure what the winner gains on the good night's software, if that is known and differs from today's."""
         tuning, budget = self._tuning, self._budget
-        can_restore_other_software = good.software.python and good.software != tuning.software
-        if not tuning.promoted or not can_restore_other_software or budget.left <= 0:
+        if not tuning.promoted or budget.left <= 0:
+            return None
+        if not good.software.is_recorded or same_software(good.software, tuning.software):
             return None
         log.info("A/B of the winner against the default on the last good software")
         comparison = compare(
-            Side(self._case, {}, good.software),
-            Side(self._case, tuning.tuned, good.software),
+            Side(self._case, {}, good.software, keeps_params=True),
+            Side(self._case, tuning.tuned, good.software, keeps_params=True),
             budget=min(budget.left, budget.spent) / ((self._case.gpus or 1) * self._case.nodes),
             threshold=self._case.min_change,
             deadline=self._request.deadline,
