@@ -8,7 +8,7 @@ from pathlib import Path
 from pipeline.faults import Fault, FaultKind
 from pipeline.gpus import telemetry
 from pipeline.gpus.leases import Lease
-from pipeline.launchers import metrics, service
+from pipeline.launchers import metrics, nodes, service
 from pipeline.launchers.command_output import Output, Run, reported, summarize
 from pipeline.launchers.launch import TELEMETRY_EVERY, ActiveLaunch, free_port
 from pipeline.launchers.metrics import Measured
@@ -47,9 +47,6 @@ class CommandLaunch(ActiveLaunch):
             self._case.target.check_params(self.params)
         except ValueError as error:
             raise Fault(str(error)) from None
-        self._variables = self.plan.variables | self._lease.variables | self.plan.watching(self._reads)
-        for name in self._case.env.keys() & self._variables.keys():
-            self._variables[name] = self._fill(self._variables[name])
         self._memory_before = self._most_memory = telemetry.memory_used(self._lease.cards).used
 
     def steps(self, count: int = 1) -> list[float]:
@@ -130,9 +127,15 @@ class CommandLaunch(ActiveLaunch):
             stack.callback(lambda: self._add_to_log("standard output", self._end_of_stdout()))
             spool = stack.enter_context(Spool(self._stdout)) if keep_stdout else None
             command = self._spawn(stack, "command", self._case.command, spool)
+            on_other_nodes = [
+                self._spawn(stack, f"command on node {node}", self._case.command, node=node)
+                for node in range(1, self._case.nodes)
+            ]
 
             def is_over() -> bool:
                 _require_whole(spool)
+                if on_other_nodes:
+                    return nodes.have_ended([command, *on_other_nodes], TELEMETRY_EVERY)
                 return command.ends_within(TELEMETRY_EVERY) or (server is not None and server.ends_within(0))
 
             started = time.perf_counter()
@@ -159,16 +162,27 @@ class CommandLaunch(ActiveLaunch):
         self.setup_time = time.perf_counter() - started
         return server
 
-    def _spawn(self, stack: contextlib.ExitStack, role: str, argv: list[str], spool: Spool | None = None) -> Process:
+    def _spawn(
+        self, stack: contextlib.ExitStack, role: str, argv: list[str], spool: Spool | None = None, node: int = 0
+    ) -> Process:
         """Start a program. When the stack closes, it is stopped and its log is kept."""
-        process = Process.spawn(
-            [self._fill(argument) for argument in argv],
-            variables=self._variables,
-            cwd=self._case.root,
-            cores=self._lease.cores,
-            leases=self._lease.locks,
-            stdout=spool.pipe if spool else None,
-        )
+        reads = stack.enter_context(nodes.own_copy(self._reads, node)) if node else self._reads
+        filled = [self._fill(argument, node) for argument in argv]
+        variables = self.plan.variables | self._lease.variables | self.plan.watching(reads)
+        variables |= nodes.variables_of(node, self._port)
+        for name in self._case.env.keys() & variables.keys():
+            variables[name] = self._fill(variables[name], node)
+        if node:
+            process = nodes.start_command(node, filled, variables, self._case.root)
+        else:
+            process = Process.spawn(
+                filled,
+                variables=variables,
+                cwd=self._case.root,
+                cores=self._lease.cores,
+                leases=self._lease.locks,
+                stdout=spool.pipe if spool else None,
+            )
         stack.callback(lambda: self._add_to_log(role, process.log))
         return stack.enter_context(process)
 
@@ -195,8 +209,11 @@ class CommandLaunch(ActiveLaunch):
                 file.readline()  # the cut may have halved a secret
             return self._mask(file.read().decode(errors="replace"))
 
-    def _placeholder_values(self) -> Params:
+    def _placeholder_values(self, node: int) -> Params:
         own = {
+            "nodes": str(self._case.nodes),
+            "node_rank": str(node),
+            "master_addr": nodes.first_address(),
             "port": str(self._port),
             "scratch": self._scratch.name,
             "python": str(self.plan.python),
@@ -205,8 +222,8 @@ class CommandLaunch(ActiveLaunch):
         }
         return own | self.plan.params
 
-    def _fill(self, text: str) -> str:
-        return fill_placeholders(text, self._placeholder_values())
+    def _fill(self, text: str, node: int = 0) -> str:
+        return fill_placeholders(text, self._placeholder_values(node))
 
 
 def _require_whole(spool: Spool | None) -> None:

@@ -13,7 +13,7 @@ import psutil
 from pipeline.faults import Fault, FaultKind
 from pipeline.gpus import telemetry
 from pipeline.gpus.leases import Lease
-from pipeline.launchers import metrics, own_metrics, steady_state
+from pipeline.launchers import metrics, nodes, own_metrics, steady_state
 from pipeline.launchers.compile_cache import CompileCache
 from pipeline.launchers.launch import CHECKED_STEPS, TELEMETRY_EVERY, ActiveLaunch, free_port
 from pipeline.launchers.servers import AnswerType, Servers, Worker, ask
@@ -67,8 +67,10 @@ class ForkedLaunch(ActiveLaunch):
         self.server = server = servers.get(recipe, self.limit)
         self._cache = CompileCache(self.plan, self.result)
         self._memory_before = telemetry.memory_used(self._lease.cards).used
-        for _ in range(ranks(self.plan.side)):
-            self._workers.append(server.fork(self._lease.locks))
+        rank_count = ranks(self.plan.side)
+        for rank in range(rank_count):
+            node = nodes.node_of(rank, rank_count)
+            self._workers.append(nodes.start_rank(node, recipe) if node else server.fork(self._lease.locks))
         self._load(target, checking)
         declared_items = metrics.declared_items(self.plan.side.case, self.params)
         built = self._ask("build", BuildAnswer)
@@ -83,6 +85,8 @@ class ForkedLaunch(ActiveLaunch):
             "scratch": self._scratch.name,
             "gpus": len(self._lease.cards),
             "ranks": rank_count,
+            "nodes": side.case.nodes,
+            "address": nodes.first_address(),
             "port": free_port(),
             "checking": checking,
         }
@@ -284,8 +288,9 @@ class ForkedLaunch(ActiveLaunch):
 
     def _metric_values(self, steady: list[float], warmup: int, states: list[StateAnswer]) -> dict[str, float]:
         """The metrics that nightbench measures itself."""
-        cards_used = self._lease.cards[: self._built.devices or len(self._workers)]
-        peak_flops = sum(card.peak_flops(states[0].precision) or 0 for card in cards_used)
+        node_count = self.plan.side.case.nodes
+        cards_used = self._lease.cards[: self._built.devices or len(self._workers) // node_count]
+        peak_flops = node_count * sum(card.peak_flops(states[0].precision) or 0 for card in cards_used)
         values = metrics.of_steps(steady, self.items, self._built.flops, peak_flops)
         values["host_loop"] = states[0].host_loop
         values["peak_memory"] = self._peak_memory(states)

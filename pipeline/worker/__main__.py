@@ -15,4 +15,7 @@ _package.submodule_search_locations = [os.path.dirname(_HERE)]  # noqa: PTH120
 sys.modules[_package.name] = importlib.util.module_from_spec(_package)
 
 if __name__ == "__main__":
-    importlib.import_module("_nightbench.worker.server").serve(int(sys.argv.pop()))
+    _channel = sys.argv.pop()
+    if _channel == "remote":  # one rank on another node; otherwise this is a fork server's descriptor
+        importlib.import_module("_nightbench.worker.remote").serve()
+    importlib.import_module("_nightbench.worker.server").serve(int(_channel))

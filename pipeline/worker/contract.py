@@ -19,8 +19,20 @@ class Context:
     gpus: int = 0  # how many are leased and visible; 0 means the CPU
     rank: int = 0
     ranks: int = 1
-    port: int = 0  # free on loopback, for the ranks to meet at
+    nodes: int = 1  # each has as many ranks, with consecutive numbers, and `gpus` cards
+    address: str = "127.0.0.1"  # of the first node
+    port: int = 0  # free there, for the ranks to meet at
     checking: bool = False  # this launch only yields outputs to compare, so dropout is off
+
+    @property
+    def local_ranks(self) -> int:
+        """How many ranks run on this node."""
+        return self.ranks // self.nodes
+
+    @property
+    def local_rank(self) -> int:
+        """The number of this rank among those of its node, and so that of its card."""
+        return self.rank % self.local_ranks
 
 
 class Reading(NamedTuple):
