@@ -1,5 +1,6 @@
 """Packages that were installed from the user's own tree. Their code is part of a snapshot."""
 
+import filecmp
 import json
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -33,6 +34,13 @@ class CopiedModule:
                 if not is_package or any((found / name).is_file() for name in self.files):
                     return found
         return None
+
+    def is_out_of_date(self, root: Path) -> bool:
+        """Whether a file of the tree has changed since it was installed."""
+        source = self.source_in(root)
+        names = self.files or (".",)
+        pairs = [(source / name, self.installed / name) for name in names] if source else []
+        return not all(filecmp.cmp(*pair, shallow=False) for pair in pairs if all(map(Path.is_file, pair)))
 
 
 @dataclass(frozen=True)

@@ -144,9 +144,8 @@ class PreparedSide:
         """The software, with what a launch has read. It is a Fault if that was another side's files."""
         if not self.watch:
             return self.software
-        reads = self.watch.checked_reads(report)
-        is_a_command = not self.side.case.target.stepwise
-        return self.software.but(reads=reads.but(unwatched=reads.unwatched or is_a_command))
+        is_command = not self.side.case.target.stepwise
+        return self.software.but(reads=self.watch.checked_reads(report, is_command))
 
     def how_to_start(self, cores: tuple[int, ...], placement: dict[str, str]) -> tuple[Recipe, dict[str, Any]]:
         """The fork server's recipe, and what a launch from it should load. `placement` is the lease's variables."""

@@ -15,30 +15,31 @@ from pipeline.suite import Case, Environment, Suite, load_suite
 from pipeline.suite.model import Service
 from pipeline.suite.targets import FunctionTarget
 
+_PLAIN_KEYS = ("workload", "items", "format", "output", "pattern", "units")
+
 
 def definition_of(case: Case, root: Path | None, has_local_packages: bool) -> CaseDefinition:
     """Record a case whose tree starts at `root`."""
-    return CaseDefinition(
-        workload=case.workload,
-        command=[mask_text(argument) for argument in case.command],
-        service=[mask_text(argument) for argument in case.service.command] if case.service else [],
-        ready=case.service and case.service.ready and mask_text(case.service.ready),
-        params=mask_params(case.params),
-        items=case.items,
-        format=case.format,
-        output=case.output,
-        pattern=case.pattern,
-        units=case.units,
-        uses_files=root is not None and (case.target.runs_user_code or has_local_packages or _names_a_file(case, root)),
+    definition = CaseDefinition(
+        **case.model_dump(include={"command", "params", *_PLAIN_KEYS}),
+        service=case.service.command if case.service else [],
+        ready=case.service.ready if case.service else None,
+        uses_files=root is not None and uses_files(case, root, has_local_packages),
         outside_hash=outside_hash(case, root),
     )
+    return definition.without_secrets()
+
+
+def uses_files(case: Case, root: Path, has_local_packages: bool) -> bool:
+    """Whether anything can lead the case into the tree at `root`."""
+    return case.target.runs_user_code or has_local_packages or _names_a_file(case, root)
 
 
 def _names_a_file(case: Case, root: Path) -> bool:
     """Whether a parameter or a variable may lead into the tree. A built-in has no other way there."""
     search_path = case.env.get("PYTHONPATH", os.environ.get("PYTHONPATH", "")).split(os.pathsep)
     for text in filter(None, [*_texts_in(case.params), *case.env.values(), *search_path]):
-        path = Path(os.path.expandvars(text)).expanduser()
+        path = Path(os.path.expanduser(os.path.expandvars(text)))  # noqa: PTH111 (pathlib refuses an unknown user)
         if path.is_relative_to(root) if path.is_absolute() else os.path.lexists(case.root.joinpath(*path.parts[:1])):
             return True
     return False
@@ -77,8 +78,10 @@ def as_recorded(case: Case, software: Software, keeps_params: bool) -> Case:
     params = case.params if keeps_params else _params_with_secrets(definition.params, case.params)
     # A command's knobs are its parameters, and one that it did not have yet would be refused.
     knobs = {name: values for name, values in (case.tune or {}).items() if name in params or not definition.command}
+    today = definition_of(case, None, has_local_packages=False)
     return case.but(
-        **definition.model_dump(include={"workload", "items", "format", "output", "pattern", "units"}),
+        # A key that has not changed is taken from today, since a part of it may have been masked.
+        **{key: getattr(definition, key) for key in _PLAIN_KEYS if getattr(definition, key) != getattr(today, key)},
         command=_with_secrets(definition.command, todays_texts),
         service=service,
         params=params,

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from pipeline import snapshots
 from pipeline.environments import builder
 from pipeline.environments.builder import Built
+from pipeline.environments.local_packages import local_packages
 from pipeline.environments.source import Repository
 from pipeline.errors import SetupError
 from pipeline.faults import Fault
@@ -18,18 +19,24 @@ from pipeline.restoring.workspace import Workspace
 from pipeline.results import Software
 from pipeline.snapshots.remotes import without_credentials
 from pipeline.snapshots.revisions import with_untracked
+from pipeline.snapshots.worktree import WorkTree
 from pipeline.suite import Case
 
 
 class Version(NamedTuple):
     case: Case  # its paths still start at the user's folder
     built: Built
-    workspace: Workspace | None  # None for the built-in suite, which has no folder
+    workspace: Workspace | None  # None for a built-in whose folder is not recorded
 
 
 def of_today(case: Case, gpu: bool, run: str | None) -> Version:
     # The environment comes first, as its build may take hours, and the files should be recorded just before they run.
     built = builder.prepare(case.environment, gpu=gpu, root=case.root, run=run)
+    if not case.target.runs_user_code and case.suite and not (tree := WorkTree.holding(case.root)).git:
+        # There is no commit to record, and the folder may be a whole home.
+        has_local_packages = bool(local_packages(built.installation.path, tree.root))
+        if not cases.uses_files(case, tree.root, has_local_packages):
+            return Version(case, built, None)
     return Version(case, built, todays_workspace(case))
 
 
@@ -108,7 +115,7 @@ def is_of_the_source(case: Case, ref: str, gpu: bool, today: Workspace | None) -
 def as_recorded(case: Case, software: Software, gpu: bool, keeps_params: bool) -> Version:
     software = cases.converted(software, case)
     case = cases.as_recorded(case, software, keeps_params)
-    workspace = todays_workspace(case)
+    workspace = todays_workspace(case) if software.files or case.target.runs_user_code else None
     if workspace and software.used_files:
         workspace = workspace.at(software.used_files)
         _require_whole(workspace)

@@ -81,6 +81,15 @@ class Workspace:
         pattern = rf"(?<![\w./-]){re.escape(str(self.users_root))}(/[^{ends_a_path}]*)?(?![^{ends_a_path}])"
         return re.sub(pattern, relocate, value)
 
+    def require_unedited(self, files: list[str]) -> None:
+        """Raise a Fault if one of these files of the user's folder is no longer as it was recorded."""
+        for path in sorted(files) if not self.checkout else []:
+            recorded, file = self.today.listing.files[path], self.users_root / path
+            if file.exists() and file.lstat().st_mtime_ns == recorded.st_mtime_ns:
+                continue
+            if any(change.path == path for change in snapshots.diff(self.snapshot, snapshots.record(self.folder))):
+                raise Fault(f"{path} was edited after the files were recorded, so it is not known what ran")
+
     def require_own_build(self, program: str) -> None:
         """Raise a Fault if the program is not in the snapshot, and this side's sources would build another."""
         path = self.checkout.path_in_tree(Path(program)) if self.checkout and os.sep in program else None
@@ -108,7 +117,8 @@ class FileWatch:
             self._copies, workspace.users_root, workspace.root, workspace.snapshot.tree
         )
         self.python = installation.python
-        if packages and workspace.checkout:
+        # Otherwise a process that starts without the hooks would run other code than the side's.
+        if packages and (workspace.checkout or any(copy.is_out_of_date(workspace.root) for copy in self._copies)):
             self.python = import_path.interpreter(installation, self.modules, self._settings(workspace.root))
 
     def launch_variables(self, report: Path) -> dict[str, str]:
@@ -136,7 +146,7 @@ class FileWatch:
         }
         return "\n".join(f"{name}={value}" for name, values in (settings | more).items() for value in values)
 
-    def checked_reads(self, report: Path) -> Reads:
+    def checked_reads(self, report: Path, is_command: bool) -> Reads:
         """What a launch has reported. It is a Fault if it used a file in another version than its own."""
         entries: dict[str, set[str]] = defaultdict(set)
         for entry in report.read_bytes().split(b"\0")[:-1] if report.exists() else []:
@@ -151,12 +161,14 @@ class FileWatch:
         stored = {path for path in read if self._is_stored(path)}
         for library in sorted(libraries - stored):
             workspace.refuse_todays_build(library)
+        if not entries[own_files.UNWATCHED] and not is_command:  # another program may have made them on purpose
+            workspace.require_unedited([path for path in stored - written if path.endswith(".py")])
         stamps = snapshots.stamp(workspace.root, sorted(read - stored - written)[:_MOST_STAMPS])
         return Reads(
             files=sorted(map(printable, stored))[:_MOST_FILES],
             stamps=stamps,
             native_code=bool(entries[own_files.NATIVE]),
-            unwatched=bool(entries[own_files.UNWATCHED]) or len(stored) > _MOST_FILES,
+            unwatched=is_command or bool(entries[own_files.UNWATCHED]) or len(stored) > _MOST_FILES,
         )
 
     def _own_path(self, file: Path) -> str:

@@ -1,18 +1,23 @@
 """The explain stage, over a pretended machine whose speed follows from the software that it is given."""
 
-import os
 import shlex
-from datetime import timedelta
-from pathlib import Path
 
 import pytest
 
-from pipeline.explain import cause_key, explaining, software_differs
-from pipeline.results import METRICS, OUTPUTS, Comparison, Hardware, Launch, Profile, ProfileRow, Result, Software, now
+from pipeline import snapshots
+from pipeline.explain import cause_key, explaining, search
+from pipeline.results import METRICS, OUTPUTS, Comparison, Hardware, Launch, Profile, ProfileRow, Result, Software
+from pipeline.results.software import CaseDefinition, Reads, Stamp
 from pipeline.suite import Case
+from tests.snapshots.conftest import Project
 
-OLD = Software(python="3.12.1", packages={f"p{n}": "1" for n in range(8)}, sources={"bench.py": "old"})
-NEW = OLD.but(packages=dict.fromkeys(OLD.packages, "2"), sources={"bench.py": "new"}, variables={"NCCL_ALGO": "Tree"})
+DEFINITION = CaseDefinition(command=["docker", "run", "bench:1"])
+OLD = Software(python="3.12.1", packages={f"p{n}": "1" for n in range(8)}, definition=DEFINITION)
+NEW = OLD.but(
+    packages=dict.fromkeys(OLD.packages, "2"),
+    definition=CaseDefinition(command=["docker", "run", "bench:2"], items=2),
+    variables={"NCCL_ALGO": "Tree"},
+)
 
 
 def result(software, step=1.0, memory=1e9, output=1.0, **fields):
@@ -24,18 +29,18 @@ def result(software, step=1.0, memory=1e9, output=1.0, **fields):
 
 @pytest.fixture
 def explain(monkeypatch, tmp_path):
-    def run(machine, good=None, bad=None, budget=100, **options):
+    def run(machine, good=None, bad=None, budget=100, control=None, **options):
         def compare(a, b, **_):
             a, b = machine(a.software), machine(b.software)
             if a.state != "ok" or b.state != "ok":
-                return Comparison(verdict="undecided", reason=a.reason or b.reason, a=a, b=b)
+                return Comparison(verdict="undecided", reason=a.reason or b.reason, gpu_seconds=1, a=a, b=b)
             ratio = b.value("step_time") / a.value("step_time")
             interval = {"ratio": ratio, "low": ratio * 0.99, "high": ratio * 1.01}
             return Comparison(verdict="slower" if ratio > 1 else "same", gpu_seconds=10, a=a, b=b, **interval)
 
-        monkeypatch.setattr(explaining, "compare", compare)
-        case = Case(name="it's", root=tmp_path, workload="bench.py:train")
-        return explaining.explain(case, good or machine(OLD), bad or machine(NEW), None, budget=budget, **options)
+        monkeypatch.setattr(search, "compare", compare)
+        case = Case(name="it's", root=tmp_path / "project", workload="bench.py:train")
+        return explaining.explain(case, good or machine(OLD), bad or machine(NEW), control, budget=budget, **options)
 
     return run
 
@@ -51,7 +56,11 @@ P5 = slow_if(lambda software: software.packages["p5"] == "2")
     ("machine", "clause"),
     [
         (P5, "p5 went from 1 to 2"),
-        (slow_if(lambda software: software.sources["bench.py"] == "new"), "bench.py was edited"),
+        (
+            slow_if(lambda software: "bench:2" in software.definition.command),
+            "the case's `command` went from docker run bench:1 to docker run bench:2",
+        ),
+        (slow_if(lambda software: software.definition.items), "the case's `items` was set to 2"),
         (slow_if(lambda software: software.variables), "NCCL_ALGO was set to Tree"),
     ],
 )
@@ -60,10 +69,7 @@ def test_the_one_change_is_named_with_where_the_time_went(explain, machine, clau
     assert (found.conclusion, found.what_changed, found.culprit.checked) == ("software", clause, True)
     assert found.where_time_went == "aten::mm takes 500 ms more a step"
     assert found.gpu_seconds == 10 * (1 + len(found.probes))
-    *command, first, second = shlex.split(found.reproduce)
-    assert command == ["nightbench", "bisect", "it's"]
-    again = explain(machine, *(Result.model_validate_json(Path(file).read_text()) for file in (first, second)))
-    assert (again.culprit, again.probes) == (found.culprit, [])
+    assert shlex.split(found.reproduce)[:3] == ["nightbench", "bisect", "it's"]
 
 
 @pytest.mark.parametrize(("metric", "key"), [("peak_memory", "memory"), (OUTPUTS, "output")])
@@ -116,27 +122,77 @@ def test_old_software_that_cannot_be_rebuilt_is_said(explain):
 
 def test_imported_history_is_not_taken_for_the_same_software(explain):
     assert explain(P5, good=result(Software())).conclusion == "undecided"
-    assert not software_differs(Software(), NEW)
 
 
 def test_cases_that_saw_one_change_share_a_key_whatever_their_own_files():
-    other = {"sources": {"other.py": "same"}}
+    other = {"definition": CaseDefinition(workload="other.py:train")}
     upgraded = OLD.but(packages=OLD.packages | {"p1": "2"})
     key = cause_key(result(OLD), result(upgraded))
     assert key == cause_key(result(OLD.but(**other)), result(upgraded.but(**other)))
     assert key not in (cause_key(result(OLD), result(NEW)), cause_key(result(OLD), result(OLD)))
 
 
-def test_a_data_file_that_changed_between_the_nights_is_named(explain, tmp_path):
-    good, bad = (result(OLD, step, started_at=now() - timedelta(days=ago)) for step, ago in ((1, 4), (2, 2)))
-    assert "such as data" in explain(None, good, bad).what_changed
-    for name, ago in {"old.csv": 5, "sizes.csv": 3, "bench.py": 3, "output.log": 1}.items():
-        (tmp_path / name).touch()
-        os.utime(tmp_path / name, ((now() - timedelta(days=ago)).timestamp(),) * 2)
-    assert explain(None, good, bad).what_changed.endswith("recorded: sizes.csv changed since the last good night")
+def test_a_data_file_that_changed_between_the_nights_is_named(explain):
+    def having_read(size):
+        return OLD.but(reads=Reads(stamps={"data/rows.csv": Stamp(size=size, modified_ns=1)}))
+
+    assert "not recorded" in explain(None, result(having_read(1)), result(having_read(1), 2)).what_changed
+    found = explain(None, result(having_read(1)), result(having_read(2), 2))
+    assert (found.conclusion, found.what_changed) == ("machine", "it is the data: data/rows.csv changed")
 
 
-def test_a_secret_reaches_neither_the_explanation_nor_the_files_that_reproduce_it(explain):
+def test_the_machine_is_not_blamed_while_the_old_case_is_unknown(explain):
+    found = explain(slow_if(lambda _: True), result(OLD.but(definition=None)), result(OLD, 1.5))
+    assert (found.conclusion, "first release" in found.reason) == ("undecided", True)
+
+
+def test_software_that_times_out_is_bisected(explain):
+    def machine(software):
+        if software.packages["p5"] == "1":
+            return result(software)
+        return result(software, state="failed", failure="timed_out", reason="timed out")
+
+    found = explain(machine)
+    assert (found.conclusion, found.culprit.name, found.culprit.checked) == ("software", "p5", True)
+
+
+def paired(good, bad, ratio):
+    return Comparison(verdict="slower", ratio=ratio, low=ratio * 0.99, high=ratio * 1.01, a=good, b=bad)
+
+
+def test_a_nights_own_turns_are_the_control_however_slow_its_host_was(explain):
+    good, bad = result(OLD), result(OLD.but(variables={"N": "1"}), step=3)
+    found = explain(None, good, bad, control=paired(result(OLD, step=2.8), bad, 3 / 2.8))
+    assert (found.conclusion, found.culprit.name, found.gpu_seconds) == ("software", "N", 0)
+
+
+@pytest.mark.parametrize(("slow", "probes"), [("p7", 0), ("p2", 4)])
+def test_the_search_starts_from_what_was_last_cleared_unless_the_loss_is_older(explain, slow, probes):
+    machine = slow_if(lambda software: software.packages[slow] == "2")
+    bad = machine(OLD.but(packages=NEW.packages))
+    cleared = machine(OLD.but(packages=NEW.packages | {"p7": "1"}))
+    found = explain(machine, bad=bad, control=paired(machine(OLD), bad, 1.5), cleared=cleared)
+    assert (found.culprit.name, len(found.probes)) == (slow, probes)
+
+
+def test_a_commit_is_named_with_its_author_files_and_link(explain, tmp_path, monkeypatch):
+    monkeypatch.setenv("NIGHTBENCH_CACHE", str(tmp_path / "cache"))
+    project = Project(tmp_path / "project")
+    project.root.mkdir()
+    project.git("init")
+    project.git("remote", "add", "origin", "https://gitlab.example.org/team/model.git")
+    commits = [project.commit({"model.yaml": "0"})]
+    good = OLD.but(files=snapshots.record(project.root))
+    commits += [project.commit({"model.yaml": str(n)}, f"Change {n}") for n in range(1, 6)]
+    machine = slow_if(lambda software: commits.index(software.files.commit) >= 3)
+    found = explain(machine, machine(good), machine(OLD.but(files=snapshots.record(project.root))))
+    assert found.what_changed == f'commit {commits[3][:10]} ("Change 3") by Test changed model.yaml'
+    assert found.culprit.link == f"https://gitlab.example.org/team/model/-/commit/{commits[3]}"
+    assert found.culprit.identity == f"commit:{commits[3]}"
+    assert f"compare -a revision={commits[2]} -b revision={commits[3]}" in found.reproduce
+
+
+def test_a_secret_does_not_reach_the_explanation(explain):
     secret = "hunter2-hunter2"
 
     def machine(software):
@@ -146,5 +202,4 @@ def test_a_secret_reaches_neither_the_explanation_nor_the_files_that_reproduce_i
 
     found = explain(machine, bad=machine(NEW.but(variables={"MYSQL_PWD": secret})))
     assert any("token=***" in probe.reason for probe in found.probes)
-    files = [Path(file).read_text() for file in shlex.split(found.reproduce)[-2:]]
-    assert not any(secret in text for text in [found.model_dump_json(), *files])
+    assert secret not in found.model_dump_json()

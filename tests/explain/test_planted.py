@@ -91,12 +91,13 @@ def test_a_slow_version_among_ten_upgraded_packages_is_named(night_after, reprod
 
 
 @pytest.mark.parametrize("edited", [False, True], ids=["with_the_same_software", "beside_an_innocent_edit"])
-def test_a_slow_machine_is_named(night_after, reproduce, tmp_path, edited):
-    workload = bench("pathlib", "float(pathlib.Path('machine').read_text())")
-    (tmp_path / "machine").write_text("0.02")
+def test_ignored_data_that_changed_is_named(night_after, reproduce, tmp_path, edited):
+    workload = bench("pathlib", "float(pathlib.Path('data').read_text())")
+    (tmp_path / ".gitignore").write_text("data")
+    (tmp_path / "data").write_text("0.02")
 
     def change():
-        (tmp_path / "machine").write_text("0.04")
+        (tmp_path / "data").write_text("0.04")
         (tmp_path / "bench.py").write_text(workload + "# a comment" * edited)
 
     suite = IN_ITS_ENVIRONMENT + 'requirements = ["part"]\nindexes = ["index"]'
@@ -104,7 +105,7 @@ def test_a_slow_machine_is_named(night_after, reproduce, tmp_path, edited):
     summary, found = night_after(suite, workload, change)
     assert (found["conclusion"], found["culprit"]) == ("machine", None)
     assert ("was restored" in found["reason"]) == edited
-    assert "the machine" in summary
+    assert "it is the data: data changed" in summary
     assert reproduce(found).status == 0
 
 
