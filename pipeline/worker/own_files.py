@@ -52,6 +52,7 @@ class Settings:
         self.watched = values.get("watched", [])  # further folders that hold files of the user's
         self.unwatched = values.get("unwatched", [])  # nightbench's own, which may lie in the user's tree
         self.refused = values.get("refused", [])  # a fork server must leave these folders' modules to each launch
+        self._real_folders: dict[str, str] = {}
 
     def watched_path(self, path: str) -> str | None:
         """The absolute path of a file of the user's, or None for any other."""
@@ -61,7 +62,10 @@ class Settings:
         if _is_below(path, [_STANDARD_LIBRARY]):
             return None
         if not _is_below(path, [self.users_root, *self.watched]):
-            path = os.path.realpath(path)  # the tree may have been reached through a link
+            folder, name = os.path.split(path)  # the tree may have been reached through a link
+            if folder not in self._real_folders:
+                self._real_folders[folder] = os.path.realpath(folder)
+            path = os.path.join(self._real_folders[folder], name)
         is_in_tree = _is_below(path, [self.users_root]) and not _is_below(path, self.unwatched)
         return path if is_in_tree or _is_below(path, self.watched) else None
 
@@ -201,7 +205,7 @@ def start() -> None:
         if event in _EVENTS:
             try:  # noqa: SIM105 (contextlib is slow to import)
                 watcher.note(event, arguments)
-            except FileNotFoundError:  # The working directory or the report is gone, and the workload must not fail.
+            except OSError:  # The working directory or the report is out of reach, and the workload must not fail.
                 pass
 
     sys.meta_path.insert(0, watcher)
