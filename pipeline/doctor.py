@@ -10,13 +10,14 @@ from typing import Literal
 from pipeline import paths
 from pipeline.environments import builder
 from pipeline.errors import InputError, SetupError
-from pipeline.faults import Fault
+from pipeline.executors import jobs, probe, slurm
+from pipeline.faults import Fault, FaultKind
 from pipeline.formatting import count, quantity
 from pipeline.gpus import discovery, telemetry
 from pipeline.results import now
 from pipeline.stages import notifying, waiting
 from pipeline.store import connect, runs
-from pipeline.suite import Case, Suite, load_suite
+from pipeline.suite import Case, Executor, Suite, load_suite
 
 LEAST_FREE_BYTES = 2**30
 VLLM_DRIVER = 580  # the oldest on which the wheel that we pin runs
@@ -38,20 +39,21 @@ def examine(file: Path | None, *more: Callable[[Suite], Iterator[Check]]) -> lis
     except InputError as error:
         return [Check("suite", "fault", str(error), "edit that file, or start from `nightbench init`"), *_disk()]
     checks = [Check("suite", "ok", f"{suite.path or 'the built-in suite'} has {count(len(suite.cases), 'case')}")]
-    for look in (_workloads, _environments, _gpus, _database, _damaged_files, _notifications, *more):
+    for look in (_workloads, _environments, _gpus, _slurm, _database, _damaged_files, _notifications, *more):
         checks += look(suite)
     return list(dict.fromkeys([*checks, *_disk()]))
 
 
 def _workloads(suite: Suite) -> Iterator[Check]:
     for case in suite.cases:
-        if problem := case.target.problem():
+        is_in_an_image = case.command and case.executor.kubernetes
+        if not is_in_an_image and (problem := case.target.problem()):
             table_name = case.name.partition("[")[0]  # so that a matrix's cases make one line
             yield Check(f"case {table_name}", "fault", problem.what, problem.fix)
 
 
 def _environments(suite: Suite) -> Iterator[Check]:
-    for name, case in {case.environment.name: case for case in suite.cases}.items():
+    for name, case in {case.environment.name: case for case in suite.cases if not case.executor.kubernetes}.items():
         environment = builder.for_machine(case.environment, gpu=discovery.gpu_count() > 0)
         if environment.source and not shutil.which("git"):
             yield Check(f"environment {name}", "fault", "its `source` needs git", "install git")
@@ -66,6 +68,9 @@ def _environments(suite: Suite) -> Iterator[Check]:
 
 
 def _gpus(suite: Suite) -> Iterator[Check]:
+    cases_here = [case for case in suite.cases if not case.executor.on_cluster]
+    if not cases_here:
+        return
     try:
         cards = discovery.visible()
     except Fault as fault:
@@ -73,23 +78,69 @@ def _gpus(suite: Suite) -> Iterator[Check]:
         return
     yield Check("GPUs", "ok", discovery.hardware(cards).model if cards else "there are none, so cases run on the CPU")
     if cards:
-        yield from _driver_for_vllm(suite, discovery.hardware(cards).driver)
+        yield from _driver_for_vllm(cases_here, discovery.hardware(cards).driver)
     if busy := telemetry.neighbour(cards):
         yield Check("GPUs", "warning", busy, "end it before the night, or hide that card with CUDA_VISIBLE_DEVICES")
     for executor in suite.executors.values():
-        if (executor.gpus or 0) > len(cards):
+        if not executor.on_cluster and (executor.gpus or 0) > len(cards):
             found = f"it has `gpus = {executor.gpus}`, and this machine shows {len(cards)}"
             yield Check(f"executor {executor.name}", "warning", found, "run its cases on a host that has them")
 
 
-def _driver_for_vllm(suite: Suite, driver: str) -> Iterator[Check]:
+def _slurm(suite: Suite) -> Iterator[Check]:
+    for executor in suite.executors.values():
+        cases = [case for case in suite.cases if case.executor == executor]
+        if executor.on_slurm and cases:
+            requests = list(_slurm_requests(executor, cases))
+            yield from requests
+            if all(check.state == "ok" for check in requests):
+                yield from _slurm_node(executor, cases)
+
+
+def _slurm_requests(executor: Executor, cases: list[Case]) -> Iterator[Check]:
+    """Ask Slurm whether it would take each size of job that the cases need. Nothing is submitted."""
+    subject = f"executor {executor.name}"
+    by_timeout = sorted(cases, key=lambda case: case.timeout)
+    longest_of_each_size = {(case.gpus, case.nodes, case.exclusive): case for case in by_timeout}
+    for case in longest_of_each_size.values():
+        seconds = min(jobs.time_limit(case, jobs.measuring_seconds(case)), executor.window)
+        try:
+            jobs.require_room(case)
+            yield Check(subject, "ok", f"for {case.name}, {slurm.try_out(slurm.resources(case, seconds))}")
+        except Fault as fault:
+            yield Check(subject, "fault", f"{case.name}: {fault.reason}", "raise the executor's `gpus`")
+        except SetupError as error:
+            yield Check(subject, "fault", f"for {case.name}, {error}", "see its `slurm` table, and what `sinfo` says")
+
+
+def _slurm_node(executor: Executor, cases: list[Case]) -> Iterator[Check]:
+    subject = f"executor {executor.name}"
+    mend = "the nodes need their GPUs, and the same nightbench, suite, NIGHTBENCH_HOME and NIGHTBENCH_CACHE"
+    try:
+        node = probe.visit(max(cases, key=lambda case: case.gpus))
+    except SetupError as error:
+        yield Check(subject, "fault", str(error), mend)
+    except Fault as fault:
+        if fault.kind is FaultKind.OUT_OF_TIME:
+            yield Check(subject, "warning", f"no node was checked; {fault.reason}", "try again when the queue is short")
+        else:
+            yield Check(subject, "fault", fault.reason, mend)
+    else:
+        yield Check(subject, "ok", f"a job ran on {node.name}, with {node.hardware.model}")
+        if node.hardware.driver and node.cores == 1:
+            found = "a job gets one core for its GPU, so loaders and the host will hold it back"
+            yield Check(subject, "warning", found, "set `cpus_per_gpu` in its `slurm` table")
+        yield from _driver_for_vllm(cases, node.hardware.driver)
+
+
+def _driver_for_vllm(cases: list[Case], driver: str) -> Iterator[Check]:
     major = driver.partition(".")[0]
     if not major.isdigit() or int(major) >= VLLM_DRIVER:
         return
-    for case in filter(_uses_vllm, suite.cases):
+    for case in filter(_uses_vllm, cases):
         # We know the build only in our own environment. A user's may be one for an older driver.
         is_ours = case.environment.name == "vllm"
-        found = f"vLLM's wheel needs driver {VLLM_DRIVER} or newer, and this machine has {driver}"
+        found = f"vLLM's wheel needs driver {VLLM_DRIVER} or newer, and its machine has {driver}"
         mend = "upgrade the driver, or give the case an environment with a vLLM that was built for this one"
         yield Check(f"environment {case.environment.name}", "fault" if is_ours else "warning", found, mend)
 

@@ -40,10 +40,10 @@ def init(
 
 @app.command()
 def doctor(suite_file: SuiteOption = None, as_json: JsonOption = False) -> None:
-    """Check the suite, environments, GPUs, database and Airflow, and say how to mend each fault."""
+    """Check the suite, environments, GPUs, clusters, database and Airflow, and say how to mend each fault."""
     from pipeline.doctor import examine
 
-    checks = examine(suite_file, _pools)
+    checks = examine(suite_file, _pools, _kubernetes)
     if as_json:
         print_json({"checks": checks})
     else:
@@ -76,3 +76,26 @@ def _pools(suite: "Suite") -> Iterator["Check"]:
         yield Check("Airflow", "fault", found, f"airflow pools set {pool} GPUS nightbench, or restart `nightbench up`")
     if missing == []:
         yield Check("Airflow", "ok", "it has every pool")
+
+
+def _kubernetes(suite: "Suite") -> Iterator["Check"]:
+    from pipeline.doctor import Check
+    from pipeline.scheduler import kubernetes, pools
+
+    if not any(case.executor.kubernetes for case in suite.cases):
+        return
+    if not kubernetes.is_installed():
+        yield Check("Kubernetes", "fault", "Airflow's provider for it is not installed", kubernetes.INSTALL)
+        return
+    try:
+        executors = pools.airflow_executors()
+    except SetupError as error:
+        yield Check("Kubernetes", "fault", str(error), "see that `airflow config list` works here")
+        return
+    if executors is None:
+        found = "this shell is set up for no Airflow, and the one that `nightbench up` runs starts no pods"
+        yield Check("Kubernetes", "warning", found, "run `nightbench doctor` beside your Airflow's scheduler")
+    elif kubernetes.AIRFLOW_EXECUTOR in executors:
+        yield Check("Kubernetes", "ok", f"Airflow has {kubernetes.AIRFLOW_EXECUTOR}")
+    else:
+        yield Check("Kubernetes", "fault", f"Airflow has only {executors}", kubernetes.ENABLE)

@@ -4,6 +4,7 @@
     jobs        a job's life, seen from the machine that submits it: waiting, trying again, cancelling
     job_folder  the files through which a job gets its call and gives its answer
     slurm       Slurm's commands
+    probe       the small job with which `doctor` looks at a node
     __main__    the program that a job runs
 
 A Kubernetes pod is Airflow's to make (`scheduler.kubernetes`). Inside one, the work runs in this process.

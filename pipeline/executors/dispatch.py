@@ -26,8 +26,6 @@ if TYPE_CHECKING:  # these are slow to import, and every job imports this module
 
 T = TypeVar("T")
 
-_TIMEOUTS_PER_VARIANT = 2  # a variant that looks slower is given its `timeout` once more
-
 
 def measure_all(to_measure: Sequence[Job], **options: Any) -> Iterator[Result]:
     """Yield each result as it ends. On Slurm, each case is a job, with its variants."""
@@ -48,7 +46,7 @@ def _measure_on_slurm(cases: dict[str, list[Job]], options: dict[str, Any]) -> I
     works = []
     for variants in cases.values():
         case = variants[0].case
-        seconds = _TIMEOUTS_PER_VARIANT * case.timeout * len(variants)
+        seconds = jobs.measuring_seconds(case, len(variants))
         works.append(Work(partial(_measure_in_job, variants, options), case, seconds, options.get("deadline")))
     labels = {"run": options["run"], "purpose": options.get("purpose", Purpose.MEASURE)}
     for work, outcome in jobs.run_side_by_side(works):

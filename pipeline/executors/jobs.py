@@ -31,6 +31,7 @@ log = logging.getLogger(__name__)
 
 MOST_ATTEMPTS = 4
 _PREPARING_SECONDS = 1800  # allowed for building environments, which no budget counts
+_TIMEOUTS_PER_VARIANT = 2  # a variant that looks slower is given its `timeout` once more
 _WRAPPING_UP_SECONDS = 300  # for a job that is running at the deadline to hand in what it has
 _FILE_DELAY = 90  # seconds until a node's file must show here; NFS's caches hold for 60 by default
 _LOOK_EVERY = 0.1  # seconds between two looks at the jobs' folders
@@ -73,6 +74,17 @@ def ending_of(status: Status, answer: Answer | None, has_log: bool) -> Ending:
     return Ending.DISTURBED if never_started or status.state == JobState.FORGOTTEN else Ending.FAILED
 
 
+def require_room(case: Case) -> None:
+    """Raise a Fault if the case alone needs more GPUs than its executor may use."""
+    needed, allowed = case.gpus_to_request * case.nodes, case.executor.gpus
+    if allowed and needed > allowed:
+        raise Fault(f"it needs {needed} GPUs, and this executor has {allowed}", FaultKind.UNSUPPORTED)
+
+
+def measuring_seconds(case: Case, variants: int = 1) -> float:
+    return _TIMEOUTS_PER_VARIANT * case.timeout * variants
+
+
 def time_limit(case: Case, seconds: float) -> float:
     """The time to ask for, for that many seconds of work. A short job fits more partitions, and starts sooner."""
     if case.environment.source:  # building a framework can take hours
@@ -105,7 +117,7 @@ def run_side_by_side(works: Sequence[Work]) -> Iterator[tuple[Work, Any]]:
                     answer = job.advance()
                 except Fault as fault:
                     answer = Answer(fault)
-                except SetupError as error:
+                except (OSError, SetupError) as error:
                     answer = Answer(Fault(str(error)))
                 if answer:
                     job.close()
@@ -175,10 +187,8 @@ class _Job:
             self._attempt = None
 
     def _submit(self) -> "_Attempt":
-        case, allowed = self.work.case, self.work.case.executor.gpus
-        needed = case.gpus_to_request * case.nodes
-        if allowed and needed > allowed:
-            raise Fault(f"it needs {needed} GPUs, and this executor has {allowed}", FaultKind.UNSUPPORTED)
+        case = self.work.case
+        require_room(case)
         if self._start_by.left <= 0:
             raise Fault("; ".join(["out of time", *self._disturbances[-1:]]), FaultKind.OUT_OF_TIME)
         self._attempt = _Attempt(self.work)  # before it is submitted, so that an interruption cancels it

@@ -1,5 +1,6 @@
 """The pod of a GPU task under Airflow's KubernetesExecutor, which lays it over the installation's pod template."""
 
+import importlib.metadata
 import os
 from typing import Any
 
@@ -9,6 +10,11 @@ from pipeline.suite import Executor
 AIRFLOW_EXECUTOR = "KubernetesExecutor"
 GPU = "nvidia.com/gpu"
 INSTALL = 'install nightbench with its extra, as in `pip install ".[kubernetes]"`'
+ENABLE = f"add {AIRFLOW_EXECUTOR} to Airflow's `[core] executor`"
+
+
+def is_installed() -> bool:
+    return any(importlib.metadata.distributions(name="apache-airflow-providers-cncf-kubernetes"))
 
 
 def task_options(executor: Executor, gpus: int, airflow_executors: str) -> dict[str, Any]:
@@ -24,10 +30,7 @@ def task_options(executor: Executor, gpus: int, airflow_executors: str) -> dict[
 def require_pod(executor: Executor) -> None:
     """Airflow's other executors ignore a task's pod, and would file some other machine's numbers under its name."""
     if "AIRFLOW_IS_K8S_EXECUTOR_POD" not in os.environ:
-        raise InputError(
-            f"executor {executor.name} has a `kubernetes` table, but Airflow did not run this task in a pod; "
-            f"add {AIRFLOW_EXECUTOR} to Airflow's `[core] executor`"
-        )
+        raise InputError(f"executor {executor.name} has a `kubernetes` table, but this task is in no pod; {ENABLE}")
 
 
 def _pod(executor: Executor, gpus: int) -> Any:

@@ -34,6 +34,11 @@ def missing_pools(suite: Suite) -> list[str] | None:
     return [name for name in wanted_pools(suite) if name not in present]
 
 
+def airflow_executors() -> str | None:
+    """The `[core] executor` of the Airflow that this shell is set up for, if there is one."""
+    return _ask_airflow("config", "get-value", "core", "executor") if _another_airflow() else None
+
+
 def _another_airflow() -> bool:
     config = os.environ.get("AIRFLOW_CONFIG") or Path(os.environ.get("AIRFLOW_HOME") or "~/airflow", "airflow.cfg")
     named = any(name.startswith("AIRFLOW__DATABASE__SQL_ALCHEMY_CONN") for name in os.environ)
@@ -41,9 +46,13 @@ def _another_airflow() -> bool:
 
 
 def _listed() -> dict[str, int]:
-    argv = [sys.executable, "-Pm", "airflow", "pools", "list", "--output", "json"]
-    done = subprocess.run(argv, capture_output=True, text=True)
+    rows = json.loads(_ask_airflow("pools", "list", "--output", "json"))
+    return {row["pool"]: int(row["slots"]) for row in rows}
+
+
+def _ask_airflow(*arguments: str) -> str:
+    done = subprocess.run([sys.executable, "-Pm", "airflow", *arguments], capture_output=True, text=True)
     if done.returncode:
         said = (done.stdout + done.stderr).strip().rpartition("\n")[2]
-        raise SetupError(f"`airflow pools list` failed: {said}")
-    return {row["pool"]: int(row["slots"]) for row in json.loads(done.stdout.splitlines()[-1])}  # its log comes first
+        raise SetupError(f"`airflow {' '.join(arguments[:2])}` failed: {said}")
+    return done.stdout.splitlines()[-1]  # its log comes first

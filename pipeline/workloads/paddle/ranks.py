@@ -1,4 +1,4 @@
-"""Start Paddle's process groups among the launcher's ranks, on loopback."""
+"""Start Paddle's process groups among the launcher's ranks. On one node, they use only loopback."""
 
 import contextlib
 import os
@@ -17,9 +17,9 @@ def init_process_groups(
     context: Context, *, data: int = 1, sharding: int = 1, tensor: int = 1, pipeline: int = 1
 ) -> Any:
     """Join the other ranks, and return fleet's groups. The arguments give the ranks of each kind of parallelism."""
-    address = f"127.0.0.1:{context.port}"
+    address = f"{context.address}:{context.port}"
     os.environ.update(
-        MASTER_ADDR="127.0.0.1",
+        MASTER_ADDR=context.address,
         MASTER_PORT=str(context.port),
         PADDLE_MASTER=address,
         PADDLE_TRAINER_ID=str(context.rank),
@@ -27,11 +27,12 @@ def init_process_groups(
         PADDLE_TRAINER_ENDPOINTS=",".join([address] * context.ranks),
         PADDLE_CURRENT_ENDPOINT=address,
         PADDLE_DISTRI_BACKEND="nccl" if context.gpus else "gloo",
-        FLAGS_selected_gpus=str(context.rank),
-        GLOO_SOCKET_IFNAME="lo",
-        NCCL_SOCKET_IFNAME="lo",
+        PADDLE_TRAINERS_NUM=str(context.ranks),
+        FLAGS_selected_gpus=str(context.local_rank),
     )
-    _open_store(context)
+    if context.nodes == 1:
+        os.environ.update(GLOO_SOCKET_IFNAME="lo", NCCL_SOCKET_IFNAME="lo")
+        _open_store(context)
     strategy = fleet.DistributedStrategy()
     strategy.hybrid_configs = {
         "dp_degree": data,

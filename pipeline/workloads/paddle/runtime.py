@@ -19,7 +19,7 @@ def start(params: Params, context: Context) -> None:
         raise Unsupported(reason)
     if context.gpus and not paddle.is_compiled_with_cuda():
         raise Unsupported("this Paddle is built for CPUs; install paddlepaddle-gpu, or set gpus = 0")
-    paddle.set_device(f"gpu:{context.rank}" if context.gpus else "cpu")
+    paddle.set_device(f"gpu:{context.local_rank}" if context.gpus else "cpu")
     paddle.seed(params.seed)
     if context.gpus:
         # TF32 is used only if both of these switches allow it.

@@ -34,9 +34,9 @@ def start(params: Torch, context: Context) -> torch.device:
 def _start_gpu(params: Torch, context: Context) -> torch.device:
     if not torch.cuda.is_available():
         raise Unsupported(f"torch {torch.__version__} cannot use this machine's GPU")
-    if context.gpus < context.ranks:
-        raise Unsupported(f"{context.ranks} ranks need a GPU each; set gpus = {context.ranks}")
-    device = torch.device("cuda", context.rank)
+    if context.gpus < context.local_ranks:
+        raise Unsupported(f"{context.ranks} ranks need a GPU each; set gpus = {context.local_ranks}")
+    device = torch.device("cuda", context.local_rank)
     torch.cuda.set_device(device)
     torch.backends.cuda.matmul.allow_tf32 = params.precision == "tf32"
     labels.check_card(params.precision, device)
@@ -46,8 +46,9 @@ def _start_gpu(params: Torch, context: Context) -> torch.device:
 
 
 def _init_process_group(context: Context, device: torch.device) -> None:
-    """Meet at a file, because torch's TCP store listens on every interface. The ranks' own sockets use loopback."""
-    os.environ.update(GLOO_SOCKET_IFNAME="lo", NCCL_SOCKET_IFNAME="lo")
+    """Meet at a file, because torch's TCP store listens on every interface. Ranks on one node use only loopback."""
+    if context.nodes == 1:
+        os.environ.update(GLOO_SOCKET_IFNAME="lo", NCCL_SOCKET_IFNAME="lo")
     dist.init_process_group(
         "nccl" if context.gpus else "gloo",
         store=dist.FileStore(str(context.scratch / "ranks"), context.ranks),

@@ -1,0 +1,46 @@
+"""A small job that tells `doctor` whether a node can do an executor's work."""
+
+import os
+import tempfile
+from dataclasses import dataclass
+from datetime import timedelta
+from functools import partial
+from pathlib import Path
+
+from pipeline import paths
+from pipeline.errors import SetupError
+from pipeline.executors import jobs
+from pipeline.faults import Fault
+from pipeline.gpus import allocation, discovery, leases
+from pipeline.results import Hardware, now
+from pipeline.suite import Case
+
+PATIENCE = timedelta(seconds=20)  # in the queue
+_SECONDS = 60
+
+
+@dataclass(frozen=True)
+class Node:
+    name: str
+    hardware: Hardware
+    cores: int
+
+
+def visit(case: Case) -> Node:
+    """Look at a node that the case could get. Raises Fault if no job ran, and SetupError if the node is not fit."""
+    small = case.but(nodes=1, gpus=min(case.gpus, 1), exclusive=False)
+    with tempfile.NamedTemporaryFile(dir=paths.cache()) as marker:
+        look = partial(_look, small, Path(marker.name))
+        return jobs.run(jobs.Work(look, small, _SECONDS, deadline=now() + PATIENCE))
+
+
+def _look(case: Case, marker_in_cache: Path) -> Node:
+    [name] = allocation.nodes()
+    for path, folder in ((marker_in_cache, paths.cache()), (case.suite or case.root, case.root)):
+        if not path.exists():
+            raise SetupError(f"the node {name} does not share {folder} with this machine")
+    try:
+        cards = leases.usable(case)
+    except Fault as fault:
+        raise SetupError(f"on the node {name}, {fault.reason}") from None
+    return Node(name, discovery.hardware(cards), len(os.sched_getaffinity(0)))
