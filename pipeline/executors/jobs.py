@@ -36,7 +36,8 @@ _WRAPPING_UP_SECONDS = 300  # for a job that is running at the deadline to hand 
 _FILE_DELAY = 90  # seconds until a node's file must show here; NFS's caches hold for 60 by default
 _LOOK_EVERY = 0.1  # seconds between two looks at the jobs' folders
 # Slurm's controller serves the whole cluster. It is asked again after this share of the time since the last news.
-_ASKING_SHARE, _LONGEST_ASKING_PAUSE = 0.5, 30
+_ASKING_SHARE = 0.5
+_SHORTEST_PAUSE, _LONGEST_PAUSE = 1, 30  # seconds. Once the answer is there, no pause is too short
 _LOG_LINES_QUOTED = 3
 
 # These describe the submitting machine, or hold the passwords of its databases.
@@ -116,9 +117,9 @@ def run_side_by_side(works: Sequence[Work]) -> Iterator[tuple[Work, Any]]:
                 try:
                     answer = job.advance()
                 except Fault as fault:
-                    answer = Answer(fault)
+                    answer = Answer(value=fault)
                 except (OSError, SetupError) as error:
-                    answer = Answer(Fault(str(error)))
+                    answer = Answer(value=Fault(str(error)))
                 if answer:
                     job.close()
                     active.remove(job)
@@ -255,9 +256,9 @@ class _Attempt:
         if not self._has_answer and self.folder.has(ANSWER):
             self._has_answer, self._news_at = True, time.monotonic()
         quiet_seconds = self._asked_at - self._news_at
-        pause = min(_ASKING_SHARE * quiet_seconds, _LONGEST_ASKING_PAUSE)
+        pause = min(_ASKING_SHARE * quiet_seconds, _LONGEST_PAUSE)
         if not self._has_answer:
-            pause = max(pause, 1)
+            pause = max(pause, _SHORTEST_PAUSE)
         if not self.status.has_ended and time.monotonic() - self._asked_at >= pause:
             self._ask()
         self._pass_on_log()

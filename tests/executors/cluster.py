@@ -49,6 +49,7 @@ GresTypes=gpu
 NodeName=n1 NodeHostname=localhost NodeAddr=127.0.0.1 Port=17001 CPUs=2 Gres=gpu:1
 NodeName=n2 NodeHostname=localhost NodeAddr=127.0.0.1 Port=17002 CPUs=2 Gres=gpu:1
 PartitionName=main Nodes=n1,n2 Default=YES MaxTime=120 PriorityTier=1
+PartitionName=graceful Nodes=n1,n2 GraceTime=30 PriorityTier=1
 PartitionName=urgent Nodes=n1,n2 PriorityTier=2
 PartitionName=closed Nodes=n1,n2 State=DOWN
 """

@@ -1,9 +1,11 @@
 """What a job asks for and when its answer counts. None of this needs a cluster."""
 
+from unittest.mock import Mock
+
 import pytest
 
-from pipeline.errors import InputError
-from pipeline.executors import dispatch, slurm
+from pipeline.errors import InputError, SetupError
+from pipeline.executors import dispatch, jobs, slurm
 from pipeline.executors.job_folder import Answer, JobFolder
 from pipeline.executors.jobs import Ending, ending_of
 from pipeline.executors.slurm import Status
@@ -73,6 +75,18 @@ def test_what_would_break_a_job_is_refused_with_the_suite(load, executor, case, 
 )
 def test_an_answer_counts_only_if_its_job_ended_undisturbed(status, answer, has_log, ending):
     assert ending_of(status, answer, has_log) is ending
+
+
+def test_a_silent_controller_is_waited_for_and_a_job_that_runs_out_of_time_gets_twice_as_much(load, monkeypatch):
+    submit = Mock(return_value="7")
+    monkeypatch.setattr(slurm, "submit", submit)
+    monkeypatch.setattr(slurm, "status", Mock(side_effect=[SetupError("no controller"), *[Status("TIMEOUT")] * 4]))
+    monkeypatch.setattr(jobs, "_SHORTEST_PAUSE", 0)
+    [result] = dispatch.measure_all([Job(load("slurm = {}").cases[0])], run="run")
+    assert result.state is State.MISSING
+    assert result.reason.startswith("gave up after 4 attempts: Slurm job 7 ended as TIMEOUT")
+    limits = [option for call in submit.call_args_list for option in call.args[1] if option.startswith("--time")]
+    assert limits == [f"--time={minutes}" for minutes in (50, 100, 200, 400)]
 
 
 def test_only_a_job_whose_submitter_is_gone_is_abandoned():

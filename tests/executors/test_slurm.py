@@ -185,6 +185,18 @@ def test_a_disturbed_job_is_tried_again(write, tmp_path, cluster, caplog, distur
     assert [words in message for message in caplog.messages if "trying again" in message] == [True]
 
 
+def test_a_crash_in_the_grace_time_of_a_preemption_is_not_the_workloads(write, cluster, home):
+    """Slurm ends only the steps on the other nodes, so the job itself goes on to report a crash, and ends well."""
+    script = f"test -e {home}/again || (touch {home}/began{{node_rank}}; sleep 999)"
+    cases = write(f'[cases.a]\nnodes = 2\ncommand = ["sh", "-c", "{script}"]', slurm='partition = "graceful"')
+    measuring = in_background(measure, cases)
+    wait_until(lambda: len(list(home.glob("began*"))) == 2)
+    (home / "again").touch()
+    preempt(cluster, job=None)
+    [result] = measuring.result()
+    assert result.state is State.OK, result.reason
+
+
 def test_a_job_that_a_person_cancels_is_missing_and_is_not_tried_again(write, tmp_path, cluster):
     result = disturbed(write, tmp_path, cluster, lambda cluster, job: cluster.call("scancel", job))
     assert result.state is State.MISSING
