@@ -54,9 +54,28 @@ class IncidentState(StrEnum):
     ACKNOWLEDGED = auto()
     ACCEPTED = auto()
     RECOVERED = auto()
+    WITHDRAWN = auto()  # the nights that showed it were excluded
+    ENDED = auto()  # its cases left the suite
 
 
 UNRESOLVED = [IncidentState.OPEN, IncidentState.ACKNOWLEDGED]
+
+
+class Release(StrEnum):
+    """Why an incident let go of a series."""
+
+    RECOVERED = auto()
+    ACCEPTED = auto()
+    WITHDRAWN = auto()  # the nights that showed its loss were excluded
+    REPLACED = auto()  # another series goes on in its place
+    REMOVED = auto()  # nothing measures it any more
+
+
+class Evidence(StrEnum):
+    """What decided a verdict."""
+
+    PAIRED = auto()  # turns with the baseline
+    HISTORY = auto()
 
 
 class MessageKind(StrEnum):

@@ -36,10 +36,19 @@ class Nights:
         )
 
     def run(
-        self, step=0.1, again=None, trial=False, contest=None, explanation=None, rerun_with=(), tuned_with=(), **fields
+        self,
+        step=0.1,
+        again=None,
+        trial=False,
+        contest=None,
+        explanation=None,
+        rerun_with=(),
+        tuned_with=(),
+        only=None,
+        **fields,
     ):
         """`step` is every case's step time, or a table of them, where "a+" is the tuned variant and None is silence."""
-        plan = planning.plan(self.suite, self.suite.cases, options=NightOptions(trial=trial))
+        plan = planning.plan(self.suite, self.suite.select(only), options=NightOptions(trial=trial))
 
         def measure(case, tuned, steps, **more):
             time = steps.get(case + "+" * bool(tuned), 0.1) if isinstance(steps, dict) else steps

@@ -18,7 +18,7 @@ app.add_typer(incidents, name="incidents")
 
 Number = Annotated[int, typer.Argument(metavar="ID", min=1, max=2**31 - 1)]
 Who = Annotated[str | None, typer.Option("--by", help="Who decides.", show_default="your user name")]
-All = Annotated[bool, typer.Option("--all", help="Also those that were accepted or have recovered.")]
+All = Annotated[bool, typer.Option("--all", help="Also those that are over.")]
 
 
 @incidents.callback(invoke_without_command=True)
@@ -39,23 +39,47 @@ def acknowledge(
     from pipeline.incidents import lifecycle
 
     lifecycle.acknowledge(number, who or getpass.getuser(), why)
-    _print(as_json, incident=number)
+    _print(as_json, numbers=[number])
 
 
 @incidents.command()
 def accept(
-    number: Number,
+    numbers: Annotated[list[int], typer.Argument(metavar="ID...", min=1, max=2**31 - 1)],
     why: Annotated[str, typer.Option(help="Why the loss is worth it.")],
+    patterns: Annotated[list[str] | None, typer.Option("--case", metavar="GLOB", help="Only these cases.")] = None,
     who: Who = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Make the slower level the reference."""
+    """Make the slower software the baseline, and its level the reference."""
     from pipeline.incidents import lifecycle
 
+    numbers = list(dict.fromkeys(numbers))
+    lifecycle.accept_all(numbers, who or getpass.getuser(), _reason(why), patterns)
+    _print(as_json, numbers=numbers)
+
+
+@incidents.command()
+def accept_missing(
+    patterns: Annotated[list[str], typer.Argument(metavar="CASE...", help="Names or globs.")],
+    why: Annotated[str, typer.Option(help="Why they are gone.")],
+    who: Who = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Accept that cases no longer report some metrics, so that they are not invalid."""
+    from pipeline.history import revising
+
+    given_up = revising.give_up_metrics(patterns, who or getpass.getuser(), _reason(why))
+    if as_json:
+        return print_json({"cases": given_up})
+    for case, metrics in given_up.items():
+        console().print(f"{case} is no longer expected to report {', '.join(metrics)}.")
+    return None
+
+
+def _reason(why: str) -> str:
     if not why.strip():
-        raise InputError("--why: give a reason; it is kept with the incident")
-    lifecycle.accept(number, who or getpass.getuser(), why)
-    _print(as_json, incident=number)
+        raise InputError("--why: give a reason; it is kept with the decision")
+    return why
 
 
 @app.command()
@@ -75,11 +99,11 @@ def exclude(
     _print(as_json, states=UNRESOLVED)
 
 
-def _print(as_json: bool, states: list[IncidentState] | None = None, incident: int | None = None) -> None:
+def _print(as_json: bool, states: list[IncidentState] | None = None, numbers: list[int] | None = None) -> None:
     from pipeline.store import connect, incidents
 
     with connect() as db:
-        found = incidents.listed(db, states, incident)
+        found = [one for one in incidents.listed(db, states) if numbers is None or one.id in numbers]
     if as_json:
         print_json({"incidents": found})
     elif not found:

@@ -17,7 +17,8 @@ from pipeline.cli.common import (
 )
 from pipeline.cli.incidents import print_incident
 from pipeline.errors import InputError
-from pipeline.formatting import count, quantity
+from pipeline.formatting import count, percent, quantity
+from pipeline.results import MEAN_STEP, SPEED
 from pipeline.states import CaseState
 
 if TYPE_CHECKING:
@@ -39,6 +40,7 @@ _COLOURS = {
 def run(
     suite_file: SuiteOption = None,
     patterns: CasesOption = None,
+    tags: Annotated[list[str] | None, typer.Option("--tag", metavar="TAG", help="Only cases with this tag.")] = None,
     executor: ExecutorOption = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Show the plan and its expected GPU time.")] = False,
     trial: Annotated[bool, typer.Option("--trial", help="Give verdicts, but stay out of the baselines.")] = False,
@@ -47,10 +49,13 @@ def run(
     as_json: JsonOption = False,
 ) -> None:
     """Run one night on this machine, with no scheduler."""
+    from pipeline.stages import checking_out
     from pipeline.suite import load_suite
 
     suite = load_suite(suite_file)
-    cases = suite.select(patterns)
+    tip = checking_out.fetch_tip(suite)
+    suite = checking_out.suite_at(suite, tip)
+    cases = suite.select(patterns, tags)
     if executor or not dry_run:
         cases = on_one_executor(cases, executor)
     if dry_run:
@@ -59,7 +64,7 @@ def run(
     from pipeline.stages.documents import NightOptions
     from pipeline.stages.night import run_night
 
-    verdicts = run_night(suite, cases, NightOptions(trial=trial, profile=profile, tune=tune))
+    verdicts = run_night(suite, cases, NightOptions(trial=trial, profile=profile, tune=tune), tip)
     report = _report()
     if as_json:
         print_json(dict(verdicts) | {"report": report})
@@ -113,12 +118,15 @@ def _print_verdicts(verdicts: "Verdicts") -> None:
     from rich.text import Text
 
     print_table(
-        ["case", "state", ">throughput", ">step", "note"],
+        ["case", "state", ">throughput", ">step", ">in a row", ">vs baseline", "note"],
         [
             (
                 case.case + (" (tuned)" if case.tuned else ""),
                 Text(case.state, _COLOURS.get(case.state, "bold yellow")),
-                *(quantity(case.metrics.get(name), case.units.get(name, "")) for name in ("throughput", "step_time")),
+                quantity(case.metrics.get(SPEED), case.units.get(SPEED, "")),
+                quantity(case.metrics.get(MEAN_STEP) or case.metrics.get("step_time"), "s"),
+                quantity(case.steps_in_a_row, "count"),
+                percent(case.ratio - 1) if case.ratio else "",
                 _note(case),
             )
             for case in verdicts.cases
@@ -133,15 +141,21 @@ def _print_verdicts(verdicts: "Verdicts") -> None:
     tally = ", ".join(f"{number} {state}" for state, number in states.most_common())
     console().print(f"Run {verdicts.run}: {tally}.", style="bold")
     if states[CaseState.LEARNING]:
-        console().print("A case is learning for its first few nights, in which only a large change is caught.")
+        console().print(
+            "A case is learning until it has taken turns with its baseline, or has a few nights of history. "
+            "From its second night, any change to its software is judged in full."
+        )
 
 
 def _note(case: "Verdict") -> str:
+    from pipeline.incidents.sentences import LEARNING
+
     notes = []
     if case.muted:
         notes.append(f"muted: {case.muted}")
-    if case.reason and case.state is not CaseState.LEARNING:  # that is said once, below the table
-        notes.append(case.reason)
+    # What learning means is said once, below the table.
+    if reason := case.reason.removeprefix(LEARNING).removeprefix("; "):
+        notes.append(reason)
     if case.speedup:
         notes.append(f"{case.speedup:.2f}x speed-up")
     if case.bound:

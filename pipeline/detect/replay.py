@@ -13,12 +13,14 @@ from pipeline.detect.state import SeriesState
 
 @dataclass(frozen=True)
 class Circumstances:
-    """What a store knows of each point besides its numbers. All are arrays of flags."""
+    """What a store knows of each point besides its numbers. All but `gain` are arrays of flags."""
 
     counts: np.ndarray  # it belongs to the baseline: its run is no trial, and is not excluded
     lacks_rerun: np.ndarray  # its night is in progress, and it has not been measured again
     never_suspected: np.ndarray  # its night is over, and nobody saw a reason to measure it again
     accepted: np.ndarray  # a person made its level the reference
+    restarts: np.ndarray  # the metric means something else from here on, so its history starts anew
+    gain: np.ndarray  # a fall in cost that pairs have proven, as a negative log; usually zero
 
     def __getitem__(self, index: np.ndarray) -> "Circumstances":
         return Circumstances(*(getattr(self, field.name)[index] for field in fields(self)))
@@ -60,14 +62,15 @@ def _judge_stored(
     before: SeriesState, evidence: Evidence, circumstances: Circumstances
 ) -> tuple[Judgement, SeriesState]:
     """Judge one night of stored points, and return the state that its circumstances let each series keep."""
-    judgement, after = judge(before, evidence)
+    start = _with_known_steps(before, circumstances)
+    judgement, after = judge(start, evidence)
 
     # A past night can become a suspect when its own past is changed. It is too late for a rerun, so it is its own.
     late_suspect = judgement.suspect & circumstances.never_suspected
     if late_suspect.any():
         first_value = np.where(late_suspect, evidence.value, evidence.first_value)
         as_confirmed = replace(evidence, confirmed=evidence.confirmed | late_suspect, first_value=first_value)
-        judgement, after = judge(before, as_confirmed)
+        judgement, after = judge(start, as_confirmed)
 
     kept = circumstances.counts & ~circumstances.held(judgement.suspect)
     after[~kept] = before[~kept]
@@ -81,3 +84,16 @@ def _judge_stored(
         if restarts.any():
             _, after[restarts] = judge(SeriesState.blank(restarts.sum()), evidence[restarts])
     return judgement, after
+
+
+def _with_known_steps(state: SeriesState, circumstances: Circumstances) -> SeriesState:
+    """Move each level by what is known already, so that it is not found a second time.
+
+    A regressed series keeps its level: for it, the gain may be the recovery that it is waiting for.
+    """
+    if not (circumstances.restarts.any() or circumstances.gain.any()):
+        return state
+    moved = SeriesState(state.table.copy())
+    moved.level += np.where(moved.loss > 0, 0, circumstances.gain)
+    moved.table[:, circumstances.restarts] = 0
+    return moved

@@ -1,8 +1,9 @@
 """Changes to the past: imported runs and excluded ones. Verdicts are worked out anew, and nobody is told."""
 
 from pipeline.errors import InputError, nearest
-from pipeline.incidents import gating, judging, lifecycle, verdicts
-from pipeline.store import VERDICTS, Database, connect, results, runs
+from pipeline.globs import matching_names
+from pipeline.incidents import baselines, gating, judging, lifecycle, notices, verdicts
+from pipeline.store import VERDICTS, Database, connect, outcomes, results, runs, successions
 
 _RUNS_SUGGESTED = 10
 
@@ -31,9 +32,34 @@ def exclude(run: str, who: str | None, why: str | None) -> None:
         _recompute(db, [])
 
 
+def give_up_metrics(patterns: list[str], who: str, why: str) -> dict[str, list[str]]:
+    """Accept that these cases no longer report what their last night lacked. Returns those metrics, by case."""
+    with connect() as db, db.lock(VERDICTS), db.transaction():
+        names = sorted({name for name, _ in successions.planned(db)})
+        reviewed = baselines.review(db, [], everything=True, cases=sorted(matching_names(names, patterns)))
+        counted = [
+            (stored, review)
+            for stored, review in reviewed.nights
+            if stored.night.counts and not stored.night.is_excluded
+        ]
+        last_nights = {stored.lineage: (stored, review) for stored, review in counted}
+
+        given_up: dict[str, list[str]] = {}
+        for lineage, (stored, review) in last_nights.items():
+            if review.missing:
+                outcomes.give_up_missing_metrics(db, stored.run, [lineage.key], who, why)
+                lifecycle.release_metrics(db, lineage.key, review.missing)
+                given_up[lineage.case_name] = sorted({*given_up.get(lineage.case_name, []), *review.missing})
+        if not given_up:
+            raise InputError(f"no case that matches {' or '.join(patterns)} lacked a metric on its last night")
+        _recompute(db, [])
+    return given_up
+
+
 def _recompute(db: Database, new_runs: list[str]) -> None:
     judged = judging.judge(db, new_runs, everything=not new_runs)
     judging.remember(db, new_runs, judged)
-    verdicts.settle(db, None if judged.everything else new_runs)
+    verdicts.settle(db, None if judged.everything else new_runs, judged.reviewed)
     runs.track(db, new_runs or None)
+    notices.post(db, new_runs, judged, quietly=True)
     lifecycle.reconcile(db, quietly=True)

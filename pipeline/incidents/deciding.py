@@ -1,7 +1,8 @@
-"""The one place that decides a verdict. Pure functions, in two steps:
+"""The one place that decides a verdict. Pure functions, in three steps:
 
-1. `series_states`: the detector's judgement and the gate's failing rows give each series its state.
-2. `decide`: the result and the states of its series give the case its verdict, with the reason.
+1. `with_paired_evidence`: turns with the baseline speak for a series where there were any, and history elsewhere.
+2. `series_states`: that judgement and the gate's failing rows give each series its state.
+3. `decide`: the result and the states of its series give the case its verdict, with the reason.
 """
 
 from collections.abc import Mapping
@@ -10,11 +11,50 @@ from typing import Any
 import numpy as np
 
 from pipeline.formatting import percent
-from pipeline.results import OUTPUTS, State
-from pipeline.states import CaseState
+from pipeline.incidents import sentences
+from pipeline.results import OUTPUTS, SPEED, State
+from pipeline.states import CaseState, Evidence
 from pipeline.store.outcomes import Attempt, Decision, SeriesReport
 
+Columns = Mapping[str, np.ndarray]  # with one entry for each point
+
 _WORST_FIRST = [CaseState.REGRESSED, CaseState.INCONCLUSIVE, CaseState.IMPROVED, CaseState.PASS, CaseState.LEARNING]
+
+
+def with_paired_evidence(history: Columns, pairs: Columns) -> dict[str, np.ndarray]:
+    """Give each point the judgement that stands, from the detector's and from `paired_points`.
+
+    Pairs judge the software, and history the machine and the data. A loss that either has proven is a regression. Short
+    of that, pairs have the last word, so a night whose software is cleared does not wait for a noisy host.
+    """
+    history_proved = history["regressed"] & ~(history["held"] & history["opened"])
+    paired = pairs["has_finding"] & (pairs["regressed"] | ~history_proved)
+
+    # A second kind of loss makes the first one worse. But history had only stood in for a standing that is new tonight.
+    history_adds = history_proved & pairs["regressed"] & ~pairs["is_first"]
+    history_has_news = (history["opened"] | history["worsened"]) & ~history["held"]
+    second_loss = history_adds & np.where(pairs["opened"], ~history["opened"], history_has_news)
+    change = np.where(history_adds, (1 + pairs["change"]) * (1 + history["change"]) - 1, pairs["change"])
+    by_pairs = {
+        "statistic": pairs["statistic"],
+        "limit": pairs["limit"],
+        "change": np.where(np.isnan(change), history["change"], change),
+        "onset": pairs["onset"],
+        "regressed": pairs["regressed"],
+        "opened": pairs["opened"] & ~second_loss,
+        "worsened": pairs["worsened"] | second_loss,
+        "recovered": ~pairs["regressed"] & (pairs["recovered"] | (history["recovered"] & ~history["held"])),
+        "improved": pairs["improved"],
+        "held": False,
+    }
+    newly_proven = pairs["opened"] | pairs["worsened"]
+    return {name: np.where(paired, column, history[name]) for name, column in by_pairs.items()} | {
+        "paired": paired,
+        "newly_proven": newly_proven,
+        "suspect": history["suspect"] & ~(newly_proven & pairs["is_outputs"]),  # those were measured twice already
+        "learning": history["learning"] & ~pairs["has_taken_turns"] & ~paired,
+        **{name: pairs[name] for name in ("ratio", "ratio_low", "ratio_high")},
+    }
 
 
 def series_states(judgements: Mapping[str, Any], over_limit: np.ndarray) -> np.ndarray:
@@ -46,16 +86,27 @@ def decide(attempt: Attempt) -> Decision:
         return Decision(CaseState(attempt.state), attempt.reason, no_answer=True)
     if flaw := attempt.rejected or attempt.unchecked:
         return Decision(CaseState.INVALID, flaw, no_answer=True)
+    if attempt.missing:
+        return Decision(CaseState.INVALID, sentences.missing_metrics(attempt.missing), no_answer=True)
 
     speaking = [series for series in attempt.series if _has_a_say(series)]
     if not speaking:
         return Decision(CaseState.INCONCLUSIVE, "another result of the same moment took its place", no_answer=True)
     worst = min(speaking, key=_precedence)
-    state, reason = _state(worst), _reason(worst)
-    if state is CaseState.INCONCLUSIVE:
-        ending = "measuring again did not settle it" if attempt.has_rerun else "it could not be measured again"
-        return Decision(state, f"{reason}, and {ending}", no_answer=True)
-    return Decision(state, reason, no_answer=False)
+    state = _state(worst)
+    clauses = [_reason(worst, attempt), *attempt.notes]
+    if slow_host := next((series for series in sorted(speaking, key=_precedence) if series.slow_host), None):
+        clauses.append(sentences.slow_host(slow_host.slow_host or 1))
+    return Decision(
+        state,
+        "; ".join(filter(None, clauses)),
+        no_answer=state is CaseState.INCONCLUSIVE,
+        evidence=Evidence.PAIRED if worst.paired else Evidence.HISTORY,
+        loss=_loss(worst),
+        ratio=worst.ratio,
+        ratio_low=worst.ratio_low,
+        ratio_high=worst.ratio_high,
+    )
 
 
 def _has_a_say(series: SeriesReport) -> bool:
@@ -76,17 +127,38 @@ def _precedence(series: SeriesReport) -> tuple[int, bool, int, float]:
     """
     rank = _WORST_FIRST.index(_state(series))
     coarse_rank = min(rank, _WORST_FIRST.index(CaseState.PASS))
-    size = -1 if series.change is None else abs(series.change)
-    return coarse_rank, series.metric != "throughput", rank, -size
+    loss = _loss(series)
+    return coarse_rank, series.metric != SPEED, rank, 1 if loss is None else -abs(loss)
 
 
-def _reason(series: SeriesReport) -> str:
+def _loss(series: SeriesReport) -> float | None:
+    return None if series.breach else sentences.as_loss(series.change, series.better)
+
+
+def _reason(series: SeriesReport, attempt: Attempt) -> str:
     if series.breach:
         return series.breach
     if series.state is CaseState.LEARNING:
-        return "too few nights so far to see a small change"
+        return sentences.LEARNING
     if series.state is CaseState.PASS:
-        return ""
+        return _bound(series)
     if series.metric == OUTPUTS:
-        return "its outputs changed"
-    return f"{series.metric} {percent(series.change)}"
+        return f"its outputs {sentences.OF_OUTPUTS[attempt.repeatability]}"
+
+    change = sentences.how_much(series.metric, _loss(series) or 0)
+    if series.state is not CaseState.INCONCLUSIVE:
+        return change
+    if series.paired:
+        return f"it may be {change}, and the time ran out before turns with its baseline settled that"
+    ending = "measuring again did not settle it" if attempt.has_rerun else "it could not be measured again"
+    return f"{change}, and {ending}"
+
+
+def _bound(series: SeriesReport) -> str:
+    """What a pass has ruled out."""
+    if series.ratio_high is None:
+        return ""
+    worse = "slower" if series.metric in sentences.OF_SPEED else f"worse in {series.metric}"
+    if series.ratio_high <= 1:
+        return f"not {worse}"
+    return f"not {worse} by more than {percent(max(series.ratio_high - 1, sentences.LEAST_SHOWN), signed=False)}"

@@ -1,4 +1,8 @@
-"""Feeds stored points to the detector: tonight's onto each series' state, or the whole past where that has changed."""
+"""Judges stored points: tonight's onto what each series and case has kept, or the whole past where that has changed.
+
+Turns with the baseline come first. What they measured is taken out of the values that the history detector sees, so it
+can only find a change in the machine or the data.
+"""
 
 from dataclasses import dataclass, replace
 
@@ -8,10 +12,13 @@ import pandas as pd
 from pipeline import detect
 from pipeline.detect.points import peer_columns, turns_of
 from pipeline.detect.replay import Circumstances, Night
-from pipeline.incidents.deciding import series_states
+from pipeline.incidents import baselines, paired_points
+from pipeline.incidents.baselines import Reviewed
+from pipeline.incidents.deciding import series_states, with_paired_evidence
 from pipeline.results import MIN_CHANGE, same_outputs
 from pipeline.states import CaseState, Event
 from pipeline.store import Database, history
+from pipeline.store.baselines import save_standings
 from pipeline.store.history import FingerprintPoint, JudgedSeries
 
 # Fields of `detect.Evidence`, by where they come from.
@@ -24,7 +31,9 @@ _FROM_SERIES = ["higher_is_better", "floor", "group", "case"]
 # Fields of `detect.Judgement`.
 _NUMBERS = ["statistic", "limit", "reference", "low", "high", "change", "detectable"]
 _FLAGS = [*(event.value for event in Event), "suspect", "regressed", "learning"]
+_OF_PAIRS = ["paired", "ratio", "ratio_low", "ratio_high"]
 _TYPES = dict.fromkeys(_NUMBERS, float) | dict.fromkeys(_FLAGS, bool) | {"onset": int}
+_TYPES |= {"slow_host": bool, "host_ratio": float}
 
 # The gate lets zero through for a metric with a floor, and the detector takes logarithms. This share of the floor
 # stands in for zero.
@@ -38,6 +47,7 @@ class Judged:
     everything: bool  # the whole past was replayed
     live: pd.DataFrame  # the judgements of the night in progress, one row for each series
     states: dict[int, bytes]  # each series' `detect.SeriesState` after its latest point
+    reviewed: Reviewed
 
     @property
     def suspects(self) -> list[int]:
@@ -45,9 +55,14 @@ class Judged:
         return self.live.loc[self.live["suspect"], "series"].tolist()
 
     @property
+    def proven(self) -> list[int]:
+        """The series in which tonight's pairs proved a loss that is news."""
+        return self.live.loc[self.live["newly_proven"], "series"].tolist()
+
+    @property
     def held(self) -> list[int]:
-        """The suspects that have not been measured again, and so join no baseline."""
-        return self.live.loc[self.live["held"], "series"].tolist()
+        """The suspects that have not been measured again, and so stay out of their series' history."""
+        return self.live.loc[self.live["lacks_rerun"], "series"].tolist()
 
     def states_over_limit(self, series: list[int]) -> dict[int, CaseState]:
         """The states of the series that the gate found over their limits."""
@@ -62,18 +77,24 @@ def judge(db: Database, runs: list[str], everything: bool = False) -> Judged:
     series = history.judged_series(db, runs, everything)
     state = detect.SeriesState.from_bytes([None if everything else one.state for one in series])
 
-    table = _judge_numbers(history.points(db, runs, everything), series, state)
+    reviewed = baselines.review(db, runs, everything)
+    by_pairs = paired_points.table(reviewed.nights)
+
+    table = _judge_numbers(history.points(db, runs, everything), series, state, by_pairs)
     if fingerprints := history.fingerprints(db, runs, everything):
         table = pd.concat([table, _judge_outputs(fingerprints)], ignore_index=True)
+    table = table.assign(lacks_rerun=table["held"])
+    table = table.assign(**with_paired_evidence(_columns(table), paired_points.beside(table, by_pairs)))
     history.save_judgements(db, _as_stored(table), everything)
 
     states = dict(zip((one.id for one in series), state.to_bytes(), strict=True))
-    return Judged(everything, table[table["live"]], states)
+    return Judged(everything, table[table["live"]], states, reviewed)
 
 
 def remember(db: Database, runs: list[str], judged: Judged) -> None:
     """Let the series keep what these runs taught them."""
     history.save_standing(db, None if judged.everything else runs, judged.states, detect.VERSION)
+    save_standings(db, judged.reviewed.standings, replace_all=judged.everything)
 
 
 def accept(db: Database, series: list[int]) -> None:
@@ -83,14 +104,17 @@ def accept(db: Database, series: list[int]) -> None:
     history.save_detector_states(db, dict(zip(stored, accepted.to_bytes(), strict=True)))
 
 
-def _judge_numbers(points: pd.DataFrame, series: list[JudgedSeries], state: detect.SeriesState) -> pd.DataFrame:
+def _judge_numbers(
+    points: pd.DataFrame, series: list[JudgedSeries], state: detect.SeriesState, by_pairs: pd.DataFrame
+) -> pd.DataFrame:
     """Replay the points onto `state`, which is in the order of `series`, and return a judgement for each."""
     points = points.sort_values(["series", "time"], ignore_index=True)  # as the index has them: faster to store
     series_ids, times = points["series"].to_numpy(int), points["time"].to_numpy(int)
     position = np.searchsorted([one.id for one in series], series_ids)
-    evidence = _evidence(points, series, position)
+    known = paired_points.beside(points, by_pairs)
+    evidence = _without_software(_evidence(points, series, position), known)
     evidence = replace(evidence, **peer_columns(evidence.group, times, evidence.live))
-    circumstances = _circumstances(points)
+    circumstances = _circumstances(points, known)
 
     turns = turns_of(position, times, evidence.live)
     nights = (Night(position[rows], evidence[rows], circumstances[rows]) for rows in turns)
@@ -99,6 +123,11 @@ def _judge_numbers(points: pd.DataFrame, series: list[JudgedSeries], state: dete
         for name, column in columns.items():
             column[rows] = getattr(judgement, name)
 
+    baseline_level = np.exp(evidence.sign * known["baseline_cost"])
+    for name in ("reference", "low", "high"):
+        columns[name] *= baseline_level
+    columns["slow_host"] = np.where(columns["slow_host"], columns.pop("host_ratio"), np.nan)
+    columns["sign"] = evidence.sign
     columns["series"] = series_ids
     columns["time"] = times.astype("datetime64[us]")
     columns["live"] = points["live"].to_numpy(bool)
@@ -117,13 +146,28 @@ def _evidence(points: pd.DataFrame, series: list[JudgedSeries], position: np.nda
     return detect.Evidence(**columns, repeatable=points["repeatable"], confirmed=~np.isnan(columns["first_value"]))
 
 
-def _circumstances(points: pd.DataFrame) -> Circumstances:
+def _without_software(evidence: detect.Evidence, known: dict[str, np.ndarray]) -> detect.Evidence:
+    """The values as they would be if the software had never changed, as far as pairs have measured that."""
+    if not (known["cost"].any() or known["device_cost"].any()):
+        return evidence
+    factor = np.exp(evidence.sign * known["cost"])
+    return replace(
+        evidence,
+        value=evidence.value / factor,
+        first_value=evidence.first_value / factor,
+        device_time=evidence.device_time / np.exp(known["device_cost"]),
+    )
+
+
+def _circumstances(points: pd.DataFrame, known: dict[str, np.ndarray]) -> Circumstances:
     live, counts, has_rerun = (points[name].to_numpy(bool) for name in ("live", "counts", "rerun"))
     return Circumstances(
         counts=counts,
         lacks_rerun=live & ~has_rerun,
         never_suspected=points["repeatable"].to_numpy(bool) & counts & ~live & ~has_rerun,
         accepted=points["accepted"].to_numpy(bool),
+        restarts=known["restarts"],
+        gain=known["gain"],
     )
 
 
@@ -132,11 +176,12 @@ def _judge_outputs(fingerprints: list[FingerprintPoint]) -> pd.DataFrame:
     rows = []
     differed_before: dict[int, bool] = {}
     for point in fingerprints:
-        differs = not _matches(point, point.expected)
+        differs = bool(point.expected) and not _matches(point, point.expected)
         was_known = differed_before.get(point.series, point.live and point.regressed)
         differed_before[point.series] = differs
         opened = differs and not was_known
-        worsened = differs and was_known and not _matches(point, point.previous or point.outputs)
+        changed_again = bool(point.outputs and point.previous) and not _matches(point, point.previous or [])
+        worsened = differs and was_known and changed_again
         rows.append(
             {
                 "series": point.series,
@@ -149,7 +194,8 @@ def _judge_outputs(fingerprints: list[FingerprintPoint]) -> pd.DataFrame:
                 "suspect": opened or worsened,
             }
         )
-    return pd.DataFrame(rows).assign(limit=0.0, onset=0, held=False, recovered=False, improved=False, learning=False)
+    unset = dict.fromkeys(["held", "recovered", "improved", "learning"], False)
+    return pd.DataFrame(rows).assign(limit=0.0, onset=0, sign=1.0, **unset)
 
 
 def _matches(point: FingerprintPoint, other: list[float]) -> bool:
@@ -166,9 +212,14 @@ def _as_stored(table: pd.DataFrame) -> pd.DataFrame:
     events = np.full(len(table), None, object)
     for event in reversed(Event):  # the first one wins
         events[flags[event] & ~flags["held"]] = event
-    stored = table[["series", "time", "onset", *_NUMBERS]].rename(columns={"limit": "bound"})
+    stored = table[["series", "time", "onset", "slow_host", *_NUMBERS, *_OF_PAIRS]].rename(columns={"limit": "bound"})
     return stored.assign(event=events, state=series_states(flags, over_limit))
 
 
 def _flags(table: pd.DataFrame) -> dict[str, np.ndarray]:
     return {name: table[name].to_numpy(bool) for name in [*_FLAGS, "held"]}
+
+
+def _columns(table: pd.DataFrame) -> dict[str, np.ndarray]:
+    numbers = {name: table[name].to_numpy(float) for name in ("statistic", "limit", "change", "sign")}
+    return numbers | _flags(table) | {"onset": table["onset"].to_numpy(int)}

@@ -1,46 +1,70 @@
-"""The life of an incident: open, perhaps acknowledged, then recovered or accepted.
+"""The life of an incident: open, perhaps acknowledged, and then recovered, accepted, withdrawn or ended.
 
-A suspect that its second measurement confirms leaves its series regressed. `reconcile` then puts that series into an
-incident, and later lets go of it when it is regressed no more.
+A loss that pairs prove, or a suspect that its second measurement confirms, leaves its series regressed. `reconcile`
+then puts that series into an incident by its `causes`, and later lets go of it by the rules of `releasing`.
 """
 
+from dataclasses import dataclass
 from datetime import timedelta
+from typing import Self
 
 from pipeline.errors import InputError
-from pipeline.explain import Explanation, cause_key
-from pipeline.incidents import sentences
+from pipeline.explain import Explanation
+from pipeline.globs import matching_names
+from pipeline.incidents import baselines, causes, releasing, sentences, succession
+from pipeline.incidents.releasing import Whereabouts
 from pipeline.results import now
-from pipeline.states import UNRESOLVED, Event, IncidentState
-from pipeline.store import VERDICTS, Database, connect, history, incidents, messages, results, tunings
-from pipeline.store.incidents import Candidate, Incident, Member, Regression, SiblingPoint
+from pipeline.states import UNRESOLVED, CaseKey, Event, IncidentState, Placement, Release
+from pipeline.store import VERDICTS, Database, connect, history, incidents, messages, results, successions, tunings
+from pipeline.store.incidents import Acceptance, Incident, Member, Regression, SiblingPoint
 from pipeline.tune import Tuning
 
 # Imported history that ends longer ago than this is of a case that no longer runs. A quarter spares paused projects.
 ABANDONED_AFTER = timedelta(days=90)
 
-_SPEED_METRICS = ("throughput", "step_time", "device_time")
+SPEED_METRICS = ("throughput", "step_time", "device_time")
+
+
+@dataclass(frozen=True)
+class _Family:
+    """Which cases have left their suites, and which have taken their places."""
+
+    predecessors: dict[Placement, Placement]
+    heirs: dict[Placement, list[Placement]]
+    gone: set[Placement]
+
+    @classmethod
+    def read(cls, db: Database) -> Self:
+        predecessors = successions.predecessors(db)
+        return cls(predecessors, succession.heirs(predecessors), successions.gone(db))
 
 
 def reconcile(db: Database, quietly: bool = False) -> None:
     """Make the incidents agree with where the series stand, and post the news. Doing it twice changes nothing."""
-    incidents.follow_series(db)
-    opened, grown = _claim_regressions(db)
-    incidents.follow_series(db)
+    family = _Family.read(db)
+    # A case that recovers from one cause as it falls to another has two incidents, so the first must let go first.
+    released = {incident.id: _release(db, incident.id, family) for incident in incidents.listed(db, UNRESOLVED)}
+    opened, grown = _claim_regressions(db, family)
+    incidents.copy_latest_losses(db)
+
     for incident in incidents.listed(db, UNRESOLVED):
+        reasons = released.get(incident.id, []) + _release(db, incident.id, family)
         members = current_members(db, incident.id)
         if not members:
-            incidents.set_state(db, incident.id, IncidentState.RECOVERED)
-            messages.post(db, sentences.recovery(incident), quietly)
+            state = releasing.final_state(reasons)
+            incidents.set_state(db, incident.id, state)
+            messages.post(db, sentences.ending(incident, state, incidents.members(db, incident.id)), quietly)
             continue
 
+        [incident] = incidents.listed(db, incident=incident.id)
         incident = describe(db, incident)
         news = members if incident.id in opened | grown else [one for one in members if one.event is Event.WORSENED]
         if not news:
             continue
         news_at = max(member.latest_at or member.onset_at for member in news)
         if incident.id in opened:
-            messages.post(db, sentences.alert(incident, "opened", news_at), quietly)
-        elif messages.post(db, sentences.alert(incident, "got worse", news_at), quietly):
+            messages.post(db, sentences.alert(incident, members, "opened", news_at), quietly)
+        elif messages.post(db, sentences.alert(incident, members, "got worse", news_at), quietly):
             incidents.set_state(db, incident.id, IncidentState.OPEN)  # whoever acknowledged it has not seen this
 
 
@@ -49,36 +73,80 @@ def current_members(db: Database, incident: int) -> list[Member]:
     return [member for member in incidents.members(db, incident) if member.ended_at is None]
 
 
-def _claim_regressions(db: Database) -> tuple[set[int], set[int]]:
+def _release(db: Database, incident: int, family: _Family) -> list[Release]:
+    """Let go of the series that the incident no longer holds, and return why."""
+    members = sorted(incidents.members(db, incident), key=lambda member: member.is_tuned)  # those follow the defaults
+    released = {}
+    for place, member in enumerate(members):
+        if member.ended_at:
+            continue
+        if why := releasing.release(member, _whereabouts(db, member, family), members, now()):
+            released[member.series] = why
+            members[place] = member.but(ended_at=why.time)
+    if released:
+        incidents.release_series(db, incident, released)
+    return [one.why for one in released.values()]
+
+
+def release_metrics(db: Database, key: CaseKey, metrics: list[str]) -> None:
+    """Let go of the series of some metrics that a case will not report again."""
+    for incident in incidents.holding(db).get(key.placement, []):
+        gone = [one for one in current_members(db, incident) if one.key == key and one.metric in metrics]
+        incidents.release_series(db, incident, {member.series: (Release.REMOVED, now()) for member in gone})
+
+
+def _whereabouts(db: Database, member: Member, family: _Family) -> Whereabouts:
+    heirs = family.heirs.get(member.placement, [])
+    successors = incidents.successors(db, member.series, [member.placement, *heirs])
+    measured = {(successor.case_name, successor.executor) for successor in successors}
+    awaited = set(heirs) - measured - family.gone
+    living = [one for one in successors if (one.case_name, one.executor) not in family.gone]
+    return Whereabouts(living, has_left_suite=member.placement in family.gone, awaits_heir=bool(awaited))
+
+
+def _claim_regressions(db: Database, family: _Family) -> tuple[set[int], set[int]]:
     """Put each newly regressed series into an incident. Returns the new ones, and those that a later change joined."""
-    regressions = list(filter(_deserves_an_incident, incidents.unclaimed(db)))
+    regressions = [one for one in incidents.unclaimed(db) if _deserves_an_incident(one, family)]
     documents = results.fetch(db, [id for one in regressions for id in (one.good_result, one.bad_result)])
     opened, grown = set(), set()
     for regression in regressions:
         good, bad = documents.get(regression.good_result or ""), documents.get(regression.bad_result or "")
-        cause = cause_key(good, bad) if good and bad else f"history of {regression.hardware} at {regression.onset_at}"
-        if joined := incident_to_join(regression, cause, incidents.candidates(db, regression, cause)):
-            incident = joined.id
-            if regression.onset_at > joined.opened_at:
-                grown.add(incident)
-        else:
+        cause = causes.cause_of(regression, good, bad)
+        placements = [regression.placement, *succession.ancestors(regression.placement, family.predecessors)]
+        candidates = incidents.candidates(db, placements, regression.hardware, cause)
+        if not (joined := causes.incident_to_join(regression, cause, candidates)):
             incident = incidents.open_new(db, cause, regression.latest_at)
             opened.add(incident)
-        incidents.add_series(db, incident, regression)
+            incidents.add_series(db, incident, regression)
+            continue
+
+        if joined.holds_case and (replaced := _replaced_by(regression, placements, incidents.members(db, joined.id))):
+            # It is the same loss in a new series, so it began when that did, and is no news.
+            beginning = replaced.model_dump(include={"onset_at", "last_good_run", "first_bad_run"})
+            regression = regression.but(**beginning)
+        elif regression.onset_at > joined.opened_at:
+            grown.add(joined.id)
+        incidents.add_series(db, joined.id, regression)
     return opened, grown
 
 
-def _deserves_an_incident(regression: Regression) -> bool:
-    """A muted case waits for its mute to end, and an abandoned one for its next night."""
+def _replaced_by(regression: Regression, placements: list[Placement], members: list[Member]) -> Member | None:
+    """The held series whose place a regressed one has taken."""
+    for member in members:
+        is_alike = (member.metric, member.variant, member.hardware) == (
+            regression.metric,
+            regression.variant,
+            regression.hardware,
+        )
+        if is_alike and member.placement in placements and not member.ended_at:
+            return member
+    return None
+
+
+def _deserves_an_incident(regression: Regression, family: _Family) -> bool:
+    """A muted case waits for its mute to end, and an abandoned or removed one for its next night."""
     abandoned = regression.imported and now() - regression.latest_at > ABANDONED_AFTER
-    return not regression.muted and not abandoned
-
-
-def incident_to_join(regression: Regression, cause: str, candidates: list[Candidate]) -> Candidate | None:
-    """The incident that already holds the case, else one with the same cause that was there when the change began."""
-    holding_the_case = [one for one in candidates if one.holds_case]
-    same_change = [one for one in candidates if one.cause == cause and regression.onset_at <= one.opened_at]
-    return next(iter(holding_the_case + same_change), None)
+    return not regression.muted and not abandoned and regression.placement not in family.gone
 
 
 def describe(db: Database, incident: Incident) -> Incident:
@@ -86,7 +154,7 @@ def describe(db: Database, incident: Incident) -> Incident:
     members = incidents.members(db, incident.id)
     members = [member for member in members if member.ended_at is None] or members
     members.sort(key=sentences.weight, reverse=True)
-    explanation = next((member.explanation for member in members if member.explanation), None)
+    explanation = next((member.explanation for member in members if member.explanation), incident.explanation)
     its_tunings = [one.document for one in tunings.finished(db, incident=incident.id) if not one.retired_at]
 
     summary = sentences.summary(
@@ -107,33 +175,53 @@ def acknowledge(incident: int, who: str, why: str | None) -> None:
 
 
 def accept(incident: int, who: str, why: str) -> None:
-    """Make the slower level of the incident's series their reference.
+    """Accept the whole of one incident."""
+    accept_all([incident], who, why)
+
+
+def accept_all(numbers: list[int], who: str, why: str, patterns: list[str] | None = None) -> None:
+    """Accept these incidents, or the cases in them that the patterns name. It is all or nothing."""
+    with connect() as db, db.lock(VERDICTS), db.transaction():
+        for number in numbers:
+            _require_unresolved(db, number)
+        held = {number: current_members(db, number) for number in numbers}
+        names = list(dict.fromkeys(member.case_name for members in held.values() for member in members))
+        chosen = matching_names(names, patterns) if patterns else set(names)
+
+        for number, members in held.items():
+            accepted = [member for member in members if member.case_name in chosen]
+            if not accepted:
+                raise InputError(f"incident {number} holds no case that matches {' or '.join(patterns or [])}")
+            _accept_members(db, accepted, who, why)
+            incidents.release_series(db, number, {member.series: (Release.ACCEPTED, now()) for member in accepted})
+            if len(accepted) == len(members):
+                incidents.set_state(db, number, IncidentState.ACCEPTED, who, why)
+            else:
+                describe(db, *incidents.listed(db, incident=number))
+        baselines.review_again(db, sorted(chosen))
+
+
+def _accept_members(db: Database, members: list[Member], who: str, why: str) -> None:
+    """Make the slower level of these series their reference and, where pairs proved it, their software the baseline.
 
     The case's other speed metrics that dropped by more than `min_change` are accepted too, or they would open a new
     incident once their evidence builds up.
     """
     from pipeline.incidents import judging  # it brings pandas, which the other commands do without
 
-    with connect() as db, db.lock(VERDICTS), db.transaction():
-        _require_unresolved(db, incident)
-        members = current_members(db, incident)
-        slowed = [member.series for member in members if member.metric in _SPEED_METRICS and not member.breach]
-        unproven = list(filter(shows_unproven_loss, incidents.sibling_points(db, slowed)))
+    slowed = [member.series for member in members if member.metric in SPEED_METRICS and not member.breach]
+    unproven = list(filter(shows_unproven_loss, incidents.sibling_points(db, slowed)))
+    judging.accept(db, [member.series for member in members])
+    history.request_replay(db, [point.series for point in unproven])
 
-        held_series = [member.series for member in members]
-        judging.accept(db, held_series)
-        incidents.release_series(db, incident, held_series)
-        history.request_replay(db, [point.series for point in unproven])
-
-        accepted_points = [(member.series, member.latest_at) for member in members]
-        accepted_points += [(point.series, point.time) for point in unproven]
-        incidents.add_acceptances(db, accepted_points, who, why)
-        incidents.set_state(db, incident, IncidentState.ACCEPTED, who, why)
+    accepted = [Acceptance(member.series, member.latest_at, member.paired) for member in members]
+    accepted += [Acceptance(point.series, point.time) for point in unproven]
+    incidents.add_acceptances(db, accepted, who, why)
 
 
 def shows_unproven_loss(point: SiblingPoint) -> bool:
     """Whether a speed metric dropped by more than its `min_change`, but is too noisy to have proven it yet."""
-    if point.metric not in _SPEED_METRICS or point.regressed or point.change is None or point.min_change is None:
+    if point.metric not in SPEED_METRICS or point.regressed or point.change is None or point.min_change is None:
         return False
     loss = -point.change if point.better == "higher" else point.change
     return loss > point.min_change

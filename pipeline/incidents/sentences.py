@@ -1,17 +1,34 @@
-"""What people are told about an incident. The terminal, the pages and the notifications share these words."""
+"""What people are told about a verdict or an incident. The terminal, the pages and the messages share these words."""
 
+from collections.abc import Sequence
 from datetime import datetime
 from typing import Any, NamedTuple
 
+from pipeline import page_names
 from pipeline.explain import Explanation
 from pipeline.formatting import count, percent
-from pipeline.results import OUTPUTS
-from pipeline.states import MessageKind
+from pipeline.results import LOCAL, OUTPUTS, SPEED, Direction, Growth, Repeatability
+from pipeline.states import IncidentState, MessageKind
+from pipeline.store.host_notices import HostNight, HostNotice
 from pipeline.store.incidents import Incident, Member
 from pipeline.store.messages import Message
+from pipeline.store.standing import StoredNight
 from pipeline.tune import Tuning
 
-_SPEED = ("step_time", "throughput")
+OF_SPEED = ("step_time", SPEED)
+LEAST_SHOWN = 0.001  # shares have one decimal, and a bound of "0.0%" would claim too much
+LEARNING = "too few nights so far to see a small change"
+OF_OUTPUTS = {
+    Repeatability.REPEATABLE: "changed",
+    Repeatability.UNKNOWN: "changed",
+    Repeatability.RANDOM: "no longer repeat from launch to launch",
+    Repeatability.NO_OUTPUTS: "are gone",
+}
+_ENDINGS = {
+    IncidentState.RECOVERED: ("recovered", "It is back to its reference."),
+    IncidentState.WITHDRAWN: ("was withdrawn", "No night that still counts shows it."),
+    IncidentState.ENDED: ("ended", "What it was about has left the suite, and did not recover."),
+}
 _BY_RECOVERY = {
     "recovered": "tuning recovered the loss ({gain} throughput)",
     "partly_recovered": "tuning gains {gain} throughput, which is more than that setting gained before the loss",
@@ -27,16 +44,48 @@ class NextStep(NamedTuple):
         return f"{self.label}: {self.command}"
 
 
-def loss(member: Member) -> float | None:
-    """How much more the series costs now: half the throughput is 100% slower."""
-    if member.change is None or member.breach:
+def as_loss(change: float | None, better: Direction | None) -> float | None:
+    """A signed change of value as the one number that people see: half the throughput is 100% slower."""
+    if change is None or change <= -1:
         return None
-    return 1 / (1 + member.change) - 1 if member.better == "higher" else member.change
+    return 1 / (1 + change) - 1 if better == "higher" else change
 
 
-def weight(member: Member) -> tuple[bool, bool, float]:
-    """The series with the highest value speaks for its incident: a default variant's speed, with the largest loss."""
-    return not member.is_tuned, member.metric in _SPEED, loss(member) or 0
+def loss(member: Member) -> float | None:
+    """How much more the series costs now."""
+    return None if member.breach else as_loss(member.change, member.better)
+
+
+def how_much(metric: str, loss: float) -> str:
+    """As in "8.0% slower", or "50.0% worse in peak_memory"."""
+    size = percent(abs(loss), signed=False)
+    if metric in OF_SPEED:
+        return f"{size} {'slower' if loss > 0 else 'faster'}"
+    return f"{size} {'worse' if loss > 0 else 'better'} in {metric}"
+
+
+def placed(name: str, executor: str) -> str:
+    """A case or a model of hardware, with its executor where the suite names one."""
+    return name if executor == LOCAL else f"{name} ({executor})"
+
+
+def missing_metrics(metrics: Sequence[str]) -> str:
+    return (
+        f"it no longer reports {', '.join(metrics)}; "
+        "if that is meant, say so with `nightbench incidents accept-missing CASE --why REASON`"
+    )
+
+
+def slow_host(host_ratio: float) -> str:
+    return f"the host is slow: its own loop takes {percent(host_ratio - 1, signed=False)} longer than usual"
+
+
+def weight(member: Member) -> tuple[bool, bool, bool, float]:
+    """The series with the highest value speaks for its incident: a default variant's speed, with the largest loss.
+
+    Throughput comes before the median step, as it does in a case's verdict, so both give the same number.
+    """
+    return not member.is_tuned, member.metric == SPEED, member.metric in OF_SPEED, loss(member) or 0
 
 
 def summary(members: list[Member], explanation: Explanation | None, tunings: list[Tuning]) -> str:
@@ -46,15 +95,20 @@ def summary(members: list[Member], explanation: Explanation | None, tunings: lis
     """
     lead = members[0]
     onset = min(member.onset_at for member in members)
-    opening = f"{_what_happened(lead)} on {onset:%Y-%m-%d}"
+    opening = f"{_what_happened(lead)} on {onset:%Y-%m-%d}, on {placed(lead.hardware, lead.executor)}"
     if other_cases := len({member.case_name for member in members}) - 1:
         opening += f", along with {count(other_cases, 'other case')}"
+    if other_places := sorted(
+        {placed(one.hardware, one.executor) for one in members} - {placed(lead.hardware, lead.executor)}
+    ):
+        opening += f", and also on {' and '.join(other_places)}"
 
     clauses = [opening]
     if lead.metric != OUTPUTS and any(member.metric == OUTPUTS for member in members):
         clauses.append("outputs changed too")
     if explanation:
         clauses += [explanation.what_changed, explanation.where_time_went]
+        clauses += _further_causes(members, explanation)
     if tunings:
         most_relevant = max(tunings, key=lambda tuning: (tuning.case == lead.case_name, tuning.promoted))
         clauses.append(_what_tuning_did(most_relevant))
@@ -66,11 +120,20 @@ def _what_happened(member: Member) -> str:
     if member.breach:
         return f"{name} began to fail an expectation ({member.breach})"
     if member.metric == OUTPUTS:
-        return f"{name} began to give different outputs"
-    size = percent(loss(member), signed=False)
-    if member.metric in _SPEED:
-        return f"{name} became {size} slower"
-    return f"{name} became {size} worse in {member.metric}"
+        by_repeatability = {Repeatability.RANDOM: "random", Repeatability.NO_OUTPUTS: "no"}
+        return f"{name} began to give {by_repeatability.get(member.repeatability, 'different')} outputs"
+    return f"{name} became {how_much(member.metric, loss(member) or 0)}"
+
+
+def _further_causes(members: list[Member], first: Explanation) -> list[str]:
+    """A case has one baseline, so a later loss stays in its incident. Its cause is named apart."""
+    clauses = {}
+    for member in members:
+        if member.latest_explanation and member.latest_explanation != member.explanation:
+            later = Explanation.model_validate(member.latest_explanation)
+            if later.what_changed and later.what_changed != first.what_changed:
+                clauses[later.what_changed] = f"{member.case_name} got worse later, when {later.what_changed}"
+    return list(clauses.values())
 
 
 def _what_tuning_did(tuning: Tuning) -> str:
@@ -93,7 +156,7 @@ def next_steps(incident: int, explanation: dict[str, Any] | None) -> list[NextSt
     return steps
 
 
-def alert(incident: Incident, what_happened: str, time: datetime) -> Message:
+def alert(incident: Incident, members: list[Member], what_happened: str, time: datetime) -> Message:
     """The message for an incident that opened or got worse with the points of this time."""
     steps = next_steps(incident.id, incident.explanation)
     return Message(
@@ -101,13 +164,50 @@ def alert(incident: Incident, what_happened: str, time: datetime) -> Message:
         kind=MessageKind.FAILURE,
         title=f"nightbench: incident {incident.id} {what_happened}",
         body="\n".join([incident.summary, f"Cases: {', '.join(incident.cases)}", *map(str, steps)]),
+        page=page_names.incident(incident.id),
+        cases=sorted({member.placement for member in members}),
     )
 
 
-def recovery(incident: Incident) -> Message:
+def ending(incident: Incident, state: IncidentState, members: list[Member]) -> Message:
+    """The message for an incident that is over with no person's doing."""
+    what_happened, why = _ENDINGS[state]
     return Message(
-        key=f"{incident.id} recovered",
-        kind=MessageKind.SUCCESS,
-        title=f"nightbench: incident {incident.id} recovered",
-        body=f"It is back to its reference. It had been this: {incident.summary}",
+        key=f"{incident.id} {state}",
+        kind=MessageKind.SUCCESS if state is IncidentState.RECOVERED else MessageKind.WARNING,
+        title=f"nightbench: incident {incident.id} {what_happened}",
+        body=f"{why} It had been this: {incident.summary}",
+        page=page_names.incident(incident.id),
+        cases=sorted({member.placement for member in members}),
+    )
+
+
+def slow_host_summary(night: HostNight) -> str:
+    slowdown = percent((night.host_ratio or 1) - 1, signed=False)
+    return (
+        f"The host of {placed(night.hardware, night.executor)} became slow on {night.time:%Y-%m-%d}: a fixed Python "
+        f"loop takes {slowdown} longer than usual. That accounts for the loss in {count(night.cases, 'case')}, "
+        "so it is no regression."
+    )
+
+
+def host_notice(notice: HostNotice) -> Message:
+    return Message(
+        key=f"slow host {notice.run} {page_names.executor(f'{notice.executor} {notice.hardware}')}",
+        kind=MessageKind.WARNING,
+        title=f"nightbench: the host of executor {notice.executor} is slow",
+        body=notice.summary,
+        page=page_names.executor(notice.executor),
+    )
+
+
+def growth(night: StoredNight, findings: list[Growth]) -> Message:
+    key = night.lineage.key
+    return Message(
+        key=f"growth {night.night.result}",
+        kind=MessageKind.WARNING,
+        title=f"nightbench: something keeps growing in {placed(key.case_name, key.executor)}",
+        body="\n".join([f"On {night.lineage.hardware}:", *(finding.sentence for finding in findings)]),
+        page=page_names.run(night.run, key.case_name),
+        cases=[key.placement],
     )

@@ -1,10 +1,14 @@
 """Stores each case's verdict, and sums up a finished run: its verdicts, incidents, tunings and exit status."""
 
+from dataclasses import replace
+
 from pipeline.errors import FINE, NO_ANSWER, REGRESSED, InputError
+from pipeline.incidents import succession
+from pipeline.incidents.baselines import Reviewed
 from pipeline.incidents.deciding import decide
 from pipeline.results import Document, Params
-from pipeline.states import UNRESOLVED, CaseKey, CaseState
-from pipeline.store import Database, connect, incidents, outcomes, runs, tunings
+from pipeline.states import UNRESOLVED, CaseKey, CaseState, Evidence, Placement
+from pipeline.store import Database, connect, incidents, outcomes, runs, successions, tunings
 from pipeline.store.incidents import Incident
 from pipeline.store.outcomes import Outcome
 from pipeline.tune import Tuning
@@ -24,6 +28,18 @@ class Verdict(Document):
     muted: str | None
     incidents: list[int]  # the unresolved ones that hold it
     status: int
+    # Of the metric that speaks for the case.
+    evidence: Evidence | None
+    loss: float | None  # positive is worse
+    ratio: float | None  # to its baseline; above 1 is a loss
+    ratio_low: float | None
+    ratio_high: float | None  # the bound that a pass states
+    hardware: str | None
+    steps_in_a_row: int | None
+    commit: str | None
+    dirty: bool | None
+    owner: str | None
+    tags: list[str]
 
 
 class Verdicts(Document):
@@ -34,12 +50,16 @@ class Verdicts(Document):
     tunings: list[Tuning]
 
 
-def settle(db: Database, run_ids: list[str] | None) -> None:
+def settle(db: Database, run_ids: list[str] | None, reviewed: Reviewed) -> None:
     """Decide the verdict of each case of these runs, or of all runs, and store those that have changed."""
+    reviews = {stored.night.result: review for stored, review in reviewed.nights if review.missing or review.notes}
     for batch in outcomes.attempts(db, run_ids):
         changed = {}
         for stored in batch:
-            if (decision := decide(stored.attempt)) != stored.decision:
+            attempt = stored.attempt
+            if review := reviews.get(stored.result):
+                attempt = replace(attempt, missing=review.missing, notes=review.notes)
+            if (decision := decide(attempt)) != stored.decision:
                 changed[stored.run, stored.key] = decision
         outcomes.save_decisions(db, changed)
 
@@ -52,29 +72,21 @@ def verdicts(run: str) -> Verdicts:
         by_key = {outcome.key: outcome for outcome in outcomes.of_run(db, run)}
         unresolved = incidents.listed(db, UNRESOLVED)
         holding = incidents.holding(db)
+        predecessors = successions.predecessors(db)
         tuned = [Tuning.model_validate(tuning.document) for tuning in tunings.finished(db, run=run)]
-    cases = [
-        _verdict(outcome, holding.get(outcome.placement, []), _speedup(outcome, by_key)) for outcome in by_key.values()
-    ]
+
+    def incidents_of(placement: Placement) -> list[int]:
+        family = [placement, *succession.ancestors(placement, predecessors)]
+        return sorted({incident for member in family for incident in holding.get(member, [])})
+
+    cases = [_verdict(one, incidents_of(one.placement), _speedup(one, by_key)) for one in by_key.values()]
     return Verdicts(run=run, status=_run_status(cases), cases=cases, incidents=unresolved, tunings=tuned)
 
 
 def _verdict(outcome: Outcome, its_incidents: list[int], speedup: float | None) -> Verdict:
-    return Verdict(
-        case=outcome.case_name,
-        executor=outcome.executor,
-        variant=outcome.variant,
-        tuned=outcome.tuned,
-        state=outcome.state,
-        reason=outcome.reason,
-        metrics=outcome.metrics,
-        units=outcome.units,
-        bound=outcome.bound,
-        speedup=speedup,
-        muted=outcome.muted,
-        incidents=its_incidents,
-        status=_case_status(outcome, its_incidents),
-    )
+    shared = {name: value for name, value in outcome if name in Verdict.model_fields}
+    status = _case_status(outcome, its_incidents)
+    return Verdict(**shared, case=outcome.case_name, speedup=speedup, incidents=its_incidents, status=status)
 
 
 def _case_status(outcome: Outcome, its_incidents: list[int]) -> int:

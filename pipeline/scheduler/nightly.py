@@ -42,7 +42,7 @@ def build(suite: Suite, only_task: str | None, **common: Any) -> DAG:
         validate = once("validate", tasks.validate, trigger_rule="all_done")
         final = once("validate_final", tasks.validate_final, trigger_rule="all_done")
         for case in cases:
-            gpu = {"on": case.executor, "pool_slots": placement.slots(case), "priority_weight": case.priority}
+            gpu = {"on": case, "priority_weight": case.priority}
             measure = each(tasks.measure, case, **gpu)
             load = each(tasks.load, case, trigger_rule="none_skipped")
             plan >> measure >> load >> validate

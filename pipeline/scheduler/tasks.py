@@ -38,16 +38,18 @@ class VerdictLine(Document):
 
 
 def plan(task: Stage) -> None:
-    from pipeline.stages import planning
+    from pipeline.stages import checking_out, planning
     from pipeline.stages.documents import NightOptions
 
     try:
         form = task.form()
-        cases = task.suite.select(task.lines("cases"))
+        tip = checking_out.fetch_tip(task.suite)
+        suite = checking_out.suite_at(task.suite, tip)
+        cases = suite.select(task.lines("cases"))
         if conf.get("core", "executor").partition(",")[0].endswith("LocalExecutor"):
             placement.check_one_machine(cases)
         options = NightOptions(trial=form["trial"], profile=form["profile"], tune=form["tune"])
-        night = planning.plan(task.suite, cases, planning.run_id(task.started_at, task.dag_run.run_id), options)
+        night = planning.plan(suite, cases, planning.run_id(task.started_at, task.dag_run.run_id), options, tip)
     except (InputError, SetupError) as error:
         if isinstance(error, InputError) or task.last_try:
             task.skip(task.states().keys() - {"watcher"})
@@ -59,7 +61,10 @@ def plan(task: Stage) -> None:
 
 
 def received_plan(task: Stage, case: Case | None = None) -> "NightPlan":
-    """The night's plan. The task is skipped if there is none, or if its case is not in it."""
+    """The night's plan. The task is skipped if there is none, or if its case is not in it.
+
+    With a `[checkout]`, the task's suite is from here on the one of tonight's commit.
+    """
     from pipeline.stages.documents import NightPlan
 
     night = task.receive("plan", NightPlan)
@@ -68,6 +73,10 @@ def received_plan(task: Stage, case: Case | None = None) -> "NightPlan":
     task.page = page_names.run(night.run, case.name if case else "")
     if task.on and task.started_at - night.started_at > LATEST_REPEAT:
         raise InputError("this night is over a day old, and today's software is not its own: trigger a new run")
+    if night.tip:
+        from pipeline.stages import checking_out
+
+        task.suite = checking_out.suite_at(task.suite, night.tip)
     return night.but(started_at=task.started_at)  # so a task that was cleared gets a new window
 
 

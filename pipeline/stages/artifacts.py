@@ -1,11 +1,11 @@
 """Logs, traces and Data Docs: copied to the suite's `artifacts` location, and deleted after `keep_artifacts`.
 
 Each is first written under NIGHTBENCH_HOME on the machine that made it. A location that is out of order costs a
-warning and never a result, which then goes on naming the local file.
+warning and never a result, which then goes on naming the local file. Snapshots travel the same way, and stay.
 """
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import timedelta
 from pathlib import Path
@@ -13,9 +13,10 @@ from typing import Any, TypeVar
 
 import fsspec
 
+from pipeline import snapshots
 from pipeline.masking import mask_text
 from pipeline.paths import home
-from pipeline.results import Document, now
+from pipeline.results import Document, Software, now
 from pipeline.suite import Suite
 
 OURS = "nightbench-artifacts"  # our folder at the location, as nothing else there may ever be deleted
@@ -31,6 +32,21 @@ def keep(suite: Suite, document: D) -> D:
         with _optional("uploaded"):
             return _with_copies(document, f"{_local()}/", *_location(suite))
     return document
+
+
+def share_snapshot(suite: Suite, software: Software) -> None:
+    """Upload the files that some software ran, so that other machines can run them too."""
+    if suite.artifacts and software.used_files:
+        with _optional("shared"):
+            snapshots.share(software.used_files, _url(suite))
+
+
+def fetch_snapshots(suite: Suite, wanted: Iterable[Software | None]) -> None:
+    """Download the files that this machine lacks. Whatever needs one that did not come says so itself."""
+    for software in wanted:
+        if suite.artifacts and software and software.used_files:
+            with _optional("fetched"):
+                snapshots.fetch(software.used_files, _url(suite))
 
 
 def data_docs(run: str) -> Path:
@@ -63,12 +79,17 @@ def _local() -> Path:
     return home() / "artifacts"
 
 
-def _location(suite: Suite) -> tuple[fsspec.AbstractFileSystem, str]:
-    """The file system of the suite's `artifacts`, and our folder in it."""
+def _url(suite: Suite) -> str:
+    """The suite's `artifacts`, as a URL or an absolute path."""
     url = suite.artifacts or ""
     if "://" not in url:
         url = str((suite.path.parent if suite.path else Path.cwd()) / Path(url).expanduser())
-    return fsspec.core.url_to_fs(f"{url.rstrip('/')}/{OURS}")
+    return url.rstrip("/")
+
+
+def _location(suite: Suite) -> tuple[fsspec.AbstractFileSystem, str]:
+    """The file system of the suite's `artifacts`, and our folder in it."""
+    return fsspec.core.url_to_fs(f"{_url(suite)}/{OURS}")
 
 
 def _with_copies(value: Any, local: str, store: fsspec.AbstractFileSystem, root: str) -> Any:

@@ -4,9 +4,10 @@ import logging
 from collections.abc import Iterator
 
 from pipeline.detect import CONFIRM_LAUNCHES
-from pipeline.explain import software_differs
+from pipeline.executors import dispatch
+from pipeline.explain import software_changes
 from pipeline.launchers.side import Side
-from pipeline.measure import Job, compare, measure_all
+from pipeline.measure import Job
 from pipeline.results import OUTPUTS, Comparison, Purpose, Result, State
 from pipeline.stages import artifacts
 from pipeline.stages.documents import Investigation, NightPlan, Suspect
@@ -26,14 +27,16 @@ def confirm(suite: Suite, plan: NightPlan, executor: Executor, suspects: list[Su
     for suspect in suspects:
         case, result, good = suspect.case, suspect.result, suspect.good
         investigation = Investigation(suspect=suspect, rerun=reruns.get(suspect.key))
-        tonight = Side(case, result.tuned)
-        if good and metric_still_off(investigation) and software_differs(good.software, result.software):
+        tonight = Side(case, result.tuned, revision=plan.revision)
+        needs_control = metric_still_off(investigation) and not suspect.is_software_judged
+        if good and needs_control and software_changes(good.software, result.software):
+            artifacts.fetch_snapshots(suite, [good.software, result.software])
             log.info("%s: taking turns with the software of the last good night", case.name)
             last_good = Side(case, result.tuned, good.software)
             investigation = investigation.but(control=_compare(plan, last_good, tonight))
         if suspect.contest:
             log.info("%s: checking that the tuned setting still wins", case.name)
-            investigation = investigation.but(contest=_compare(plan, Side(case), tonight))
+            investigation = investigation.but(contest=_compare(plan, Side(case, revision=plan.revision), tonight))
         yield artifacts.keep(suite, investigation)
 
 
@@ -47,7 +50,7 @@ def metric_still_off(investigation: Investigation) -> str | None:
         if metric == OUTPUTS or usual is None or first is None or again is None:
             return metric
         same_direction = (again - usual) * (first - usual) > 0
-        if same_direction and abs(again / usual - 1) >= suspect.case.min_change / 2:
+        if same_direction and abs(again / usual - 1) >= suspect.case.min_change_of(metric) / 2:
             return metric
     return None
 
@@ -58,8 +61,11 @@ def _measure_again(plan: NightPlan, executor: Executor, suspects: list[Suspect])
     jobs = []
     for suspect in suspects:
         log.info("%s: measuring again, since %s moved", suspect.case.name, " and ".join(suspect.references))
-        jobs.append(Job(suspect.case, suspect.result.tuned, cold="compile_time_cold" in suspect.references))
-    reruns = measure_all(
+        first, is_cold = suspect.result, "compile_time_cold" in suspect.references
+        jobs.append(
+            Job(suspect.case, first.tuned, cold=is_cold, long_launches=first.long_launches, revision=plan.revision)
+        )
+    reruns = dispatch.measure_all(
         jobs, run=plan.run, purpose=Purpose.CONFIRM, launches=CONFIRM_LAUNCHES, deadline=plan.deadline(executor)
     )
     return {CaseKey(rerun.case, rerun.executor, rerun.variant): rerun for rerun in reruns}
@@ -68,4 +74,4 @@ def _measure_again(plan: NightPlan, executor: Executor, suspects: list[Suspect])
 def _compare(plan: NightPlan, a: Side, b: Side) -> Comparison:
     case = b.case
     deadline = plan.deadline(case.executor)
-    return compare(a, b, budget=case.timeout, threshold=case.min_change, deadline=deadline, run=plan.run)
+    return dispatch.compare(a, b, budget=case.timeout, threshold=case.min_change, deadline=deadline, run=plan.run)

@@ -5,7 +5,8 @@ from datetime import datetime, timedelta
 from pydantic import AwareDatetime
 
 from pipeline.explain import Explanation
-from pipeline.results import Comparison, Document, Params, Result, Variant
+from pipeline.results import Baseline, Comparison, Document, Params, Result, Variant
+from pipeline.results.software import Snapshot
 from pipeline.states import CaseKey, Placement
 from pipeline.suite import Case, Executor
 
@@ -22,6 +23,7 @@ class PlannedJob(Document):
     executor: str
     tuned: Params = {}
     expected_seconds: float | None = None  # of GPU time, from earlier nights
+    baselines: list[Baseline] = []  # one for each model of hardware that it has run on
 
     @property
     def variant(self) -> Variant:
@@ -44,9 +46,15 @@ class NightPlan(Document):
     jobs: list[PlannedJob]  # in the order in which to spend the window
     muted: list[Placement] = []  # as of the night's start, so that all stages agree however long it takes
     options: NightOptions = NightOptions()
+    tip: Snapshot | None = None  # what tonight runs, where the suite has a `[checkout]`
 
     def deadline(self, executor: Executor) -> datetime:
         return deadline(self.started_at, executor)
+
+    @property
+    def revision(self) -> str | None:
+        """The commit to run in place of the folder as it lies."""
+        return self.tip.commit if self.tip else None
 
     @property
     def placements(self) -> set[Placement]:
@@ -58,14 +66,17 @@ class Suspect(Document):
 
     case: Case
     result: Result  # tonight's
-    good: Result | None = None  # the last before the change; imported history has none
+    good: Result | None = None  # its baseline, or else the last before the change; imported history has none
+    cleared: Result | None = None  # the last whose software was cleared against that baseline
+    is_software_judged: bool = False  # pairs have measured tonight's software, so it needs no control run
 
-    # 1. These metrics moved. Speed comes first, and each has its usual value.
+    # 1. These metrics moved. Speed comes first, and each has the value that tonight's software should give.
     references: dict[str, float | None] = {}
     # 2. It is a tuned variant that may no longer beat its default.
     contest: bool = False
-    # 3. This metric is in an incident that has no cause, as the night that opened it was cut short.
+    # 3. This metric's loss is proven and has no cause yet: by tonight's pairs, or on a night that was cut short.
     unexplained: str | None = None
+    pairs_are_control: bool = False  # tonight's own pairs say what a control run of `good` and `result` would
 
     @property
     def key(self) -> CaseKey:

@@ -3,7 +3,9 @@
 import logging
 from collections.abc import Iterator
 
-from pipeline.explain import Culprit, cause_key, explaining
+from pipeline.executors import dispatch
+from pipeline.explain import Culprit, cause_key
+from pipeline.results import Comparison
 from pipeline.stages import artifacts
 from pipeline.stages.confirming import metric_still_off
 from pipeline.stages.documents import Investigation, NightPlan
@@ -20,22 +22,25 @@ def explain(
     culprits: dict[str, Culprit] = {}  # a case that saw the same changes as another tries that one's culprit first
     for investigation in investigations:
         suspect = investigation.suspect
-        metric = metric_still_off(investigation) or suspect.unexplained
+        metric = suspect.unexplained or metric_still_off(investigation)
         if metric is None:
             yield investigation
             continue
 
         log.info("%s: looking for the cause", suspect.case.name)
         cause = cause_key(suspect.good, suspect.result) if suspect.good else ""
-        explanation = explaining.explain(
+        ran = [result.software for result in (suspect.good, suspect.cleared, suspect.result) if result]
+        artifacts.fetch_snapshots(suite, ran)
+        explanation = dispatch.explain(
             suspect.case,
             suspect.good,
             suspect.result,
-            investigation.control,
+            Comparison.within(suspect.result) if suspect.pairs_are_control else investigation.control,
             metric=metric,
             budget=max(0, executor.explain_budget - spent),
             deadline=plan.deadline(executor),
             likely=culprits.get(cause),
+            cleared=suspect.cleared,
         )
         spent += explanation.gpu_seconds
         if explanation.culprit:

@@ -2,7 +2,9 @@
 
 from collections.abc import Iterator
 
-from pipeline.measure import Job, measure_all
+from pipeline.executors import dispatch
+from pipeline.measure import Job
+from pipeline.restoring.versions import keep_environment
 from pipeline.results import Result
 from pipeline.stages import artifacts
 from pipeline.stages.documents import NightPlan
@@ -13,10 +15,18 @@ def measure(suite: Suite, plan: NightPlan, executor: Executor, only: Case | None
     """Measure the executor's jobs, or only one case's. Each result is yielded as it ends, with its files uploaded."""
     cases = suite.placed()
     jobs = [
-        Job(cases[job.key.placement], job.tuned)
+        Job(cases[job.key.placement], job.tuned, baselines=job.baselines, revision=plan.revision)
         for job in plan.jobs
         if job.executor == executor.name and (only is None or job.case == only.name)
     ]
-    for result in measure_all(jobs, run=plan.run, deadline=plan.deadline(executor), trace=plan.options.profile):
+    for job in jobs:
+        for baseline in job.baselines:
+            keep_environment(job.case, baseline.software)
+            earlier = baseline.earlier.software if baseline.earlier else None
+            artifacts.fetch_snapshots(suite, [baseline.software, baseline.settled, earlier])
+
+    deadline = plan.deadline(executor)
+    for result in dispatch.measure_all(jobs, run=plan.run, deadline=deadline, trace=plan.options.profile):
+        artifacts.share_snapshot(suite, result.software)
         yield artifacts.keep(suite, result)
     artifacts.expire_here(suite)

@@ -12,6 +12,7 @@ from pipeline.incidents import variants
 from pipeline.incidents.verdicts import Verdicts, verdicts
 from pipeline.paths import home
 from pipeline.results import now
+from pipeline.results.software import Snapshot
 from pipeline.stages import (
     confirming,
     explaining,
@@ -30,14 +31,14 @@ from pipeline.suite import Case, Suite
 log = logging.getLogger(__name__)
 
 
-def run_night(suite: Suite, cases: list[Case], options: NightOptions) -> Verdicts:
+def run_night(suite: Suite, cases: list[Case], options: NightOptions, tip: Snapshot | None = None) -> Verdicts:
     """Finish any night that was interrupted, and then run every stage of a new one."""
     with _one_at_a_time():
         for interrupted in WaitingFolder.left_behind():
             _finish_interrupted(suite, interrupted)
 
         waiting = WaitingFolder.create(planning.run_id(now()), suite)
-        plan = planning.plan(suite, cases, waiting.run, options)
+        plan = planning.plan(suite, cases, waiting.run, options, tip)
         log.info("Run %s: %s", plan.run, count(len(plan.jobs), "case"))
         for executor in suite.executors.values():
             for result in measuring.measure(suite, plan, executor):

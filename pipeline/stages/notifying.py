@@ -7,8 +7,10 @@ from datetime import datetime, timedelta
 from string import Template
 from typing import TYPE_CHECKING
 
+from pipeline import page_names
 from pipeline.errors import InputError
 from pipeline.formatting import count, quantity
+from pipeline.incidents import sentences
 from pipeline.results import now
 from pipeline.states import MessageKind, RunKind
 from pipeline.store import Database, connect, messages, outcomes, runs
@@ -38,12 +40,26 @@ def notify(suite: Suite, run: str | None = None) -> None:
         if night and night.kind is RunKind.NIGHT and (failure := _no_answer_message(db, night)):
             messages.post(db, failure)
 
-        targets = {hashlib.sha256(url.encode()).hexdigest(): url for url in suite.notify}
         # Another suite may have noticed first, and told only its own targets.
-        messages.address(db, list(targets), still_current=[warning.key for warning in warnings])
-        for number, (target, url) in enumerate(targets.items(), 1):
-            if problem := _deliver(db, target, url):
+        with db.transaction():
+            for message in messages.take_unaddressed(db, still_current=[warning.key for warning in warnings]):
+                messages.queue(db, message, [_target(url) for url in _urls_for(suite, message)])
+        every_url = dict.fromkeys([*suite.notify, *(url for case in suite.cases for url in case.notify)])
+        for number, url in enumerate(every_url, 1):
+            if problem := _deliver(db, suite, url):
                 log.warning("Notification target %d: %s. It will be tried again on the next run.", number, problem)
+
+
+def _urls_for(suite: Suite, message: Message) -> list[str]:
+    """The suite's targets hear of everything, and a case's own of what concerns that case."""
+    concerned = set(message.cases)
+    cases = [case for case in suite.cases if (case.name, case.executor.name) in concerned]
+    return [*suite.notify, *(url for case in cases for url in case.notify)]
+
+
+def _target(url: str) -> str:
+    """What the store knows a URL by. The URL itself holds a secret."""
+    return hashlib.sha256(url.encode()).hexdigest()
 
 
 def tell_unreadable(last_good: Suite, error: str) -> None:
@@ -86,17 +102,26 @@ def _no_answer_message(db: Database, night: Run) -> Message | None:
     lines = []
     for outcome in unanswered[:MOST_LINES]:
         first_line = outcome.reason.partition("\n")[0]
-        lines.append(f"{outcome.case_name}: {outcome.state}: {first_line}")
+        lines.append(f"{sentences.placed(outcome.case_name, outcome.executor)}: {outcome.state}: {first_line}")
     if len(unanswered) > MOST_LINES:
         lines.append(f"and {len(unanswered) - MOST_LINES} more")
     title = f"nightbench: run {night.id} has no answer for {count(len(unanswered), 'case')}"
-    return Message(key=f"failed {night.id}", kind=MessageKind.FAILURE, title=title, body="\n".join(lines))
+    return Message(
+        key=f"failed {night.id}",
+        kind=MessageKind.FAILURE,
+        title=title,
+        body="\n".join(lines),
+        page=page_names.run(night.id),
+        cases=[outcome.placement for outcome in unanswered],
+    )
 
 
-def _deliver(db: Database, target: str, url: str) -> str | None:
+def _deliver(db: Database, suite: Suite, url: str) -> str | None:
     """Send a target its messages in order. The first failure ends that, and is returned."""
+    target = _target(url)
     for message in messages.undelivered(db, target):
-        if problem := _send(url, message):
+        link = page_names.address(suite.url, message.page or page_names.OVERVIEW)
+        if problem := _send(url, message.but(body=f"{message.body}\n{link}") if link else message):
             return problem
         messages.mark_delivered(db, message, target)
     return None

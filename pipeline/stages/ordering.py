@@ -10,7 +10,7 @@ from pipeline.stages.documents import deadline
 from pipeline.states import UNRESOLVED, CaseState, Placement, RunKind
 from pipeline.store import Database, connect, incidents, outcomes, results, runs, sources, tunings
 from pipeline.store.incidents import Member
-from pipeline.suite import Suite
+from pipeline.suite import Case, Suite
 from pipeline.tune.session import TuneRequest, tunable
 
 LEAST_BUDGET = 120  # seconds; cases that would get less wait for a later night
@@ -29,7 +29,7 @@ def order(suite: Suite, run: str) -> list[str]:
     cases = suite.placed()
     ordered = []
     with connect() as db:
-        needs = [need for need in _needs(db, run) if need.placement in cases]
+        needs = _needs(db, run, cases)
         needs = [need for need in needs if cases[need.placement].auto_tune]
         tonight = results.fetch(db, [need.result for need in needs])
         needs = [need for need in needs if tunable(cases[need.placement], tonight.get(need.result or ""))]
@@ -74,14 +74,18 @@ def _changed_operations(members: list[Member]) -> list[str]:
     return kernels.changed_operations if kernels else []
 
 
-def tuning_could_help(member: Member) -> bool:
-    """Whether a series is a default variant's steady speed. No knob wins back memory, start-up or a broken limit."""
+def tuning_could_help(member: Member, case: Case) -> bool:
+    """Whether a series is a default variant's steady speed. No knob wins back memory, start-up or accuracy.
+
+    A command's speed is whatever times and rates it prints. A function's own metrics are not its speed.
+    """
     is_start_up = member.metric.startswith(("setup_time", "compile_time"))
-    is_speed = member.better == "higher" or (member.unit == "s" and not is_start_up)
+    is_time_or_rate = (member.unit == "s" and not is_start_up) or member.unit.endswith("/s")
+    is_speed = member.metric in lifecycle.SPEED_METRICS or (bool(case.command) and is_time_or_rate)
     return is_speed and not member.is_tuned and not member.breach
 
 
-def _needs(db: Database, run_id: str) -> list[_Need]:
+def _needs(db: Database, run_id: str, cases: dict[Placement, Case]) -> list[_Need]:
     run = runs.find(db, run_id)
     unresolved = incidents.listed(db, UNRESOLVED)
     if run is None or run.kind is not RunKind.NIGHT or not unresolved:
@@ -94,7 +98,8 @@ def _needs(db: Database, run_id: str) -> list[_Need]:
     for incident in unresolved:
         sizes: dict[Placement, float] = {}
         for member in lifecycle.current_members(db, incident.id):
-            if member.key in regressed and tuning_could_help(member):
+            case = cases.get(member.placement)
+            if case and member.key in regressed and tuning_could_help(member, case):
                 sizes[member.placement] = max(sizes.get(member.placement, 0), abs(member.change or 0))
         earlier = {tuning.placement: tuning for tuning in tunings.listed(db, incident=incident.id)}
         for placement, size in sizes.items():

@@ -6,12 +6,17 @@ from collections.abc import Mapping
 from datetime import datetime, timedelta
 
 from pipeline.history import dating
-from pipeline.incidents import variants
+from pipeline.incidents import baselines, succession, variants
+from pipeline.incidents.baselines import Held
+from pipeline.masking import mask_params, mask_text
 from pipeline.results import Params, now
+from pipeline.results.software import Snapshot
+from pipeline.stages import converting
 from pipeline.stages.documents import NightOptions, NightPlan, PlannedJob
 from pipeline.states import CaseKey, Placement, RunKind
-from pipeline.store import VERDICTS, Database, connect, outcomes, renaming, results, runs, tunings
+from pipeline.store import VERDICTS, Database, connect, outcomes, renaming, results, runs, successions, tunings
 from pipeline.store.outcomes import Expected
+from pipeline.store.successions import KnownCase
 from pipeline.store.tunings import Winner
 from pipeline.suite import Case, Suite
 
@@ -22,17 +27,28 @@ def run_id(started_at: datetime, seed: str | None = None) -> str:
     return f"{started_at:%Y%m%d-%H%M%S}-{suffix}"
 
 
-def plan(suite: Suite, cases: list[Case], run: str | None = None, options: NightOptions | None = None) -> NightPlan:
+def plan(
+    suite: Suite,
+    cases: list[Case],
+    run: str | None = None,
+    options: NightOptions | None = None,
+    tip: Snapshot | None = None,
+) -> NightPlan:
     """Start a run. It is dated now, whatever night a scheduler takes it for: today's software is what it measures."""
     options = options or NightOptions()
     today = suite.today()
     mutes = {(case.name, case.executor.name): case.mute.why for case in cases if case.mute and case.muted(today)}
     with connect() as db, db.lock(VERDICTS):
-        for case in suite.cases:
-            for old_name in case.previous_names:
-                renaming.rename(db, old_name, case.name)
+        _rename_cases(db, suite)
+        converting.convert_old_software(db, suite)
         winners = tunings.winners(db)
-        jobs = _jobs(db, cases, winners)
+        new_successions = _find_successions(db, suite)
+        jobs, placed = _jobs(db, cases, winners), suite.placed()
+        held = baselines.for_jobs(
+            db,
+            {job.key: (placed[job.key.placement], job.tuned) for job in jobs},
+            successions.predecessors(db) | new_successions,
+        )
 
         clock = now()
         with db.transaction():
@@ -44,12 +60,42 @@ def plan(suite: Suite, cases: list[Case], run: str | None = None, options: Night
                 suite=runs.suite_name(suite),
                 stale_after=timedelta(seconds=suite.stale_after),
             )
-            outcomes.expect(db, started.id, _expected(cases, jobs, mutes))
-        runs.track(db, [started.id])
-        present = [job.key for case in suite.cases for job in _jobs_of(case, winners)]
-        runs.keep_tracking(db, runs.suite_name(suite), present)
-    started_at = min(started.started_at, clock)  # a run may be dated ahead of a clock that is behind
-    return NightPlan(run=started.id, started_at=started_at, jobs=jobs, muted=list(mutes), options=options)
+            outcomes.expect(db, started.id, [_expected(job, placed[job.key.placement], held, mutes) for job in jobs])
+            if not options.trial:  # its suite may be an experiment, and must not end the incidents of real cases
+                runs.track(db, [started.id])
+                present = [job.key for case in suite.cases for job in _jobs_of(case, winners)]
+                runs.keep_tracking(db, runs.suite_name(suite), present)
+                successions.save(db, runs.suite_name(suite), new_successions, list(placed))
+    return NightPlan(
+        run=started.id,
+        started_at=min(started.started_at, clock),  # a run may be dated ahead of a clock that is behind
+        jobs=[job.but(baselines=held[job.key].baselines) for job in jobs],
+        muted=list(mutes),
+        options=options,
+        tip=tip,
+    )
+
+
+def _rename_cases(db: Database, suite: Suite) -> None:
+    for case in suite.cases:
+        for old_name in case.previous_names:
+            with db.transaction():
+                if renaming.rename(db, old_name, case.name):
+                    baselines.review_again(db, [case.name])
+
+
+def _find_successions(db: Database, suite: Suite) -> dict[Placement, Placement]:
+    """For each case that is new in the suite, the one that it replaces among those that have just left."""
+    planned, present = successions.planned(db), suite.placed()
+    left = [one for one, its_suite in planned.items() if its_suite == runs.suite_name(suite) and one not in present]
+    gone = [successions.last_known(db, placement) for placement in left]
+    found = {}
+    for placement, case in present.items():
+        if gone and placement not in planned:
+            runs_what = case.workload or " ".join(map(mask_text, case.command))
+            if old := succession.predecessor(KnownCase(*placement, runs_what, mask_params(case.params)), gone):
+                found[placement] = old.placement
+    return found
 
 
 def preview(cases: list[Case]) -> list[PlannedJob]:
@@ -80,14 +126,13 @@ def _jobs_of(case: Case, winners: Mapping[Placement, Winner]) -> list[PlannedJob
     return [PlannedJob(case=case.name, executor=case.executor.name, tuned=tuned) for tuned in settings]
 
 
-def _expected(cases: list[Case], jobs: list[PlannedJob], mutes: Mapping[Placement, str]) -> list[Expected]:
-    by_placement = {(case.name, case.executor.name): case for case in cases}
-    return [
-        Expected(
-            **job.key._asdict(),
-            **by_placement[job.key.placement].model_dump(include={"min_change", "limits", "speedup_over"}),
-            tuned=job.tuned,
-            muted=mutes.get(job.key.placement),
-        )
-        for job in jobs
-    ]
+def _expected(job: PlannedJob, case: Case, held: Mapping[CaseKey, Held], mutes: Mapping[Placement, str]) -> Expected:
+    return Expected(
+        **job.key._asdict(),
+        **case.model_dump(include={"min_change", "min_changes", "limits", "speedup_over", "tags"}),
+        tuned=job.tuned,
+        muted=mutes.get(job.key.placement),
+        owner=case.owner or None,
+        notify=sorted({url.partition("://")[0] for url in case.notify if "://" in url}),
+        held_to=held[job.key].held_to,
+    )

@@ -1,15 +1,19 @@
 """Which cases the first validate stage wants more GPU time spent on."""
 
+import math
 from dataclasses import dataclass, field
 
-from pipeline.incidents import lifecycle, sentences, variants
+from pipeline.incidents import causes, lifecycle, sentences, variants
 from pipeline.incidents.judging import Judged
-from pipeline.results import Result, Software
+from pipeline.incidents.standing import Review
+from pipeline.results import SPEED, Answer, Result, Software
 from pipeline.stages.documents import Suspect
 from pipeline.states import UNRESOLVED, CaseKey, CaseState, RunKind
 from pipeline.store import Database, history, incidents, outcomes, results, sources
+from pipeline.store.history import SuspectPoint
 from pipeline.store.runs import Run
-from pipeline.suite import Suite
+from pipeline.store.standing import Standing
+from pipeline.suite import Case, Suite
 
 
 @dataclass
@@ -18,17 +22,28 @@ class _Grounds:
 
     result: str
     good_result: str | None = None
+    cleared_result: str | None = None
     references: dict[str, float | None] = field(default_factory=dict)
     contest: bool = False
     unexplained: str | None = None
+    is_good_the_baseline: bool = False
 
 
 def choose(db: Database, suite: Suite, run: Run, judged: Judged) -> list[Suspect]:
     """The run's suspects, highest priority first."""
+    reviews = {stored.night.result: review for stored, review in judged.reviewed.nights}
+    moved, proven = set(judged.suspects), set(judged.proven)
     grounds: dict[CaseKey, _Grounds] = {}
-    for point in history.suspects(db, run.id, judged.suspects):
-        moved = grounds.setdefault(point.key, _Grounds(point.result, point.good_result))
-        moved.references[point.metric] = point.reference
+    for point in history.suspects(db, run.id, [*moved, *proven]):
+        review = reviews.get(point.result) or Review()
+        one = grounds.setdefault(point.key, _Grounds(point.result, point.good_result))
+        if point.series in moved or point.has_breach:
+            one.references[point.metric] = _expected_value(point, review)
+        # A loss that history had found before there were baselines has been explained already.
+        is_news = point.series in proven and not (review.is_first and point.was_regressed)
+        if is_news and review.before and (one.unexplained is None or point.metric == SPEED):
+            _ask_for_cause(one, point.metric, review.before)
+    grounds = {key: one for key, one in grounds.items() if one.references or one.unexplained}
     if run.kind is RunKind.NIGHT:
         grounds = _without_a_cause(db, run) | grounds
     for outcome in variants.in_doubt(db, run.id):
@@ -36,20 +51,51 @@ def choose(db: Database, suite: Suite, run: Run, judged: Judged) -> list[Suspect
             grounds.setdefault(outcome.key, _Grounds(outcome.result)).contest = True
 
     cases = suite.placed()
-    documents = results.fetch(db, [id for one in grounds.values() for id in (one.result, one.good_result)])
+    wanted = [id for one in grounds.values() for id in (one.result, one.good_result, one.cleared_result)]
+    documents = results.fetch(db, wanted)
     suspects = [
-        Suspect(
-            case=cases[key.placement],
-            result=documents[one.result],
-            good=_restorable(documents[one.good_result]) if one.good_result else None,
-            references=one.references,
-            contest=one.contest,
-            unexplained=one.unexplained,
-        )
-        for key, one in grounds.items()
-        if key.placement in cases
+        _suspect(cases[key.placement], one, documents) for key, one in grounds.items() if key.placement in cases
     ]
     return sorted(suspects, key=lambda suspect: -suspect.case.priority)
+
+
+def _expected_value(point: SuspectPoint, review: Review) -> float | None:
+    """The reference is the baseline's level, and tonight's software may be known to cost more."""
+    cost = review.software_cost.get(point.metric, 0)
+    return point.reference and point.reference * math.exp(-cost if point.better == "higher" else cost)
+
+
+def _ask_for_cause(grounds: _Grounds, metric: str, before: Standing) -> None:
+    """A first loss is sought since the baseline, and a further one since the version that had the first."""
+    grounds.unexplained = metric
+    grounds.is_good_the_baseline = metric not in before.losses
+    if grounds.is_good_the_baseline:
+        grounds.good_result = before.baseline.result
+        grounds.cleared_result = before.judged.result if before.judged != before.baseline else None
+    else:
+        grounds.good_result, grounds.cleared_result = before.judged.result, None
+
+
+def _suspect(case: Case, grounds: _Grounds, documents: dict[str, Result]) -> Suspect:
+    result, good = documents[grounds.result], documents.get(grounds.good_result or "")
+    is_judged = causes.is_software_judged(result)
+    pairs_are_control = grounds.is_good_the_baseline
+    if good and is_judged and not grounds.unexplained:
+        # History found this loss after the software's part was taken out, so the software is not where to look.
+        pairs_are_control = bool(result.pairing and result.pairing.changes[SPEED].answer is Answer.CLEARED)
+        if not pairs_are_control:
+            good = good.but(software=result.software.but(reads=good.software.reads))
+    return Suspect(
+        case=case,
+        result=result,
+        good=good and _restorable(good),
+        cleared=documents.get(grounds.cleared_result or ""),
+        is_software_judged=is_judged,
+        references=grounds.references,
+        contest=grounds.contest,
+        unexplained=grounds.unexplained,
+        pairs_are_control=pairs_are_control,
+    )
 
 
 def _without_a_cause(db: Database, run: Run) -> dict[CaseKey, _Grounds]:

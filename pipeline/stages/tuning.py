@@ -1,5 +1,6 @@
 """The tune stage: one search, on a GPU. It touches no database; `incidents.variants.record` keeps what it returns."""
 
+from pipeline.executors import dispatch
 from pipeline.stages import artifacts
 from pipeline.suite import Suite
 from pipeline.tune import Tuning, session
@@ -7,4 +8,6 @@ from pipeline.tune import Tuning, session
 
 def tune(suite: Suite, request: session.TuneRequest) -> Tuning:
     """Run the search, and return it with its logs uploaded."""
-    return artifacts.keep(suite, session.tune(request))
+    if request.good:
+        artifacts.fetch_snapshots(suite, [request.good.software])
+    return artifacts.keep(suite, dispatch.tune(request))

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from pipeline.errors import InputError
 from pipeline.history import revising
-from pipeline.incidents import gating, judging, lifecycle, variants, verdicts
+from pipeline.incidents import gating, judging, lifecycle, notices, variants, verdicts
 from pipeline.stages import artifacts, suspects
 from pipeline.stages.documents import Investigation, Suspect
 from pipeline.states import RunKind
@@ -76,7 +76,7 @@ def _evaluate(db: Database, suite: Suite, run_id: str, has_news: bool) -> _Evalu
     gating.admit(db, gate, [run.id])
     judged = judging.judge(db, [run.id])
     gating.hold_to_limits(db, gate, suite, run, judged)
-    verdicts.settle(db, None if judged.everything else [run.id])
+    verdicts.settle(db, None if judged.everything else [run.id], judged.reviewed)
     return _Evaluation(run, gate, judged)
 
 
@@ -90,6 +90,7 @@ def _make_final(db: Database, evaluation: _Evaluation, investigations: list[Inve
             judging.remember(db, [run.id], judged)
             contests = {one.suspect.key.placement: one.contest for one in investigations if one.contest}
             variants.review(db, run.id, contests)
+            notices.post(db, [run.id], judged)
             lifecycle.reconcile(db)
 
 
@@ -99,7 +100,8 @@ def _publish(suite: Suite, evaluation: _Evaluation) -> None:
 
 
 def _follow_up(investigation: Investigation) -> FollowUp:
-    control = investigation.control
+    # A night's own pairs are paid for in its result, and history must not take them for a witness of its own.
+    control = None if investigation.suspect.is_software_judged else investigation.control
     paid_for = [control, investigation.contest, investigation.explanation]
     return FollowUp(
         control=[control.ratio, control.low, control.high] if control and control.ratio else None,

@@ -71,9 +71,9 @@ class Database:
     def execute(self, query: str, **values: object) -> None:
         self.rows(query, **values)
 
-    def stream(self, query: str) -> Iterator[Row]:
+    def stream(self, query: str, **values: object) -> Iterator[Row]:
         """Yield rows that may not all fit in memory. It needs a transaction, and does not see later changes."""
-        self.execute(f"DECLARE streamed CURSOR FOR {query}")
+        self.execute(f"DECLARE streamed CURSOR FOR {query}", **values)
         while batch := self.rows(f"FETCH {_BATCH} FROM streamed"):
             yield from batch
         self.execute("CLOSE streamed")

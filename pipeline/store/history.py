@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from datetime import datetime
 from typing import TYPE_CHECKING, NamedTuple
 
+from pipeline.results import Direction
 from pipeline.states import CaseKey, CaseState
 from pipeline.store.database import Database, jsonb
 from pipeline.store.records import VariantRecord
@@ -39,10 +40,14 @@ class FingerprintPoint(NamedTuple):
     outputs: list[float]
     rerun_outputs: list[float] | None
     previous: list[float] | None  # of the night before
-    expected: list[float]  # the latest that a person accepted, else the first
+    expected: list[float]  # the latest that a person accepted, else the first that repeated; empty if there are none
 
 
 class SuspectPoint(VariantRecord):
+    series: int
+    was_regressed: bool
+    has_breach: bool  # of an expectation that it did not breach before
+    better: Direction | None
     metric: str
     result: str
     reference: float | None
@@ -126,7 +131,9 @@ def fingerprints(db: Database, runs: list[str], everything: bool) -> list[Finger
                    (SELECT p.result FROM acceptance JOIN point p USING (series, time)
                     WHERE p.series = point.series AND p.time < point.time ORDER BY p.time DESC LIMIT 1),
                    (SELECT p.result FROM point p JOIN run ON run.id = p.run
-                    WHERE p.series = point.series AND p.time <= point.time AND {_COUNTS} ORDER BY p.time LIMIT 1),
+                    WHERE p.series = point.series AND p.time <= point.time AND {_COUNTS}
+                      AND (SELECT outputs <> '{{}}' FROM result WHERE id = p.result)
+                    ORDER BY p.time LIMIT 1),
                    point.result)) AS expected
         FROM point
         JOIN series ON series.id = point.series AND metric = 'outputs'
@@ -200,14 +207,19 @@ def _set_for_run(db: Database, table: str, column: str, run: str, values: Mappin
 def save_standing(db: Database, runs: list[str] | None, states: dict[int, bytes], version: int) -> None:
     """Record where the series of these runs, or all series, stand after their latest points."""
     db.execute(
-        f"""
+        """
         UPDATE series SET
             memory = new.memory, memory_version = %(version)s, latest_at = latest.time,
             regressed = coalesce(latest.breach IS NOT NULL OR judgement.state = 'regressed', false)
                 AND NOT EXISTS (SELECT FROM acceptance WHERE acceptance.series = s.id AND time >= latest.time)
         FROM series s
         LEFT JOIN unnest(%(ids)s::integer[], %(states)s::bytea[]) new (id, memory) USING (id)
-        LEFT JOIN LATERAL {nth_before("s.id", "'infinity'", "0")} latest ON true
+        LEFT JOIN LATERAL (
+            -- A point that history holds back still stands where pairs decided it.
+            SELECT time, breach FROM point p
+            WHERE p.series = s.id AND (SELECT counts FROM run WHERE id = p.run)
+              AND (NOT held OR (SELECT paired FROM judgement WHERE (series, time) = (p.series, p.time)))
+            ORDER BY time DESC LIMIT 1) latest ON true
         LEFT JOIN LATERAL (SELECT state FROM judgement WHERE (series, time) = (s.id, latest.time) LIMIT 1) judgement
             ON true
         WHERE series.id = s.id
@@ -249,7 +261,9 @@ def suspects(db: Database, run: str, series: list[int]) -> list[SuspectPoint]:
     return db.records(
         SuspectPoint,
         f"""
-        SELECT case_name, executor, variant, metric, point.result, judgement.reference, good.result AS good_result
+        SELECT case_name, executor, variant, metric, point.result, judgement.reference, good.result AS good_result,
+               point.series, better, regressed AS was_regressed,
+               point.breach IS NOT NULL AND NOT regressed AS has_breach
         FROM point
         JOIN series ON series.id = point.series
         LEFT JOIN judgement USING (series, time)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from pipeline.results import Document
-from pipeline.states import MessageKind
+from pipeline.states import MessageKind, Placement
 from pipeline.store.database import Database
 
 
@@ -12,6 +12,8 @@ class Message(Document):
     kind: MessageKind
     title: str
     body: str
+    page: str = ""  # the one that it links to
+    cases: list[Placement] = []  # whose own targets are told too
 
 
 def post(db: Database, message: Message, quietly: bool = False) -> bool:
@@ -19,26 +21,29 @@ def post(db: Database, message: Message, quietly: bool = False) -> bool:
     return bool(db.insert("message", [{**dict(message), "addressed": quietly}]))
 
 
-def address(db: Database, targets: list[str], still_current: Sequence[str] = ()) -> None:
-    """Queue the new messages for today's targets, so that a target added later is not sent the past.
+def take_unaddressed(db: Database, still_current: Sequence[str] = ()) -> list[Message]:
+    """The new messages, which from now on count as addressed, so that a target added later is not sent the past.
 
-    The messages whose keys are `still_current` are queued even if other targets have had them.
+    The messages whose keys are `still_current` are among them even if other targets have had them.
     """
-    db.execute(
-        """
-        WITH due AS (UPDATE message SET addressed = true WHERE NOT addressed OR key = ANY(%(keys)s) RETURNING key)
-        INSERT INTO delivery (message, target) SELECT key, unnest(%(targets)s::text[]) FROM due ON CONFLICT DO NOTHING
-        """,
-        targets=targets,
+    return db.records(
+        Message,
+        "UPDATE message SET addressed = true WHERE NOT addressed OR key = ANY(%(keys)s)"
+        " RETURNING key, kind, title, body, page, cases",
         keys=list(still_current),
     )
+
+
+def queue(db: Database, message: Message, targets: list[str]) -> None:
+    query = "INSERT INTO delivery (message, target) SELECT %(key)s, unnest(%(targets)s::text[]) ON CONFLICT DO NOTHING"
+    db.execute(query, key=message.key, targets=targets)
 
 
 def undelivered(db: Database, target: str) -> list[Message]:
     """What is queued for a target, oldest first."""
     return db.records(
         Message,
-        "SELECT key, kind, title, body FROM delivery JOIN message ON key = delivery.message"
+        "SELECT key, kind, title, body, page, cases FROM delivery JOIN message ON key = delivery.message"
         " WHERE target = %(target)s AND sent_at IS NULL ORDER BY created_at",
         target=target,
     )

@@ -1,16 +1,28 @@
 """The outcome of each case that a run planned: which results stand for it, and its verdict."""
 
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from pipeline.results import Document, Params, State
-from pipeline.states import CaseKey, CaseState
+from pipeline.results import Direction, Document, Params, Repeatability, State
+from pipeline.states import CaseKey, CaseState, Evidence
 from pipeline.store.database import Database, Row, jsonb
 from pipeline.store.records import VariantRecord
+from pipeline.store.standing import HeldTo
 
 _RUNS_AT_A_TIME = 20  # bounds the memory that deciding years of nights takes
+# In the order of `Decision`'s fields.
+_DECISION_COLUMNS = [
+    "state",
+    "reason",
+    "fault",
+    "evidence",
+    "loss",
+    "ratio",
+    "ratio_low",
+    "ratio_high",
+]
 
 
 class Expected(VariantRecord):
@@ -21,6 +33,11 @@ class Expected(VariantRecord):
     limits: dict[str, Any]
     speedup_over: str | None
     muted: str | None  # why
+    min_changes: dict[str, float] = {}
+    owner: str | None = None
+    tags: list[str] = []
+    notify: list[str] = []  # the services alone
+    held_to: dict[str, HeldTo] = {}  # by hardware
 
 
 class Outcome(VariantRecord):
@@ -30,7 +47,17 @@ class Outcome(VariantRecord):
     no_answer: bool
     muted: str | None
     speedup_over: str | None
+    owner: str | None
+    tags: list[str]
+    evidence: Evidence | None
+    loss: float | None
+    ratio: float | None
+    ratio_low: float | None
+    ratio_high: float | None
     # The rest comes from its result, if it has one.
+    commit: str | None
+    dirty: bool | None
+    steps_in_a_row: int | None
     result: str | None
     params: Params | None
     defaults: Params
@@ -47,6 +74,12 @@ class SeriesReport(NamedTuple):
     state: CaseState | None = None  # None: it is not judged
     change: float | None = None
     breach: str | None = None  # the user's expectation that it failed
+    better: Direction | None = None
+    paired: bool = False  # turns with the baseline decided its state
+    ratio: float | None = None  # to the baseline, with its interval; above 1 is a loss
+    ratio_low: float | None = None
+    ratio_high: float | None = None
+    slow_host: float | None = None  # the host's loop over its usual time, where that accounts for a loss
 
 
 @dataclass(frozen=True)
@@ -60,6 +93,10 @@ class Attempt:
     unchecked: str | None = None  # why one of the user's expectations could not be checked
     has_rerun: bool = False
     ran_before: bool = False  # on this executor; it is looked up only for an unsupported case
+    repeatability: Repeatability = Repeatability.UNKNOWN
+    # From its standing against its baseline.
+    missing: Sequence[str] = ()  # judged metrics that have stopped arriving
+    notes: Sequence[str] = ()
 
 
 class Decision(NamedTuple):
@@ -68,6 +105,12 @@ class Decision(NamedTuple):
     state: CaseState
     reason: str
     no_answer: bool  # it leaves the morning's questions unanswered
+    # Of the metric that speaks for the case.
+    evidence: Evidence | None = None
+    loss: float | None = None  # positive is worse: half the throughput is 1
+    ratio: float | None = None
+    ratio_low: float | None = None
+    ratio_high: float | None = None
 
 
 class Decided(NamedTuple):
@@ -75,6 +118,7 @@ class Decided(NamedTuple):
 
     run: str
     key: CaseKey
+    result: str
     attempt: Attempt
     decision: Decision
 
@@ -123,7 +167,8 @@ def attempts(db: Database, runs: list[str] | None) -> Iterator[list[Decided]]:
 
 # OFFSET and LIMIT keep each step a look-up by key, whatever the planner believes about a run that it has not seen.
 _ATTEMPTS = """
-    SELECT o.run, o.case_name, o.executor, o.variant, o.state, o.reason, o.fault, o.unchecked,
+    SELECT o.run, o.case_name, o.executor, o.variant, o.state, o.reason, o.fault, o.unchecked, o.result,
+           o.evidence, o.loss, o.ratio, o.ratio_low, o.ratio_high, result.repeatability,
            o.rerun IS NOT NULL AS has_rerun, result.state AS result_state, result.reason AS result_reason,
            result.rejected, reports.*,
            result.state = 'unsupported' AND EXISTS (
@@ -131,23 +176,20 @@ _ATTEMPTS = """
                WHERE (earlier.case_name, earlier.executor, earlier.state) = (o.case_name, o.executor, 'ok')
                  AND earlier.started_at < result.started_at) AS ran_before
     FROM outcome o,
-    LATERAL (SELECT state, reason, rejected, started_at FROM result WHERE id = o.result OFFSET 0) result,
+    LATERAL (SELECT state, reason, rejected, started_at, observation ->> 'repeatability' AS repeatability
+             FROM result WHERE id = o.result OFFSET 0) result,
     LATERAL (
-        SELECT array_agg(metric) AS metrics, array_agg(state) AS states, array_agg(change) AS changes,
-               array_agg(breach) AS breaches
+        SELECT json_agg(json_build_array(metric, state, nullif(change, 'NaN'), breach, better, paired IS TRUE,
+                                         point.ratio, point.ratio_low, point.ratio_high, slow_host)) AS series
         FROM series, LATERAL (
-            SELECT result, breach, state, change FROM point LEFT JOIN judgement USING (series, time)
+            SELECT result, breach, judgement.* FROM point LEFT JOIN judgement USING (series, time)
             WHERE (point.series, point.time) = (series.id, (SELECT started_at FROM run WHERE id = o.run)) LIMIT 1) point
         WHERE (series.case_name, series.executor, point.result) = (o.case_name, o.executor, o.result)) reports
     WHERE o.run = ANY(%(runs)s)"""
 
 
 def _decided(row: Row) -> Decided:
-    columns = [row[name] or [] for name in ("metrics", "states", "changes", "breaches")]
-    series = [
-        SeriesReport(metric, state and CaseState(state), change, breach)
-        for metric, state, change, breach in zip(*columns, strict=True)
-    ]
+    series = [SeriesReport(metric, state and CaseState(state), *rest) for metric, state, *rest in row["series"] or []]
     attempt = Attempt(
         state=State(row["result_state"]),
         reason=row["result_reason"],
@@ -156,18 +198,20 @@ def _decided(row: Row) -> Decided:
         unchecked=row["unchecked"],
         has_rerun=row["has_rerun"],
         ran_before=row["ran_before"],
+        repeatability=Repeatability(row["repeatability"] or Repeatability.UNKNOWN),
     )
     key = CaseKey(row["case_name"], row["executor"], row["variant"])
-    return Decided(row["run"], key, attempt, Decision(CaseState(row["state"]), row["reason"], row["fault"]))
+    decision = Decision(*(row[column] for column in _DECISION_COLUMNS))
+    return Decided(row["run"], key, row["result"], attempt, decision)
 
 
 def save_decisions(db: Database, decisions: Mapping[tuple[str, CaseKey], Decision]) -> None:
     """Store verdicts, given by run and case."""
     rows = [
-        _row(run, key, state=decision.state, reason=decision.reason, fault=decision.no_answer)
+        _row(run, key, **dict(zip(_DECISION_COLUMNS, decision, strict=True)))
         for (run, key), decision in decisions.items()
     ]
-    _update(db, ["state", "reason", "fault"], rows)
+    _update(db, _DECISION_COLUMNS, rows)
 
 
 def save_follow_ups(db: Database, run: str, follow_ups: Mapping[CaseKey, FollowUp]) -> None:
@@ -178,6 +222,11 @@ def save_follow_ups(db: Database, run: str, follow_ups: Mapping[CaseKey, FollowU
 def save_unchecked(db: Database, run: str, problems: Mapping[CaseKey, str | None]) -> None:
     """Record why each case's own expectations could not be checked, or with None that they could."""
     _update(db, ["unchecked"], [_row(run, key, unchecked=problem) for key, problem in problems.items()])
+
+
+def give_up_missing_metrics(db: Database, run: str, keys: list[CaseKey], who: str, why: str) -> None:
+    """Record that a person accepted the absence of the metrics that these cases lacked in this run."""
+    _update(db, ["given_up"], [_row(run, key, given_up={"by": who, "why": why}) for key in keys])
 
 
 def say_why_missing(db: Database, run: str, keys: list[CaseKey], why: str) -> None:
@@ -209,7 +258,8 @@ def of_run(db: Database, run: str, only_tuned_cases: bool = False) -> list[Outco
         """
         SELECT o.case_name, o.executor, o.variant, o.tuned, o.state, o.reason, o.fault AS no_answer, o.muted,
                o.speedup_over, o.result, result.params, coalesce(result.document -> 'defaults', '{}') AS defaults,
-               result.hardware, result.document ->> 'bound' AS bound, measured.*
+               result.hardware, result.document ->> 'bound' AS bound, measured.*, o.owner, o.tags, o.evidence,
+               o.loss, o.ratio, o.ratio_low, o.ratio_high, result.commit, result.dirty, result.steps_in_a_row
         FROM outcome o
         LEFT JOIN result ON result.id = o.result,
         LATERAL (

@@ -4,7 +4,9 @@ from pipeline.store.database import Database
 
 # The readings that passed the gate. The queries below call them `m`, and their series `s`.
 _MEASURED = """
-    SELECT o.run, o.rerun, o.min_change, o.control, result.case_name, result.executor, result.hardware,
+    SELECT o.run, o.rerun, o.control,
+           coalesce((o.min_changes ->> reading.metric)::double precision, o.min_change) AS min_change,
+           result.case_name, result.executor, result.hardware,
            result.params, result.tuned, reading.*
     FROM outcome o
     JOIN result ON result.id = o.result AND result.state = 'ok' AND result.rejected IS NULL

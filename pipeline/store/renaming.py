@@ -4,11 +4,14 @@ from pipeline.errors import InputError
 from pipeline.store.database import Database
 
 
-def rename(db: Database, old: str, new: str) -> None:
-    """Move all that is stored under the old name to the new one. Doing it twice changes nothing."""
+def rename(db: Database, old: str, new: str) -> bool:
+    """Move all that is stored under the old name to the new one, and return whether there was anything.
+
+    The case's standings must then be worked out anew.
+    """
     uses = "SELECT FROM outcome WHERE case_name = %(old)s UNION SELECT FROM series WHERE case_name = %(old)s"
     if not db.rows(uses, old=old):
-        return
+        return False
     with db.transaction():
         # The new name may have run for some nights before its old one was declared.
         twins = _twin_series(db, old, new)
@@ -21,6 +24,17 @@ def rename(db: Database, old: str, new: str) -> None:
         db.execute("DELETE FROM tracked WHERE case_name = %(old)s", old=old)
         for table in ("series", "result", "outcome", "tuning", "comparison"):
             db.execute(f"UPDATE {table} SET case_name = %(new)s WHERE case_name = %(old)s", old=old, new=new)
+        db.execute(
+            """
+            DELETE FROM standing WHERE case_name IN (%(old)s, %(new)s);
+            DELETE FROM succession WHERE case_name = %(new)s;
+            UPDATE succession SET case_name = %(new)s WHERE case_name = %(old)s;
+            UPDATE succession SET old_case_name = %(new)s WHERE old_case_name = %(old)s
+            """,
+            old=old,
+            new=new,
+        )
+    return True
 
 
 def merge_series(db: Database, kept: int, merged: int) -> None:

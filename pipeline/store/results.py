@@ -6,10 +6,11 @@ import statistics
 from collections.abc import Iterable, Iterator
 
 from pipeline.masking import remember_secrets
-from pipeline.results import OUTPUTS, Metric, Result, State
+from pipeline.results import OUTPUTS, Metric, Repeatability, Result, State
 from pipeline.states import CaseKey, RunKind
 from pipeline.store import sources
 from pipeline.store.database import VERDICTS, Database, Row, jsonb
+from pipeline.store.standing import Observation
 
 _FINGERPRINT = Metric(unit="fingerprint", better="lower")
 # In bytes, with its unit. An index entry holds about 2,700, and a series' also has the case and the hardware.
@@ -73,6 +74,8 @@ def _outcome_row(result: Result) -> Row:
 
 
 def _result_row(result: Result, software_id: str) -> Row:
+    files = result.software.files
+    observation = Observation.of(result) if result.state is State.OK else None
     return {
         **_outcome_row(result),
         **result.model_dump(include={"id", "params", "purpose", "started_at", "gpu_seconds", "state", "reason"}),
@@ -80,6 +83,10 @@ def _result_row(result: Result, software_id: str) -> Row:
         "software": software_id,
         "outputs": result.fingerprint,
         "tolerance": result.tolerance,
+        "commit": files.commit or None if files else None,
+        "dirty": files.dirty if files else None,
+        "steps_in_a_row": result.steps_in_a_row,
+        "observation": observation and observation.model_dump(exclude_defaults=True),
         "document": result.model_dump(exclude={"software"}),
     }
 
@@ -89,8 +96,16 @@ def _reading_rows(result: Result) -> Iterator[Row]:
     for name, metric in result.metrics.items():
         if (values := result.readings(name)) and not _is_too_long(name, metric):
             yield {"result": result.id, "metric": name, **vars(metric), **_summary(values)}
-    if result.fingerprint:
+    if _says_something_of_outputs(result):
         yield {"result": result.id, "metric": OUTPUTS, **vars(_FINGERPRINT), **_summary([1.0])}
+
+
+def _says_something_of_outputs(result: Result) -> bool:
+    """Outputs that became random, or vanished, need a point as much as those that changed. A command has none."""
+    if result.fingerprint or (result.pairing and result.pairing.outputs.is_regression):
+        return True
+    is_function = bool(result.workload) and bool(result.pairing or result.alone)
+    return is_function and result.repeatability is not Repeatability.UNKNOWN
 
 
 def _summary(values: list[float]) -> Row:

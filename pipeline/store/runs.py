@@ -84,17 +84,20 @@ def include(db: Database, run: str) -> None:
 
 
 def track(db: Database, runs: list[str] | None) -> None:
-    """Note the latest of these runs, or of all, for each case that they planned."""
+    """Note the latest of these runs for each case that they planned, or with None the latest that is not excluded."""
     db.execute(
         """
         INSERT INTO tracked (case_name, executor, variant, run)
         SELECT DISTINCT ON (1, 2, 3) case_name, executor, variant, run FROM outcome JOIN run ON run.id = outcome.run
-        WHERE kind <> 'trial' AND (%(runs)s::text[] IS NULL OR run.id = ANY(%(runs)s))
-        ORDER BY 1, 2, 3, started_at DESC
-        ON CONFLICT (case_name, executor, variant) DO UPDATE SET run = excluded.run, dropped = false
-        WHERE (SELECT started_at FROM run WHERE id = excluded.run) > (SELECT started_at FROM run WHERE id = tracked.run)
+        WHERE kind <> 'trial' AND (%(anew)s OR run.id = ANY(%(runs)s))
+        ORDER BY 1, 2, 3, excluded_at IS NOT NULL, started_at DESC
+        ON CONFLICT (case_name, executor, variant) DO UPDATE
+        SET run = excluded.run, dropped = tracked.dropped AND %(anew)s
+        WHERE %(anew)s
+           OR (SELECT started_at FROM run WHERE id = excluded.run) > (SELECT started_at FROM run WHERE id = tracked.run)
         """,
-        runs=runs,
+        runs=runs or [],
+        anew=runs is None,
     )
 
 

@@ -1,8 +1,11 @@
-"""Source text never leaves the store, as it may hold keys. A digest goes in its place.
+"""The source text that results of the first release hold, until a night turns it into a snapshot.
 
+It never leaves the store meanwhile, as it may hold keys. A digest goes in its place.
 Where a store meets the text behind a digest again, it puts the text back. So one file never has two forms in a store,
 which would look like an edit.
 """
+
+from typing import NamedTuple
 
 from pipeline.results import Software
 from pipeline.store.database import Database, jsonb
@@ -10,6 +13,40 @@ from pipeline.store.database import Database, jsonb
 _DIGEST_PREFIX = "sha256:"  # the column `software.lacks_text` looks for it too
 _DIGEST = f"'{_DIGEST_PREFIX}' || encode(sha256(convert_to(content, 'UTF8')), 'hex')"
 _IS_DIGEST = f"starts_with(content, '{_DIGEST_PREFIX}')"
+
+
+class OldSoftware(NamedTuple):
+    id: str
+    case_name: str | None  # of the latest result that ran it
+    suite: str | None  # the one that has that case, if any does
+
+
+def holding_text(db: Database) -> list[OldSoftware]:
+    return db.records(
+        OldSoftware,
+        """
+        SELECT DISTINCT ON (software.id) software.id, result.case_name, tracked.suite
+        FROM software
+        LEFT JOIN result ON result.software = software.id
+        LEFT JOIN tracked ON (tracked.case_name, tracked.executor) = (result.case_name, result.executor) AND NOT dropped
+        WHERE has_text ORDER BY software.id, result.started_at DESC
+        """,
+    )
+
+
+def software(db: Database, id: str) -> Software:
+    return Software.model_validate(db.column("SELECT document FROM software WHERE id = %(id)s", id=id)[0])
+
+
+def replace_text(db: Database, id: str, converted: Software | None) -> None:
+    """Store the converted record under the old id, or with None leave only digests. The files' hashes are kept."""
+    document = "%(document)s" if converted else without_text("document", "{sources}")
+    db.execute(
+        f"UPDATE software SET file_hashes = file_hashes(document -> 'sources'), document = {document}"
+        " WHERE id = %(id)s",
+        id=id,
+        document=jsonb(converted),
+    )
 
 
 def without_text(document: str, path: str) -> str:
@@ -39,7 +76,7 @@ def restore_text(db: Database, known: list[Software] | None = None) -> None:
         restored AS (
             SELECT software.id, jsonb_object_agg(name, known.content) AS texts
             FROM software, jsonb_each_text(document -> 'sources') source (name, digest) JOIN known USING (digest)
-            WHERE lacks_text GROUP BY software.id)
+            WHERE lacks_text AND file_hashes IS NULL GROUP BY software.id)
         UPDATE software SET document = jsonb_set(document, '{{sources}}', (document -> 'sources') || texts)
         FROM restored WHERE restored.id = software.id
         """,

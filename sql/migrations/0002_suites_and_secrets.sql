@@ -85,6 +85,8 @@ ALTER TABLE incident_series
     ADD COLUMN ended_why text,
     ADD COLUMN paired    boolean NOT NULL DEFAULT false;  -- turns with the baseline proved its loss
 
+ALTER TABLE acceptance ADD COLUMN paired boolean NOT NULL DEFAULT false;  -- it moves the baseline too
+
 ALTER TABLE message
     ADD COLUMN page  text NOT NULL DEFAULT '',     -- the one that it links to
     ADD COLUMN cases jsonb NOT NULL DEFAULT '[]';  -- whose own targets are told too

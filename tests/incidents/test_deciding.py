@@ -14,15 +14,22 @@ from pipeline.store.outcomes import Attempt, SeriesReport
         ([("throughput", "pass", 0), ("peak_memory", "learning", 0)], "pass", ""),
         ([("throughput", "learning", 0), ("peak_memory", "pass", 0)], "learning", "too few nights"),
         ([("outputs", "pass", None), ("latency", "learning", 0)], "learning", "too few nights"),
-        ([("throughput", "improved", 0.2), ("peak_memory", "regressed", 0.5)], "regressed", "peak_memory +50.0%"),
-        ([("step_time", "regressed", 0.25), ("throughput", "regressed", -0.2)], "regressed", "throughput -20.0%"),
-        ([("a", "regressed", 0.1), ("b", "regressed", -0.3)], "regressed", "b -30.0%"),
-        ([("a", "inconclusive", 0.1)], "inconclusive", "a +10.0%, and it could not be measured again"),
+        (
+            [("throughput", "improved", 0.2), ("peak_memory", "regressed", 0.5)],
+            "regressed",
+            "50.0% worse in peak_memory",
+        ),
+        ([("step_time", "regressed", 0.25), ("throughput", "regressed", -0.2)], "regressed", "25.0% slower"),
+        ([("a", "regressed", 0.1), ("b", "regressed", 0.3)], "regressed", "30.0% worse in b"),
+        ([("a", "inconclusive", 0.1)], "inconclusive", "10.0% worse in a, and it could not be measured again"),
         ([], "inconclusive", "another result"),
     ],
 )
 def test_the_worst_series_speaks_for_its_case(series, state, reason):
-    reports = [SeriesReport(metric, CaseState(its_state), change) for metric, its_state, change in series]
+    reports = [
+        SeriesReport(metric, CaseState(its_state), change, better="higher" if metric == "throughput" else "lower")
+        for metric, its_state, change in series
+    ]
     decision = decide(Attempt(State.OK, "", reports))
     assert (decision.state, decision.no_answer) == (state, state == "inconclusive")
     assert decision.reason.startswith(reason)
@@ -30,9 +37,9 @@ def test_the_worst_series_speaks_for_its_case(series, state, reason):
 
 def test_a_breach_counts_even_for_a_metric_that_is_only_shown():
     reports = [SeriesReport("throughput", CaseState.PASS, 0), SeriesReport("p99", breach="over its limit")]
-    assert decide(Attempt(State.OK, "", reports)) == ("regressed", "over its limit", False)
+    assert decide(Attempt(State.OK, "", reports))[:3] == ("regressed", "over its limit", False)
 
 
 def test_an_expectation_that_could_not_be_checked_is_no_pass():
     attempt = Attempt(State.OK, "", [SeriesReport("throughput", CaseState.PASS, 0)], unchecked="no such column")
-    assert decide(attempt) == ("invalid", "no such column", True)
+    assert decide(attempt)[:3] == ("invalid", "no such column", True)

@@ -89,8 +89,7 @@ def test_only_the_selected_cases_set_the_status(nights):
     nights.write("a", "b")
     nights.steady()
     nights.run({"b": 0.2})
-    nights.write("a")
-    night = nights.run()
+    night = nights.run(only=["a"])
     assert (night.status, len(night.incidents)) == (0, 1)
 
 

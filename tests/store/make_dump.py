@@ -4,17 +4,16 @@ import os
 import tempfile
 from pathlib import Path
 
-from pipeline import demo
 from pipeline.paths import shipped
 from pipeline.store import backup, connect
 
 if __name__ == "__main__":
-    newest = max(shipped("sql").glob("migrations/*.sql"))
+    *_, previous, newest = sorted(shipped("sql").glob("migrations/*.sql"))
     dump = Path(__file__).with_name("dumps") / f"{newest.stem}.dump"
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as home:
         os.environ["NIGHTBENCH_HOME"] = home
         os.environ.pop("NIGHTBENCH_DATABASE_URL", None)
-        demo.fill()
-        with connect() as db:
+        with connect(migrate=False) as db:
+            backup.restore(db, dump.with_stem(previous.stem))  # which migrates it
             backup.back_up(db, dump)
     print(dump)

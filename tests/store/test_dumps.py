@@ -1,4 +1,4 @@
-"""What users stored with any released schema opens, whole. Each dump is a backup of the demo's store.
+"""What users stored with any released schema opens, whole. Each dump is the one before it, migrated.
 
 After a change to the newest migration, `python -m tests.store.make_dump` writes its dump anew.
 """

@@ -1,0 +1,125 @@
+"""Keeps each case's standing in the store, and tells a night's jobs what they are held to."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from pipeline.detect.paired import FOLLOW_UP_NIGHTS
+from pipeline.incidents import succession
+from pipeline.incidents.standing import Review, advance
+from pipeline.masking import mask_params
+from pipeline.results import Baseline, EarlierPairs, Pair, Params, Software
+from pipeline.states import CaseKey, Placement
+from pipeline.store import Database, baselines
+from pipeline.store.baselines import EarlierResult, Ran, StoredStanding
+from pipeline.store.standing import HeldTo, Lineage, Standing, StoredNight
+from pipeline.suite import Case
+
+
+@dataclass(frozen=True)
+class Reviewed:
+    """Some nights, each with what it came to, and the standings after them."""
+
+    nights: list[tuple[StoredNight, Review]]
+    standings: dict[Lineage, Standing]
+
+
+class Held(NamedTuple):
+    """What one job is held to."""
+
+    baselines: list[Baseline]  # for the GPU stage
+    held_to: dict[str, HeldTo]  # for the store, by hardware
+
+
+def review(db: Database, runs: list[str], everything: bool, cases: list[str] | None = None) -> Reviewed:
+    """Take these runs onto the stored standings, or else take all nights, of all or some cases, from the start."""
+    stored = {} if everything else {one.lineage: one.standing for one in baselines.standings(db)}
+    standings: dict[Lineage, Standing] = {}
+    nights = []
+    with db.transaction():
+        for night in baselines.nights(db, runs, everything, cases):
+            after, its_review = advance(standings.get(night.lineage) or stored.get(night.lineage), night.night)
+            nights.append((night, its_review))
+            if after:
+                standings[night.lineage] = after
+    return Reviewed(nights, standings)
+
+
+def review_again(db: Database, cases: list[str]) -> None:
+    """Work out these cases' standings anew, after a person has decided something about one of their nights."""
+    baselines.save_standings(db, review(db, [], everything=True, cases=cases).standings)
+
+
+def for_jobs(
+    db: Database, jobs: Mapping[CaseKey, tuple[Case, Params]], predecessors: Mapping[Placement, Placement]
+) -> dict[CaseKey, Held]:
+    """Find the baselines of these jobs, each given as its case and its tuned setting."""
+    stored = baselines.standings(db)
+    with_standing = {one.lineage for one in stored}
+    by_placement: dict[Placement, list[StoredStanding]] = defaultdict(list)
+    for one in [*stored, *map(_first_standing, baselines.earlier_results(db))]:
+        by_placement[one.lineage.key.placement].append(one)
+
+    held_to: dict[CaseKey, dict[str, HeldTo]] = defaultdict(dict)
+    standings: dict[CaseKey, dict[str, Standing]] = defaultdict(dict)
+    for key, (_, tuned) in jobs.items():
+        for placement in [key.placement, *succession.ancestors(key.placement, predecessors)]:
+            for lineage, its_tuned, standing in by_placement[placement]:
+                if its_tuned != tuned or lineage.hardware in standings[key]:
+                    continue
+                is_own = placement == key.placement and lineage in with_standing
+                inherited = None if is_own else _to_inherit(standing)
+                standings[key][lineage.hardware] = inherited or standing
+                held_to[key][lineage.hardware] = HeldTo(
+                    result=standing.baseline.result, software=standing.baseline.software, inherited=inherited
+                )
+
+    every = [standing for by_hardware in standings.values() for standing in by_hardware.values()]
+    ran = baselines.what_ran(db, [version.result for one in every for version in (one.baseline, one.latest)])
+    pairs = baselines.pairs_of(db, [one.pending.result for one in every if one.pending])
+    return {
+        key: Held(
+            [_baseline(hardware, standing, case, ran, pairs) for hardware, standing in standings[key].items()],
+            held_to[key],
+        )
+        for key, (case, _) in jobs.items()
+    }
+
+
+def _first_standing(earlier: EarlierResult) -> StoredStanding:
+    """Where nights knew nothing of baselines, it is the last of them, or else the last before the open incident."""
+    version = earlier.last_good or earlier.latest
+    return StoredStanding(earlier.lineage, earlier.tuned, Standing(baseline=version, judged=version))
+
+
+def _to_inherit(standing: Standing) -> Standing:
+    """A new case keeps the baseline and its losses, but nothing that would spare it its first turns."""
+    return standing.but(is_settled=False, pending=None, pending_nights=0)
+
+
+def _baseline(
+    hardware: str, standing: Standing, case: Case, ran: Mapping[str, Ran], pairs: Mapping[str, dict[str, list[Pair]]]
+) -> Baseline:
+    baseline, latest = ran[standing.baseline.result], ran[standing.latest.result].software
+    held = Baseline(
+        hardware=hardware,
+        software=baseline.software,
+        params=baseline.params,
+        noise=standing.noise,
+        carried=standing.baseline.log_ratios,
+        long_launches=standing.long_launches,
+    )
+    if not _has_params_of(latest, case):  # then nothing that was measured holds for tonight
+        return held
+    # A question that stays open for so long starts over, or each night would carry ever more pairs.
+    goes_on = standing.pending and standing.pending_nights % (FOLLOW_UP_NIGHTS + 1) != 0
+    return held.but(
+        settled=latest if standing.is_settled else None,
+        known_losses={metric: loss.proven for metric, loss in standing.losses.items()},
+        earlier=EarlierPairs(software=latest, pairs=pairs.get(standing.latest.result, {})) if goes_on else None,
+    )
+
+
+def _has_params_of(software: Software, case: Case) -> bool:
+    return software.definition is None or software.definition.params == mask_params(case.params)

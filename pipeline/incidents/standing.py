@@ -1,0 +1,311 @@
+"""How each night moves a case's standing against its baseline. These are pure functions.
+
+The baseline is the software of the case's first night. It moves on a proven gain, when a person accepts a loss, and
+when it can no longer be run. It never moves on a pass, so small losses add up. A standing follows from the stored
+nights alone, so a change to the past is made good by taking them all again.
+"""
+
+from dataclasses import dataclass, field
+
+from pipeline.detect.paired import FOLLOW_UP_NIGHTS
+from pipeline.results import OUTPUTS, SPEED, Answer
+from pipeline.results.paired import INTERVAL_RISK, OutputsChange
+from pipeline.results.result import Growth, Unpaired
+from pipeline.store.standing import Loss, MetricChange, Night, Observation, Standing, Version
+
+# A baseline is replaced once it could not be run on this many nights in a row. One may be a package index's outage.
+NIGHTS_TO_REPLACE = 2
+
+# These are measured only when there is time or occasion, so their absence means nothing.
+_OCCASIONAL_METRICS = {"device_time", "setup_time", "compile_time_cold", "compile_time_cached", "energy"}
+_LOSSES = (Answer.SLOWER, Answer.STILL_SLOWER)
+_NO_LOSS = (Answer.CLEARED, Answer.FASTER)
+_STEP_TIME = "step_time"
+
+
+@dataclass(frozen=True)
+class Finding:
+    """What turns with the baseline say of one metric, on this night or on an earlier one with the same software."""
+
+    change: MetricChange | None = None  # None for outputs, and where the baseline's own software is back
+    regressed: bool = False
+    opened: bool = False
+    worsened: bool = False
+    recovered: bool = False
+    improved: bool = False
+    suspicious: bool = False  # it points at a loss that is not proven
+
+
+@dataclass
+class Review:
+    """What a night's standing means for its verdict. Its tables are by metric, and its costs are log ratios."""
+
+    findings: dict[str, Finding] = field(default_factory=dict)
+    onset: int = 0  # how many nights ago tonight's software first ran, where it took that long to judge
+    is_first: bool = False  # the standing was inherited tonight
+    has_taken_turns: bool = False  # on this night or an earlier one
+    before: Standing | None = None
+
+    # For the history detector, which must not find again what pairs have measured.
+    baseline_cost: dict[str, float] = field(default_factory=dict)  # of all that people have accepted
+    software_cost: dict[str, float] = field(default_factory=dict)  # of tonight's software over the baseline
+    gains: dict[str, float] = field(default_factory=dict)  # that moved the baseline tonight
+    restarted: set[str] = field(default_factory=set)  # the metrics that mean something else from tonight on
+
+    missing: list[str] = field(default_factory=list)  # judged metrics that have stopped arriving
+    notes: list[str] = field(default_factory=list)
+    new_growth: list[Growth] = field(default_factory=list)  # what the baseline does not show
+
+
+def advance(standing: Standing | None, night: Night) -> tuple[Standing | None, Review]:
+    """Judge one night. Return the standing to keep, and what it means for that night's verdict."""
+    review = Review()
+    before = standing
+    if before is None and night.held_to and night.held_to.inherited and not night.is_held_to_excluded:
+        before, review.is_first = night.held_to.inherited, True
+    review.before = before
+
+    after = _judge(before, night, review) if before else _first_standing(night)
+    after = _follow_metrics(before, after, night, review)
+    review.baseline_cost, review.software_cost = after.accepted, after.latest.log_ratios
+    review.has_taken_turns = bool(after.noise)
+
+    if night.is_accepted:  # which no later exclusion undoes
+        has_loss = after.losses or after.outputs.is_regression
+        return _new_baseline(after, after.judged if has_loss else _version(night)), review
+    if not night.counts:
+        return standing, review
+    if not night.is_excluded:
+        return after, review
+    # Later nights may have been spared their turns because of what this one found.
+    was_unchanged = night.observation.alone and night.observation.alone.why is Unpaired.SETTLED
+    return standing.but(is_settled=False) if standing and not was_unchanged else standing, review
+
+
+def _version(night: Night, log_ratios: dict[str, float] | None = None) -> Version:
+    items = night.observation.items
+    return Version(result=night.result, software=night.software, items=items, log_ratios=log_ratios or {})
+
+
+def _first_standing(night: Night) -> Standing:
+    """If an earlier baseline was excluded and this night was as fast, later nights' pairs against that still hold."""
+    seen = night.observation
+    if seen.alone:
+        is_as_fast = not seen.alone.why.leaves_change_unjudged
+    else:
+        answers = [change.answer for change in seen.changes.values()]
+        is_as_fast = not seen.outputs.is_regression and not {*answers} & {*_LOSSES, Answer.FASTER}
+    cleared_against = night.held_to.software if night.held_to and is_as_fast else None
+    return Standing(baseline=_version(night), judged=_version(night), is_settled=True, cleared_against=cleared_against)
+
+
+def _judge(standing: Standing, night: Night, review: Review) -> Standing:
+    alone = night.observation.alone
+    is_other_baseline = night.held_to and night.held_to.software not in (
+        standing.baseline.software,
+        standing.cleared_against,
+    )
+    is_unfounded = alone and alone.why is Unpaired.SETTLED and not standing.is_settled
+    if is_other_baseline or is_unfounded:
+        review.notes.append("only history judged it, as its baseline or an earlier night has since been set aside")
+        after = standing.but(is_settled=False)
+    elif alone is None:
+        after = _after_turns(standing.but(failed_nights=0), night, review)
+    elif alone.why is Unpaired.IS_BASELINE:
+        after = _back_at_baseline(standing.but(failed_nights=0), night, review)
+    elif alone.why.leaves_change_unjudged:
+        review.notes.append(f"only history judged it: {alone.sentence}")
+        after = standing if alone.why is Unpaired.OUT_OF_TIME else _after_baseline_failed(standing, night, review)
+    else:
+        after = standing
+
+    # What is proven stays so until pairs show otherwise, also on nights that take none.
+    for metric, loss in after.losses.items():
+        review.findings.setdefault(metric, Finding(loss.latest, regressed=True))
+    if after.outputs.is_regression:
+        review.findings.setdefault(OUTPUTS, Finding(regressed=True))
+    return after
+
+
+def _after_turns(standing: Standing, night: Night, review: Review) -> Standing:
+    seen = night.observation
+    changes = dict(seen.changes)
+    log_ratios = {metric: change.estimate.log_ratio for metric, change in changes.items()}
+    # A step that does another number of items may take longer. Then, too, speed for each item decides.
+    does_other_work = seen.items != standing.baseline.items
+    if seen.speed and _STEP_TIME in seen.judged and (does_other_work or _STEP_TIME not in changes):
+        changes[_STEP_TIME] = seen.speed
+        log_ratios[_STEP_TIME] = seen.median_step_change or 0
+
+    losses = dict(standing.losses)
+    for metric, change in changes.items():
+        known = losses.get(metric)
+        if change.answer in _LOSSES:
+            losses[metric], review.findings[metric] = _with_loss(change, known)
+        elif change.answer in _NO_LOSS:
+            is_gain = change.answer is Answer.FASTER
+            review.findings[metric] = Finding(change, recovered=bool(losses.pop(metric, None)), improved=is_gain)
+        elif not known:
+            review.findings[metric] = Finding(change, suspicious=change.is_suspicious)
+
+    after = standing.but(
+        losses=losses,
+        outputs=_judge_outputs(standing.outputs, seen.outputs, review),
+        noise=standing.noise | {metric: change.noise for metric, change in seen.changes.items()},
+    )
+    if seen.left_out:
+        review.notes.append(f"its baseline ran without {', '.join(seen.left_out)}")
+    return _settle(after, _version(night, log_ratios), changes, review)
+
+
+def _with_loss(change: MetricChange, known: Loss | None) -> tuple[Loss, Finding]:
+    if known is None:
+        return Loss(proven=change.estimate, latest=change), Finding(change, regressed=True, opened=True)
+    # After a change of parameters the question is asked afresh, so a known loss can come back as a proven one.
+    further = change.estimate.beyond(known.proven)
+    worsened = change.answer is Answer.SLOWER and further.low > 1
+    is_partly_won_back = further.log_ratio < -further.margin(INTERVAL_RISK)
+    proven = change.estimate if change.answer is Answer.SLOWER or is_partly_won_back else known.proven
+    return Loss(proven=proven, latest=change), Finding(change, regressed=True, worsened=worsened)
+
+
+def _judge_outputs(known: OutputsChange, tonight: OutputsChange, review: Review) -> OutputsChange:
+    if tonight is OutputsChange.UNCHECKED:
+        return known
+    review.findings[OUTPUTS] = Finding(
+        regressed=tonight.is_regression,
+        opened=tonight.is_regression and not known.is_regression,
+        recovered=known.is_regression and not tonight.is_regression,
+    )
+    return tonight
+
+
+def _settle(standing: Standing, tonight: Version, changes: dict[str, MetricChange], review: Review) -> Standing:
+    """Decide whether tonight's software is the new baseline, is judged, or needs more pairs on later nights."""
+    if standing.pending and standing.pending.software == tonight.software:
+        review.onset = standing.pending_nights
+    answers = {metric: change.answer for metric, change in changes.items()}
+    is_regressed = bool(standing.losses) or standing.outputs.is_regression
+    is_in_doubt = any(
+        change.answer is Answer.OPEN and (change.is_suspicious or metric in standing.losses)
+        for metric, change in changes.items()
+    )
+    if Answer.FASTER in answers.values() and not (is_regressed or is_in_doubt or answers.get(SPEED) is Answer.OPEN):
+        return _after_gain(standing, tonight, changes, review)
+
+    is_resolved = is_regressed or all(change.is_resolved for change in changes.values())
+    if not is_in_doubt and (is_resolved or review.onset >= FOLLOW_UP_NIGHTS):
+        return standing.but(judged=tonight, is_settled=True, pending=None, pending_nights=0)
+    return standing.but(is_settled=False, pending=tonight, pending_nights=review.onset + 1)
+
+
+def _after_gain(standing: Standing, tonight: Version, changes: dict[str, MetricChange], review: Review) -> Standing:
+    """Move the baseline. A small loss in another metric is carried over, so that no gain can wash it away."""
+    carried = {}
+    for metric, change in changes.items():
+        if change.answer is Answer.FASTER:
+            review.gains[metric] = tonight.log_ratios[metric]
+        elif (beyond_noise := change.estimate.log_ratio - change.estimate.error) > 0:
+            carried[metric] = beyond_noise
+    forgiven = {
+        metric: log_ratio - carried.get(metric, 0)
+        for metric, log_ratio in tonight.log_ratios.items()
+        if metric not in review.gains
+    }
+    return _new_baseline(standing, tonight.but(log_ratios=forgiven), carried)
+
+
+def _new_baseline(standing: Standing, version: Version, carried: dict[str, float] | None = None) -> Standing:
+    """Make a version the baseline, and accept whatever it costs over the old one."""
+    metrics = standing.accepted.keys() | version.log_ratios.keys()
+    accepted = {metric: standing.accepted.get(metric, 0) + version.log_ratios.get(metric, 0) for metric in metrics}
+    baseline = version.but(log_ratios=carried or {})
+    return standing.but(
+        baseline=baseline,
+        cleared_against=None,
+        judged=baseline,
+        is_settled=True,
+        pending=None,
+        pending_nights=0,
+        losses={},
+        outputs=OutputsChange.SAME,
+        accepted=accepted,
+    )
+
+
+def _back_at_baseline(standing: Standing, night: Night, review: Review) -> Standing:
+    """The case runs its baseline's own software again. Only a loss that was carried over into that is left."""
+    carried = standing.baseline.log_ratios
+    losses = {
+        metric: loss for metric, loss in standing.losses.items() if carried.get(metric, 0) > loss.latest.threshold
+    }
+    for metric in standing.losses.keys() - losses.keys():
+        review.findings[metric] = Finding(recovered=True)
+    if standing.outputs.is_regression:
+        review.findings[OUTPUTS] = Finding(recovered=True)
+    return standing.but(
+        judged=_version(night, carried),
+        is_settled=True,
+        pending=None,
+        pending_nights=0,
+        losses=losses,
+        outputs=OutputsChange.SAME,
+    )
+
+
+def _after_baseline_failed(standing: Standing, night: Night, review: Review) -> Standing:
+    """In the end, replace the baseline by the latest version that was measured against it, with that ratio."""
+    if standing.failed_nights + 1 < NIGHTS_TO_REPLACE:
+        return standing.but(failed_nights=standing.failed_nights + 1)
+    successor = standing.latest
+    if successor.software == standing.baseline.software:  # there is none, so tonight's change stays with history
+        successor = _version(night, successor.log_ratios)
+    review.notes.append("a later version is its baseline from now on")
+    return standing.but(
+        baseline=successor,
+        cleared_against=None,
+        judged=successor,
+        is_settled=True,
+        pending=None,
+        pending_nights=0,
+        failed_nights=0,
+    )
+
+
+def _follow_metrics(before: Standing | None, after: Standing, night: Night, review: Review) -> Standing:
+    """Notice the metrics that stopped arriving, those that changed their meaning, and those that keep growing."""
+    seen = night.observation
+    has_same_params = before is not None and before.params == night.params
+    expected = {*seen.judged, *seen.baseline_judged, *(after.expected_metrics if has_same_params else [])}
+    given_up = set(after.given_up_metrics).difference(seen.judged)
+    missing = expected.difference(_OCCASIONAL_METRICS, given_up, seen.judged, seen.shown)
+    if night.has_given_up:
+        given_up, missing = given_up | missing, set()
+    review.missing = sorted(missing)
+
+    if seen.long_launches and not after.long_launches:
+        review.notes.append(seen.long_launches)
+        review.restarted |= set(seen.judged)
+    if before and not review.is_first and seen.items != before.items:
+        review.restarted |= {_STEP_TIME} if seen.alone else {_STEP_TIME, SPEED}
+
+    growth = _growth(after, seen, review)
+    return after.but(
+        params=night.params,
+        items=seen.items,
+        long_launches=after.long_launches or seen.long_launches,
+        growth=growth,
+        expected_metrics=sorted(expected - given_up),
+        given_up_metrics=sorted(given_up),
+        losses={metric: loss for metric, loss in after.losses.items() if metric not in given_up},
+    )
+
+
+def _growth(standing: Standing, seen: Observation, review: Review) -> list[Growth]:
+    """Growth is looked for only when the software is new, so an unchanged night repeats the last finding."""
+    is_unchanged = seen.alone is not None and seen.alone.why is Unpaired.SETTLED
+    growth = seen.growth or (standing.growth if is_unchanged else [])
+    known = {finding.what for finding in [*standing.growth, *seen.baseline_growth]}
+    review.new_growth = [finding for finding in growth if finding.what not in known]
+    review.notes += [finding.sentence for finding in growth]
+    return growth

@@ -1,0 +1,187 @@
+"""The records that baselines are worked out from, and into. `incidents.standing` has the rules."""
+
+import math
+from dataclasses import dataclass
+from datetime import datetime
+from typing import NamedTuple, Self
+
+from pipeline.results import SPEED, Answer, Document, Estimate, PairNoise, Params, Result
+from pipeline.results.paired import OutputsChange, PairedChange
+from pipeline.results.result import Growth, MeasuredAlone, Repeatability
+from pipeline.states import CaseKey
+
+
+class MetricChange(Document):
+    """A `PairedChange` without its pairs, and with its interval worked out."""
+
+    answer: Answer
+    estimate: Estimate
+    low: float
+    high: float
+    noise: PairNoise
+    threshold: float
+    is_suspicious: bool = False
+    is_resolved: bool = False
+
+    @classmethod
+    def of(cls, change: PairedChange) -> Self:
+        kept = {name: value for name, value in change if name != "pairs"}
+        return cls(**kept, low=change.estimate.low, high=change.estimate.high)
+
+
+class Observation(Document):
+    """The little of a result that baselines follow from. It is kept apart, so that years of them are quick to read."""
+
+    judged: list[str]  # its metrics that have a direction
+    shown: list[str] = []  # its other metrics
+    items: str | float | None = None
+    repeatability: Repeatability = Repeatability.UNKNOWN
+    long_launches: str = ""
+    growth: list[Growth] = []
+    alone: MeasuredAlone | None = None  # None: it took turns with its baseline, and the rest tells of that
+
+    changes: dict[str, MetricChange] = {}  # of judged metrics
+    median_step_change: float | None = None  # the log ratio of the two sides' `step_time`
+    outputs: OutputsChange = OutputsChange.UNCHECKED
+    left_out: list[str] = []
+    baseline_judged: list[str] = []
+    baseline_growth: list[Growth] = []
+
+    @classmethod
+    def of(cls, result: Result) -> Self | None:
+        """None for a result that knew nothing of baselines, such as one of the first release."""
+        if not result.pairing and not result.alone:
+            return None
+        judged, definition = _judged_metrics(result), result.software.definition
+        observation = cls(
+            judged=judged,
+            shown=[name for name in result.metrics if name not in judged],
+            items=definition.items if definition else None,
+            repeatability=result.repeatability,
+            long_launches=result.long_launches,
+            growth=result.growth,
+            alone=result.alone,
+        )
+        if not (pairing := result.pairing):
+            return observation
+        step, baseline_step = result.value("step_time") or 0, pairing.baseline.value("step_time") or 0
+        has_steps = 0 < step < math.inf and 0 < baseline_step < math.inf
+        return observation.but(
+            changes=_judged_changes(pairing.changes, judged),
+            median_step_change=math.log(step / baseline_step) if has_steps else None,
+            outputs=pairing.outputs,
+            left_out=pairing.left_out,
+            baseline_judged=_judged_metrics(pairing.baseline),
+            baseline_growth=pairing.baseline.growth,
+        )
+
+    @property
+    def speed(self) -> MetricChange | None:
+        return self.changes.get(SPEED)
+
+
+def _judged_changes(changes: dict[str, PairedChange], judged: list[str]) -> dict[str, MetricChange]:
+    """A command's `SPEED` has no series of its own, so its suspicion passes to the open metrics that lean its way."""
+    kept = {name: MetricChange.of(change) for name, change in changes.items() if name in judged}
+    if SPEED not in judged and SPEED in changes and changes[SPEED].is_suspicious:
+        for name, change in kept.items():
+            if change.answer is Answer.OPEN and change.estimate.log_ratio > 0:
+                kept[name] = change.but(is_suspicious=True)
+    return kept
+
+
+def _judged_metrics(result: Result) -> list[str]:
+    reported = {name for launch in result.launches for name in launch.metrics}
+    return [name for name, metric in result.metrics.items() if metric.better and name in reported]
+
+
+class Version(Document):
+    """The software that one stored result ran."""
+
+    result: str
+    software: str  # the id of its record
+    items: str | float | None = None
+    log_ratios: dict[str, float] = {}  # by metric, against the baseline; a loss is positive
+
+
+class Loss(Document):
+    """A proven loss in one metric."""
+
+    proven: Estimate  # a further loss is counted from here
+    latest: MetricChange  # the last measurement of it
+
+
+class Standing(Document):
+    """A case's baseline, and what is known against it."""
+
+    # Its `log_ratios` are those carried over from the baseline that it replaced. Usually there are none.
+    baseline: Version
+    cleared_against: str | None = None  # the software of an excluded baseline that this one was as fast as
+    judged: Version  # the last that was cleared, or whose loss was proven
+    is_settled: bool = False  # a night that runs `judged` again need not take turns
+    pending: Version | None = None  # a later one, on which more evidence is wanted
+    pending_nights: int = 0
+    failed_nights: int = 0  # in a row, on which the baseline could not be run
+
+    losses: dict[str, Loss] = {}
+    outputs: OutputsChange = OutputsChange.SAME
+    noise: dict[str, PairNoise] = {}  # empty until it has taken turns
+    accepted: dict[str, float] = {}  # the log ratio of the baseline to the first one, without the proven gains
+
+    # As of its latest night.
+    params: Params = {}
+    items: str | float | None = None
+    long_launches: str = ""
+    growth: list[Growth] = []
+    expected_metrics: list[str] = []
+    given_up_metrics: list[str] = []
+
+    @property
+    def latest(self) -> Version:
+        """The last version whose ratio to the baseline was measured."""
+        return self.pending or self.judged
+
+
+class HeldTo(Document):
+    """The baseline that a night was planned against. Its pairs say nothing of any other."""
+
+    result: str
+    software: str
+    inherited: Standing | None = None  # where the case had none of its own yet
+
+
+class Lineage(NamedTuple):
+    """What has one baseline: a setting of a case, on one executor and one model of hardware, whatever its params."""
+
+    case_name: str
+    executor: str
+    hardware: str
+    tuned: str  # as Postgres writes its JSON
+
+    @property
+    def key(self) -> CaseKey:
+        return CaseKey(self.case_name, self.executor, "default" if self.tuned == "{}" else "tuned")
+
+
+@dataclass(frozen=True)
+class Night:
+    """One sound result, with what the store knows of its circumstances."""
+
+    result: str
+    software: str
+    params: Params
+    observation: Observation
+    held_to: HeldTo | None = None
+    counts: bool = True  # its run is no trial, and is finished or is being judged
+    is_excluded: bool = False
+    is_held_to_excluded: bool = False  # the run that its baseline came from is excluded
+    is_accepted: bool = False  # a person accepted the loss that pairs had proven by this night
+    has_given_up: bool = False  # a person accepted that the metrics which it lacks are gone
+
+
+class StoredNight(NamedTuple):
+    lineage: Lineage
+    run: str
+    time: datetime
+    series: dict[str, int]  # by metric
+    night: Night
