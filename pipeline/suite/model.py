@@ -1,6 +1,5 @@
 """The keys of `nightbench.toml`."""
 
-import fnmatch
 import itertools
 import math
 import re
@@ -13,6 +12,7 @@ from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, JsonVal
 
 from pipeline import masking
 from pipeline.errors import InputError, nearest
+from pipeline.globs import matching_names
 from pipeline.results import LOCAL, MIN_CHANGE, STALE_AFTER, Document, Params, now
 from pipeline.suite.clusters import Kubernetes, SlurmOptions
 from pipeline.suite.references import referenced
@@ -295,16 +295,8 @@ class Suite(SuiteSettings):
 
         Brackets are literal, as matrix names hold them.
         """
-        chosen: set[str] = set()
         names = list(dict.fromkeys(case.name for case in self.cases))
-        for pattern in patterns or ["*"]:
-            glob = pattern.replace("[", "[[]")
-            found = {name for name in names if fnmatch.fnmatchcase(name, glob) or name.startswith(f"{pattern}[")}
-            if "*" in pattern and pattern in names:  # the stars are a masked secret
-                found = {pattern}
-            if not found:
-                raise InputError(f"no case matches {pattern!r}; {nearest(pattern, names)}")
-            chosen |= found
+        chosen = matching_names(names, patterns or ["*"])
         named = [case for case in self.cases if case.name in chosen]
         return self._with_tags(named, tags) if tags else named
 
