@@ -97,9 +97,9 @@ class Stage(BaseOperator):
         """The lines of one of the form's lists that are not blank."""
         return [line.strip() for line in self.form()[field] or [] if line.strip()]
 
-    def send(self, document: object) -> None:
+    def send(self, document: object, key: str = "document") -> None:
         """Hand a document to later tasks. It goes as text, since XCom's own encoding holds no NaN and no NUL."""
-        self.ti.xcom_push("document", handover.encode(document))
+        self.ti.xcom_push(key, handover.encode(document))
 
     def send_each(self, documents: Iterable[D]) -> list[D]:
         """Send a list, and again each time that it grows, so that a task that is cut short loses little."""
@@ -109,9 +109,9 @@ class Stage(BaseOperator):
             self.send(sent)
         return sent
 
-    def receive(self, task_id: str, shape: type[D]) -> D | None:
-        """What that task sent, if anything."""
-        text = self.ti.xcom_pull(task_id, key="document")
+    def receive(self, task_id: str, shape: type[D], key: str = "document") -> D | None:
+        """What that task sent under the key, if anything."""
+        text = self.ti.xcom_pull(task_id, key=key)
         return handover.decode(text, shape, self.suite) if isinstance(text, str) else None
 
     def states(self, task_ids: list[str] | None = None) -> dict[str, str | None]:
