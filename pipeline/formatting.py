@@ -19,7 +19,10 @@ def quantity(value: float | None, unit: str) -> str:
 
 
 def percent(change: float | None, signed: bool = True) -> str:
-    return "" if change is None or not math.isfinite(change) else format(change, "+.1%" if signed else ".1%")
+    """0.082 is "+8.2%". What rounds to zero has no minus sign."""
+    if change is None or not math.isfinite(change):
+        return ""
+    return format(change, "+z.1%" if signed else "z.1%")
 
 
 def count(number: int, noun: str) -> str:

@@ -1,6 +1,7 @@
 """A real browser. Import `browser` and `page` into a test module to use them."""
 
 import shutil
+from contextlib import contextmanager
 
 import pytest
 from playwright.sync_api import sync_playwright
@@ -16,6 +17,12 @@ def browser():
 
 @pytest.fixture
 def page(browser):
+    with watched_page(browser) as page:
+        yield page
+
+
+@contextmanager
+def watched_page(browser):
     """Fails its test on a console error, or on a request that would leave this machine."""
     page, faults = browser.new_page(viewport={"width": 1200, "height": 900}), []
     page.faults = faults

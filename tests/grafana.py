@@ -6,8 +6,8 @@ import re
 from pipeline.paths import shipped
 
 
-def queries(db):
-    """Each with its title. A variable takes the first value that its own query gives."""
+def queries(db, **wanted):
+    """Each with its title. A variable takes the value that is wanted, or else the first that its query gives."""
     for path in sorted(shipped("sql").glob("dashboards/*.json")):
         dashboard, chosen = json.loads(path.read_text()), {}
 
@@ -17,6 +17,7 @@ def queries(db):
 
         for variable in dashboard["templating"]["list"][1:]:
             yield f"{path.stem}: ${variable['name']}", expand(variable["query"])
-            chosen[variable["name"]] = str(db.column(expand(variable["query"]))[0])
+            first = db.column(expand(variable["query"]))[0]
+            chosen[variable["name"]] = str(wanted.get(variable["name"], first))
         for panel in dashboard["panels"]:
             yield f"{path.stem}: {panel['title']}", expand(panel["targets"][0]["rawSql"])

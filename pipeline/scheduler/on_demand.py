@@ -1,20 +1,22 @@
 """`nightbench_tune` and `nightbench_compare`: one case, on the executor that the form names."""
 
 import logging
+import re
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from airflow.sdk import DAG, Param, TaskGroup
+from airflow.sdk import DAG, TaskGroup
 
+from pipeline import page_names
 from pipeline.errors import InputError
 from pipeline.masking import mask_text
-from pipeline.results import Document
-from pipeline.scheduler import placement
+from pipeline.results import Comparison, Document, Result
+from pipeline.scheduler import forms, placement
 from pipeline.scheduler.stage import FinalFailure, Stage, stage
 from pipeline.suite import Case, Suite, seconds
-from pipeline.web import links
 
 if TYPE_CHECKING:
     from pipeline.launchers.side import Side
+    from pipeline.store.comparisons import Checked
 
 D = TypeVar("D")
 
@@ -28,42 +30,24 @@ class Request(Document):
 
     case: Case
     budget: float  # GPU seconds
+    comparison: str = ""  # the id under which a comparison is stored
 
 
 def build_tune(suite: Suite, **common: Any) -> DAG:
-    form = _which_case(suite) | {
-        "budget": Param("10m", "GPU time, the final checks included.", type="string"),
-        "mode": Param(
-            "profile", "Measure, or predict from earlier trials.", type="string", enum=["profile", "costmodel"]
-        ),
-        "order": Param(None, "Set by a night, whose budget then holds.", type=["string", "null"], section="Incident"),
-    }
-    with DAG(placement.TUNE, description="Can tuning win it back?", params=form, **common) as dag:
+    with DAG(placement.TUNE, description="Can tuning win it back?", params=forms.tune_form(suite), **common) as dag:
         searches = _on_each_executor(suite, "tune", tune)
         stage("request", request_tuning, suite) >> searches
-        searches >> stage("record", record, suite, trigger_rule="none_failed_min_one_success")
+        searches >> stage("record", record_tuning, suite, trigger_rule="none_failed_min_one_success")
     return dag
 
 
 def build_compare(suite: Suite, **common: Any) -> DAG:
-    side: dict[str, Any] = {"type": ["array", "null"], "items": {"type": "string", "pattern": r"^\s*([^=\s]+=.*)?$"}}
-    hint = "One a line: environment=NAME, revision=REF or PARAM=VALUE. Empty: the case as it is."
-    form = _which_case(suite) | {
-        "a": Param([], hint, title="A", **side),
-        "b": Param([], hint, title="B", **side),
-        "budget": Param("5m", "The most time to spend on the GPU.", type="string"),
-    }
-    with DAG(placement.COMPARE, description="Is B slower than A?", params=form, **common) as dag:
-        stage("request", request_comparison, suite) >> _on_each_executor(suite, "compare", compare)
+    with DAG(placement.COMPARE, description="Is B slower than A?", params=forms.compare_form(suite), **common) as dag:
+        comparisons = _on_each_executor(suite, "compare", compare)
+        stage("request", request_comparison, suite) >> comparisons
+        # A comparison's task fails when B is slower, and that is the answer most worth keeping.
+        comparisons >> stage("record", record_comparison, suite, trigger_rule="all_done")
     return dag
-
-
-def _which_case(suite: Suite) -> dict[str, Param]:
-    names = list(dict.fromkeys(case.name for case in suite.cases))
-    return {
-        "case": Param(type="string", enum=names),
-        "executor": Param(None, "Where the case has several.", type=["string", "null"], enum=[None, *suite.executors]),
-    }
 
 
 def _on_each_executor(suite: Suite, group: str, work: Any) -> list[Stage]:
@@ -85,12 +69,12 @@ def _on_each_executor(suite: Suite, group: str, work: Any) -> list[Stage]:
 def _read_request(task: Stage, group: str) -> Request:
     """Read the form's case and budget, and skip the group's tasks on the other executors."""
     form = task.form()
-    case = task.suite.case(form["case"], form["executor"])
+    its_executors = [case.executor.name for case in task.suite.select([form["case"]])]
+    case = task.suite.case(form["case"], form["executor"] or its_executors[0])
     try:
         budget = seconds(form["budget"])
     except ValueError as error:
         raise InputError(f"budget: {error}") from None
-    task.page = links.case(case.name)
     task.skip(f"{group}.{placement.key(name)}" for name in task.suite.executors if name != case.executor.name)
     return Request(case=case, budget=budget)
 
@@ -119,6 +103,7 @@ def request_tuning(task: Stage) -> None:
     else:
         end = deadline(task.started_at, case.executor)
         request = variants.request(task.suite, case, budget=asked.budget, mode=form["mode"], deadline=end)
+    task.page = page_names.tuning(request.id)
     task.send(request)
 
 
@@ -127,11 +112,11 @@ def tune(task: Stage) -> None:
     from pipeline.tune.session import TuneRequest
 
     request = _received(task, "request", TuneRequest)
-    task.page = links.tuning(request.id)
+    task.page = page_names.tuning(request.id)
     task.send(tuning.tune(task.suite, request))
 
 
-def record(task: Stage) -> None:
+def record_tuning(task: Stage) -> None:
     from pipeline.incidents import variants
     from pipeline.tune import Tuning
     from pipeline.tune.session import TuneRequest
@@ -139,39 +124,89 @@ def record(task: Stage) -> None:
     executor = _received(task, "request", TuneRequest).case.executor
     tuning = _received(task, f"tune.{placement.key(executor.name)}", Tuning)
     variants.record(tuning)
-    task.page = links.tuning(tuning.id)
-    if not tuning.predictions and not any(trial.throughput for trial in tuning.trials):
+    task.page = page_names.tuning(tuning.id)
+    if not tuning.has_answer:
         raise FinalFailure(tuning.reason)
     log.info("%s", tuning.reason)
 
 
 def request_comparison(task: Stage) -> None:
-    request = _read_request(task, "compare")
-    _sides(task, request.case)  # a wrong one fails here, and not once it has a GPU
-    task.send(request)
+    from pipeline.stages.planning import run_id
+    from pipeline.store import comparisons, connect
+
+    asked = _read_request(task, "compare")
+    _sides(task, asked.case)  # a wrong one fails here, and not once it has a GPU
+    listed = comparisons.ListedComparison(
+        id=run_id(task.started_at, task.dag_run.run_id),
+        started_at=task.started_at,
+        started_by=task.dag_run.triggering_user_name,
+        case_name=asked.case.name,
+        executor=asked.case.executor.name,
+        side_a=_words(task, "a"),
+        side_b=_words(task, "b"),
+    )
+    with connect() as db:
+        comparisons.start(db, listed)
+    task.page = page_names.comparison(listed.id)
+    task.send(asked.but(comparison=listed.id))
 
 
 def compare(task: Stage) -> None:
-    from pipeline import measure
-    from pipeline.measure.comparison_text import markdown
+    from pipeline.executors import dispatch
+    from pipeline.measure import pull_request, pull_request_report
     from pipeline.stages.documents import deadline
+    from pipeline.store.comparisons import Checked
 
     request = _received(task, "request", Request)
     case = request.case
-    task.page = links.case(case.name)
+    task.page = page_names.comparison(request.comparison)
     a, b = _sides(task, case)
     end = deadline(task.started_at, case.executor)
-    comparison = measure.compare(a, b, budget=request.budget, threshold=case.min_change, deadline=end)
-    report = mask_text(markdown(comparison, task.lines("a"), task.lines("b")))
+    found = dispatch.compare(a, b, budget=request.budget, threshold=case.min_change, deadline=end)
+    check = pull_request.judge(found, a, b)
+    report = pull_request_report.report([check], _words(task, "a"), _words(task, "b"))
     log.info("%s", report)
-    task.ti.xcom_push("report", report)
-    if comparison.verdict == "slower":
+    task.ti.xcom_push("report", mask_text(report))
+    checked = Checked(comparison=found, status=check.status, failures=check.failures, notes=check.notes)
+    task.send(checked)
+    _fail_unless_passed(checked)
+
+
+def record_comparison(task: Stage) -> None:
+    """Store the outcome. A run takes its colour from its last task, so this one fails as the comparison's did."""
+    from pipeline.store import comparisons, connect
+    from pipeline.store.comparisons import Checked
+
+    request = task.receive("request", Request)
+    if request is None:
+        raise FinalFailure("nothing was compared; the log of the task `request` says why")
+    task.page = page_names.comparison(request.comparison)
+    measuring_task = f"compare.{placement.key(request.case.executor.name)}"
+    checked = task.receive(measuring_task, Checked)
+    if checked is None:
+        blank = Result(case=request.case.name, executor=request.case.executor.name)
+        why = f"the task `{measuring_task}` ended with no answer, and its log says why"
+        checked = Checked(comparison=Comparison(verdict="undecided", reason=why, a=blank, b=blank), status="undecided")
+    with connect() as db:
+        comparisons.finish(db, request.comparison, checked)
+    _fail_unless_passed(checked)
+
+
+def _fail_unless_passed(checked: "Checked") -> None:
+    if checked.comparison.verdict == "slower":
         raise FinalFailure("B is slower than A")
-    if comparison.verdict == "undecided":
-        raise FinalFailure(f"undecided: {comparison.reason}")
+    if checked.failures:
+        raise FinalFailure(f"B fails: {'; '.join(checked.failures)}")
+    if checked.status != "passed":
+        raise FinalFailure(f"{checked.status}: {checked.comparison.reason}")
 
 
-def _sides(task: Stage, case: Case) -> "list[Side]":
-    from pipeline.measure.comparison_text import read_side
+def _words(task: Stage, side: str) -> list[str]:
+    """A side's lines as the command line has them. People also write "workers = 4", as in the suite file."""
+    return [re.sub(r"\s*=\s*", "=", line, count=1) for line in task.lines(side)]
 
-    return [read_side(task.suite, case, task.lines(field)) for field in ("a", "b")]
+
+def _sides(task: Stage, case: Case) -> "tuple[Side, Side]":
+    from pipeline.measure.comparison_text import read_sides
+
+    return read_sides(task.suite, case, _words(task, "a"), _words(task, "b"))

@@ -1,39 +1,29 @@
-"""Puts the dashboard into Airflow's UI, behind its login."""
+"""Puts the pages into Airflow's UI, behind its login."""
 
 from functools import cache
 from typing import Any
 
 from airflow.plugins_manager import AirflowPlugin
 
-from pipeline.errors import InputError
-from pipeline.scheduler.placement import MOUNT
+from pipeline.page_names import MOUNT, PLUGIN
 
 
 @cache
-def _dashboard() -> Any:
-    from airflow.api_fastapi.core_api.security import requires_authenticated
-    from fastapi import Depends, HTTPException
+def _pages() -> Any:
+    from pipeline.scheduler.actions import pages_behind_login
 
-    from pipeline.scheduler import connection
-    from pipeline.web import create_app
-
-    def find_store() -> None:
-        try:
-            connection.find_store()
-        except InputError as error:
-            raise HTTPException(503, str(error)) from None
-
-    return create_app(dependencies=[Depends(requires_authenticated()), Depends(find_store)])
+    return pages_behind_login()
 
 
-class Dashboard:
+class LazyPages:
     """Made at the first request: every task loads the plugins, and only the API server needs the pages."""
 
     async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
-        await _dashboard()(scope, receive, send)
+        await _pages()(scope, receive, send)
 
 
 class Plugin(AirflowPlugin):
-    name = "nightbench"
-    fastapi_apps = [{"name": "nightbench", "app": Dashboard(), "url_prefix": MOUNT}]
-    external_views = [{"name": "nightbench", "href": f"{MOUNT}/", "destination": "nav", "url_route": "nightbench"}]
+    name = PLUGIN
+    fastapi_apps = [{"name": PLUGIN, "app": LazyPages(), "url_prefix": MOUNT}]
+    # The link is relative, so that it also holds where Airflow is served under a path.
+    external_views = [{"name": PLUGIN, "href": f".{MOUNT}/", "destination": "nav", "url_route": PLUGIN}]

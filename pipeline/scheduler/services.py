@@ -107,6 +107,8 @@ def serve(suite: Suite, host: str, port: int, control: bool) -> None:
         services.start("API server", ["api-server"], variables)
         services.start("DAG processor", ["dag-processor"], variables)
         services.start("scheduler", ["scheduler", "--skip-serve-logs"], variables)
+        # No task of ours is deferred, but Airflow's home page shows an installation without one as unhealthy.
+        services.start("triggerer", ["triggerer", "--skip-serve-logs"], variables)
         if settings.broker() and control:
             _start_worker(services, suite, url, "control", [placement.CONTROL], CONTROL_SLOTS, store)
         _wait_until_ready(services, url)

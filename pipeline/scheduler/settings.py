@@ -16,6 +16,7 @@ from pipeline.results import Document
 from pipeline.suite import Suite
 
 USER = "admin"
+VIEWER = "viewer"  # a login to share: it sees everything, and changes nothing
 BROKER, METADATA = "NIGHTBENCH_BROKER_URL", "NIGHTBENCH_AIRFLOW_DATABASE_URL"
 
 Config = dict[str, Any]  # by "section.key"
@@ -91,11 +92,12 @@ def broker() -> str | None:
 
 
 def for_servers(metadata_url: str, host: str, port: int, url: str) -> Config:
-    """The settings of Airflow's servers. The password is made here, as Airflow would print one that it made."""
-    if _is_missing(password_file()):
-        _write_private(password_file(), json.dumps({USER: secrets.token_urlsafe(18)}) + "\n")
+    """The settings of Airflow's servers. Passwords are made here, as Airflow would print those that it made."""
+    passwords = {} if _is_missing(password_file()) else json.loads(password_file().read_text())
+    if lacking := {name: secrets.token_urlsafe(18) for name in (USER, VIEWER) if name not in passwords}:
+        _write_private(password_file(), json.dumps(passwords | lacking) + "\n")
     return _shared(url) | {
-        "core.simple_auth_manager_users": f"{USER}:admin",
+        "core.simple_auth_manager_users": f"{USER}:admin,{VIEWER}:viewer",
         "core.simple_auth_manager_all_admins": False,
         "core.simple_auth_manager_passwords_file": password_file(),
         "core.auth_manager": "airflow.api_fastapi.auth.managers.simple.simple_auth_manager.SimpleAuthManager",

@@ -1,7 +1,7 @@
 import pytest
 
-from pipeline import demo
 from pipeline.store import connect
+from tests.web import team
 
 
 @pytest.fixture(scope="session")
@@ -12,13 +12,13 @@ def demo_url(server, tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("NIGHTBENCH_HOME", str(tmp_path_factory.mktemp("demo")))
         patch.setenv("NIGHTBENCH_DATABASE_URL", url)
-        demo.fill()
+        team.fill()
     return url
 
 
 @pytest.fixture
 def months(demo_url, home, monkeypatch):
-    """The demo's store. Tests only read it."""
+    """The store of `team`. Tests only read it."""
     monkeypatch.setenv("NIGHTBENCH_DATABASE_URL", demo_url)
     with connect() as db:
         yield db

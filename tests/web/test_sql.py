@@ -1,4 +1,5 @@
 import re
+from datetime import timedelta
 from pathlib import Path
 
 import pytest
@@ -6,8 +7,9 @@ from psycopg2.errors import InsufficientPrivilege
 
 from pipeline.errors import InputError
 from pipeline.results import Hardware, now
-from pipeline.store import connect, reader
+from pipeline.store import connect, reader, schema
 from tests import grafana
+from tests.web.journeys import SAMPLER
 
 MANUAL = (Path(__file__).parents[2] / "docs" / "sql.md").read_text()
 
@@ -19,9 +21,12 @@ def ask(db, query):
 
 def test_the_reader_logs_in_and_runs_every_panel_but_sees_no_table(months, nightbench):
     with connect(nightbench("database", "reader").out.strip(), migrate=False) as db:
-        empty = [title for title, query in grafana.queries(db) if not db.rows(query)]
-        # The first case by name has no tuned variant.
-        assert empty == ["series: Speed-up"]
+        [tuned] = db.rows('SELECT incident, case_name AS "case" FROM tunings')
+        assert [title for title, query in grafana.queries(db, **tuned) if not db.rows(query)] == []
+        [overview] = [query for title, query in grafana.queries(db, owner="serving") if "Last night, worst" in title]
+        worst = db.rows(overview)[0]
+        assert (worst["case_name"], worst["hardware"], worst["owner"]) == (SAMPLER, "NVIDIA H100", "serving")
+        assert worst["ratio"] == pytest.approx(1.07, abs=0.01)
         for private in ("result", "delivery", "gate_points"):
             with pytest.raises(InsufficientPrivilege):
                 db.rows(f"SELECT * FROM {private}")
@@ -66,6 +71,37 @@ def test_a_comparison_uses_only_the_shared_cases_and_lists_the_rest(nights, db):
     assert rows[0]["overall"] == pytest.approx(2, rel=0.03)
 
 
+def test_hardware_is_compared_on_readings_of_one_time(nights, db):
+    def night(step, model, days_ago):
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr("pipeline.stages.planning.now", lambda: now() - timedelta(days=days_ago))
+            nights.run(step, hardware=Hardware(model=model))
+
+    night(0.22, "NVIDIA A100", days_ago=500)
+    night(0.1, "NVIDIA H100", days_ago=499)
+    night(0.075, "NVIDIA H100", days_ago=0)  # the software has become faster since the A100 was retired
+    night(0.05, "NVIDIA B200", days_ago=0)
+    [row] = ask(db, "SELECT * FROM compare_hardware('a100', 'H100')")
+    assert (row["speedup"], (row["time_b"] - row["time_a"]).days) == (pytest.approx(2.2, rel=0.03), 1)
+    [row] = ask(db, "SELECT * FROM compare_hardware('A100', 'B200')")
+    assert (row["shared"], row["speedup"], row["overall"]) == (False, None, None)
+    with pytest.raises(InputError, match="choose from NVIDIA A100, NVIDIA B200, NVIDIA H100"):
+        ask(db, "SELECT * FROM compare_hardware('V100', 'H100')")
+
+
+def test_a_users_view_on_an_earlier_function_survives_an_upgrade(db):
+    db.execute(
+        """
+        DROP FUNCTION compare_hardware;
+        CREATE FUNCTION compare_hardware(a text, b text, of_metric text DEFAULT '') RETURNS TABLE (case_name text)
+        LANGUAGE sql AS 'SELECT a';
+        CREATE VIEW public.mine AS SELECT * FROM compare_hardware('x', 'y')
+        """
+    )
+    schema.migrate(db, again=True)
+    assert db.column("SELECT * FROM public.mine") == ["x"]
+
+
 def test_a_case_that_stops_running_is_stale_unless_the_suite_dropped_it(nights, db):
     nights.write("kept", "dropped")
     nights.run()
@@ -78,4 +114,6 @@ def test_a_case_that_stops_running_is_stale_unless_the_suite_dropped_it(nights, 
 
 def test_the_stored_history_can_be_replayed(months, nightbench):
     reports = nightbench("backtest", "--min-change", "10%", "--json").json["regressions"]
-    assert {report["case"] for report in reports} == {"bert-base.train[eager]", "bert-base.train[compiled]"}
+    cases = {report["case"].split()[0] for report in reports}
+    assert cases >= {"bert-base.train[eager]", "bert-base.train[compiled]"}
+    assert not cases & {SAMPLER, "minicpm.moe[fused]"}  # whose losses are smaller
