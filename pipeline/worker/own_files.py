@@ -66,7 +66,7 @@ class Settings:
             if folder not in self._real_folders:
                 self._real_folders[folder] = os.path.realpath(folder)
             path = os.path.join(self._real_folders[folder], name)
-            if os.path.islink(path):
+            if os.path.islink(path):  # noqa: PTH114
                 path = os.path.realpath(path)
         is_in_tree = _is_below(path, [self.users_root]) and not _is_below(path, self.unwatched)
         return path if is_in_tree or _is_below(path, self.watched) else None
