@@ -139,12 +139,19 @@ def _print_verdicts(verdicts: "Verdicts") -> None:
         print(f"{tuning.adoption}\n" if tuning.adoption else "")  # It is there to be copied, so it is not wrapped.
     states = Counter(case.state for case in verdicts.cases)
     tally = ", ".join(f"{number} {state}" for state, number in states.most_common())
-    console().print(f"Run {verdicts.run}: {tally}.", style="bold")
+    console().print(f"Run {verdicts.run}{_at_commit(verdicts)}: {tally}.", style="bold")
     if states[CaseState.LEARNING]:
         console().print(
-            "A case is learning until it has taken turns with its baseline, or has a few nights of history. "
-            "From its second night, any change to its software is judged in full."
+            "A learning case has too few nights to show a small change in the machine. "
+            "A change in its software is judged from its second night."
         )
+
+
+def _at_commit(verdicts: "Verdicts") -> str:
+    ran = next((case for case in verdicts.cases if case.commit), None)
+    if ran is None or ran.commit is None:
+        return ""
+    return f" at commit {ran.commit[:10]}{' with uncommitted changes' if ran.dirty else ''}"
 
 
 def _note(case: "Verdict") -> str:

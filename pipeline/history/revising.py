@@ -36,11 +36,9 @@ def give_up_metrics(patterns: list[str], who: str, why: str) -> dict[str, list[s
     """Accept that these cases no longer report what their last night lacked. Returns those metrics, by case."""
     with connect() as db, db.lock(VERDICTS), db.transaction():
         names = sorted({name for name, _ in successions.planned(db)})
-        reviewed = baselines.review(db, [], everything=True, cases=sorted(matching_names(names, patterns)))
+        reviews = baselines.Reviewer(db, everything=True).reviews([], sorted(matching_names(names, patterns)))
         counted = [
-            (stored, review)
-            for stored, review in reviewed.nights
-            if stored.night.counts and not stored.night.is_excluded
+            (stored, review) for stored, review in reviews if stored.night.counts and not stored.night.is_excluded
         ]
         last_nights = {stored.lineage: (stored, review) for stored, review in counted}
 
@@ -59,7 +57,7 @@ def give_up_metrics(patterns: list[str], who: str, why: str) -> dict[str, list[s
 def _recompute(db: Database, new_runs: list[str]) -> None:
     judged = judging.judge(db, new_runs, everything=not new_runs)
     judging.remember(db, new_runs, judged)
-    verdicts.settle(db, None if judged.everything else new_runs, judged.reviewed)
+    verdicts.settle(db, None if judged.everything else new_runs, judged.remarks)
     runs.track(db, new_runs or None)
     notices.post(db, new_runs, judged, quietly=True)
     lifecycle.reconcile(db, quietly=True)

@@ -1,8 +1,7 @@
 """Keeps each case's standing in the store, and tells a night's jobs what they are held to."""
 
 from collections import defaultdict
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from pipeline.detect.paired import FOLLOW_UP_NIGHTS
@@ -17,14 +16,6 @@ from pipeline.store.standing import HeldTo, Lineage, Standing, StoredNight
 from pipeline.suite import Case
 
 
-@dataclass(frozen=True)
-class Reviewed:
-    """Some nights, each with what it came to, and the standings after them."""
-
-    nights: list[tuple[StoredNight, Review]]
-    standings: dict[Lineage, Standing]
-
-
 class Held(NamedTuple):
     """What one job is held to."""
 
@@ -32,23 +23,32 @@ class Held(NamedTuple):
     held_to: dict[str, HeldTo]  # for the store, by hardware
 
 
-def review(db: Database, runs: list[str], everything: bool, cases: list[str] | None = None) -> Reviewed:
-    """Take these runs onto the stored standings, or else take all nights, of all or some cases, from the start."""
-    stored = {} if everything else {one.lineage: one.standing for one in baselines.standings(db)}
-    standings: dict[Lineage, Standing] = {}
-    nights = []
-    with db.transaction():
-        for night in baselines.nights(db, runs, everything, cases):
-            after, its_review = advance(standings.get(night.lineage) or stored.get(night.lineage), night.night)
-            nights.append((night, its_review))
-            if after:
-                standings[night.lineage] = after
-    return Reviewed(nights, standings)
+class Reviewer:
+    """Takes stored nights through `advance`, and keeps the standings that they lead to."""
+
+    def __init__(self, db: Database, everything: bool) -> None:
+        """With `everything` it takes all nights from the start, and else some runs onto the stored standings."""
+        self._db, self._everything = db, everything
+        self._stored = {} if everything else {one.lineage: one.standing for one in baselines.standings(db)}
+        self.standings: dict[Lineage, Standing] = {}
+
+    def reviews(self, runs: list[str], cases: list[str] | None = None) -> Iterator[tuple[StoredNight, Review]]:
+        """Yield each night, of all or some cases, with what it came to. These runs count although unfinished."""
+        with self._db.transaction():
+            for stored in baselines.nights(self._db, runs, self._everything, cases):
+                before = self.standings.get(stored.lineage) or self._stored.get(stored.lineage)
+                after, review = advance(before, stored.night)
+                if after:
+                    self.standings[stored.lineage] = after
+                yield stored, review
 
 
 def review_again(db: Database, cases: list[str]) -> None:
     """Work out these cases' standings anew, after a person has decided something about one of their nights."""
-    baselines.save_standings(db, review(db, [], everything=True, cases=cases).standings)
+    reviewer = Reviewer(db, everything=True)
+    for _ in reviewer.reviews([], cases):
+        pass
+    baselines.save_standings(db, reviewer.standings)
 
 
 def for_jobs(

@@ -6,10 +6,11 @@ Great Expectations takes seconds to import, so it is imported only when there is
 from typing import TYPE_CHECKING
 
 from pipeline.errors import nearest
+from pipeline.incidents import admitting
 from pipeline.incidents.judging import Judged
 from pipeline.results import OUTPUTS
 from pipeline.states import CaseKey
-from pipeline.store import Database, history, outcomes, points, results
+from pipeline.store import Database, history, outcomes, results
 from pipeline.store.runs import Run
 from pipeline.suite import Case, Suite
 
@@ -30,8 +31,7 @@ def admit(db: Database, gate: "Gate", runs: list[str]) -> None:
     rejected = check_quality(gate, results.count_awaiting_gate(db))
     with db.transaction():
         results.mark_checked(db, runs, rejected)
-        outcomes.choose_attempts(db, runs)
-        points.add(db, runs)
+        admitting.make_points(db, runs)
 
 
 def hold_to_limits(db: Database, gate: "Gate", suite: Suite, run: Run, judged: Judged) -> None:

@@ -12,14 +12,16 @@ import pandas as pd
 from pipeline import detect
 from pipeline.detect.points import peer_columns, turns_of
 from pipeline.detect.replay import Circumstances, Night
-from pipeline.incidents import baselines, paired_points
-from pipeline.incidents.baselines import Reviewed
+from pipeline.incidents import baselines
 from pipeline.incidents.deciding import series_states, with_paired_evidence
+from pipeline.incidents.paired_points import PairedPoints
+from pipeline.incidents.standing import Remarks, Review
 from pipeline.results import MIN_CHANGE, same_outputs
 from pipeline.states import CaseState, Event
 from pipeline.store import Database, history
 from pipeline.store.baselines import save_standings
 from pipeline.store.history import FingerprintPoint, JudgedSeries
+from pipeline.store.standing import Lineage, Standing, StoredNight
 
 # Fields of `detect.Evidence`, by where they come from.
 _FROM_POINTS = [
@@ -47,7 +49,9 @@ class Judged:
     everything: bool  # the whole past was replayed
     live: pd.DataFrame  # the judgements of the night in progress, one row for each series
     states: dict[int, bytes]  # each series' `detect.SeriesState` after its latest point
-    reviewed: Reviewed
+    standings: dict[Lineage, Standing]  # each case's against its baseline, likewise
+    reviews: list[tuple[StoredNight, Review]]  # of the runs that were judged
+    remarks: dict[str, Remarks]  # by result, of all nights that were judged and have any
 
     @property
     def suspects(self) -> list[int]:
@@ -77,24 +81,30 @@ def judge(db: Database, runs: list[str], everything: bool = False) -> Judged:
     series = history.judged_series(db, runs, everything)
     state = detect.SeriesState.from_bytes([None if everything else one.state for one in series])
 
-    reviewed = baselines.review(db, runs, everything)
-    by_pairs = paired_points.table(reviewed.nights)
+    reviewer = baselines.Reviewer(db, everything)
+    by_pairs, reviews, remarks = PairedPoints(), [], {}
+    for stored, review in reviewer.reviews(runs):
+        by_pairs.add(stored, review)
+        if stored.run in runs:
+            reviews.append((stored, review))
+        if review.missing or review.notes:
+            remarks[stored.night.result] = Remarks(review.missing, review.notes)
 
     table = _judge_numbers(history.points(db, runs, everything), series, state, by_pairs)
     if fingerprints := history.fingerprints(db, runs, everything):
         table = pd.concat([table, _judge_outputs(fingerprints)], ignore_index=True)
     table = table.assign(lacks_rerun=table["held"])
-    table = table.assign(**with_paired_evidence(_columns(table), paired_points.beside(table, by_pairs)))
+    table = table.assign(**with_paired_evidence(_columns(table), by_pairs.beside(table)))
     history.save_judgements(db, _as_stored(table), everything)
 
     states = dict(zip((one.id for one in series), state.to_bytes(), strict=True))
-    return Judged(everything, table[table["live"]], states, reviewed)
+    return Judged(everything, table[table["live"]], states, reviewer.standings, reviews, remarks)
 
 
 def remember(db: Database, runs: list[str], judged: Judged) -> None:
     """Let the series keep what these runs taught them."""
     history.save_standing(db, None if judged.everything else runs, judged.states, detect.VERSION)
-    save_standings(db, judged.reviewed.standings, replace_all=judged.everything)
+    save_standings(db, judged.standings, replace_all=judged.everything)
 
 
 def accept(db: Database, series: list[int]) -> None:
@@ -105,13 +115,13 @@ def accept(db: Database, series: list[int]) -> None:
 
 
 def _judge_numbers(
-    points: pd.DataFrame, series: list[JudgedSeries], state: detect.SeriesState, by_pairs: pd.DataFrame
+    points: pd.DataFrame, series: list[JudgedSeries], state: detect.SeriesState, by_pairs: PairedPoints
 ) -> pd.DataFrame:
     """Replay the points onto `state`, which is in the order of `series`, and return a judgement for each."""
     points = points.sort_values(["series", "time"], ignore_index=True)  # as the index has them: faster to store
     series_ids, times = points["series"].to_numpy(int), points["time"].to_numpy(int)
     position = np.searchsorted([one.id for one in series], series_ids)
-    known = paired_points.beside(points, by_pairs)
+    known = by_pairs.beside(points)
     evidence = _without_software(_evidence(points, series, position), known)
     evidence = replace(evidence, **peer_columns(evidence.group, times, evidence.live))
     circumstances = _circumstances(points, known)

@@ -20,8 +20,8 @@ def post(db: Database, runs: list[str], judged: Judged, quietly: bool = False) -
         if notice.run in runs:
             messages.post(db, sentences.host_notice(notice), quietly)
 
-    for stored, review in judged.reviewed.nights:
-        if review.new_growth and stored.run in runs:
+    for stored, review in judged.reviews:
+        if review.new_growth:
             messages.post(db, sentences.growth(stored, review.new_growth), quietly)
 
 

@@ -48,28 +48,44 @@ class PairedPoint(NamedTuple):
     ratio_high: float = math.nan
 
 
-def table(nights: list[tuple[StoredNight, Review]]) -> pd.DataFrame:
-    """One row for each point of these nights."""
-    points = [point for night, review in nights for point in _points(night, review)]
-    return pd.DataFrame(points, columns=PairedPoint._fields)
+_RECORD = np.dtype([(name, type(default)) for name, default in PairedPoint._field_defaults.items()])
+_BLOCK = 10_000  # points are packed into an array this many at a time, as years of them are too many to keep as objects
 
 
-def beside(points: pd.DataFrame, by_pairs: pd.DataFrame) -> dict[str, np.ndarray]:
-    """The columns of `by_pairs` in the order of `points`, which has `series` and `time`.
+class PairedPoints:
+    """A table with a row for each point of the nights that were added."""
 
-    Where `points` has the `sign` of each cost, there is also `change`: the ratio as a signed change of the value.
-    """
-    defaults = PairedPoint._field_defaults
-    if by_pairs.empty:
-        columns = {name: np.broadcast_to(default, len(points)) for name, default in defaults.items()}
-    else:
-        wanted = [points["series"].to_numpy(int), points["time"].to_numpy().astype("datetime64[us]").astype(int)]
-        row = pd.MultiIndex.from_frame(by_pairs[["series", "time"]]).get_indexer(pd.MultiIndex.from_arrays(wanted))
-        # A point with no row has the position -1, which takes the default at the end.
-        columns = {name: np.append(by_pairs[name].to_numpy(), default)[row] for name, default in defaults.items()}
-    if "sign" in points:
-        columns["change"] = columns["ratio"] ** points["sign"].to_numpy(float) - 1
-    return columns
+    def __init__(self) -> None:
+        self._blocks: list[np.ndarray] = []
+        self._unpacked: list[PairedPoint] = []
+
+    def add(self, night: StoredNight, review: Review) -> None:
+        self._unpacked += _points(night, review)
+        if len(self._unpacked) >= _BLOCK:
+            self._pack()
+
+    def beside(self, points: pd.DataFrame) -> dict[str, np.ndarray]:
+        """The table's columns in the order of `points`, which has `series` and `time`.
+
+        Where `points` has the `sign` of each cost, there is also `change`: the ratio as a signed change of the value.
+        """
+        self._pack()
+        rows = np.concatenate([*self._blocks, np.array([PairedPoint()], _RECORD)])
+        if len(rows) == 1:  # as with imported history
+            chosen = np.broadcast_to(rows, len(points))
+        else:
+            wanted = [points["series"].to_numpy(int), points["time"].to_numpy().astype("datetime64[us]").astype(int)]
+            known = pd.MultiIndex.from_arrays([rows["series"], rows["time"]])
+            # A point with no row has the position -1, which takes the defaults at the end.
+            chosen = rows[known.get_indexer(pd.MultiIndex.from_arrays(wanted))]
+        columns = {name: chosen[name] for name in PairedPoint._fields}
+        if "sign" in points:
+            columns["change"] = columns["ratio"] ** points["sign"].to_numpy(float) - 1
+        return columns
+
+    def _pack(self) -> None:
+        self._blocks.append(np.array(self._unpacked, _RECORD))
+        self._unpacked = []
 
 
 def _points(night: StoredNight, review: Review) -> Iterator[PairedPoint]:

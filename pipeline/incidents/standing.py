@@ -6,6 +6,7 @@ nights alone, so a change to the past is made good by taking them all again.
 """
 
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from pipeline.detect.paired import FOLLOW_UP_NIGHTS
 from pipeline.results import OUTPUTS, SPEED, Answer
@@ -34,6 +35,13 @@ class Finding:
     recovered: bool = False
     improved: bool = False
     suspicious: bool = False  # it points at a loss that is not proven
+
+
+class Remarks(NamedTuple):
+    """The part of a `Review` that goes into the case's verdict."""
+
+    missing: list[str]
+    notes: list[str]
 
 
 @dataclass

@@ -1,11 +1,12 @@
 """Stores each case's verdict, and sums up a finished run: its verdicts, incidents, tunings and exit status."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 
 from pipeline.errors import FINE, NO_ANSWER, REGRESSED, InputError
 from pipeline.incidents import succession
-from pipeline.incidents.baselines import Reviewed
 from pipeline.incidents.deciding import decide
+from pipeline.incidents.standing import Remarks
 from pipeline.results import Document, Params
 from pipeline.states import UNRESOLVED, CaseKey, CaseState, Evidence, Placement
 from pipeline.store import Database, connect, incidents, outcomes, runs, successions, tunings
@@ -50,15 +51,14 @@ class Verdicts(Document):
     tunings: list[Tuning]
 
 
-def settle(db: Database, run_ids: list[str] | None, reviewed: Reviewed) -> None:
+def settle(db: Database, run_ids: list[str] | None, remarks: Mapping[str, Remarks]) -> None:
     """Decide the verdict of each case of these runs, or of all runs, and store those that have changed."""
-    reviews = {stored.night.result: review for stored, review in reviewed.nights if review.missing or review.notes}
     for batch in outcomes.attempts(db, run_ids):
         changed = {}
         for stored in batch:
             attempt = stored.attempt
-            if review := reviews.get(stored.result):
-                attempt = replace(attempt, missing=review.missing, notes=review.notes)
+            if its_remarks := remarks.get(stored.result):
+                attempt = replace(attempt, missing=its_remarks.missing, notes=its_remarks.notes)
             if (decision := decide(attempt)) != stored.decision:
                 changed[stored.run, stored.key] = decision
         outcomes.save_decisions(db, changed)

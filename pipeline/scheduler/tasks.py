@@ -12,6 +12,7 @@ from airflow.sdk.exceptions import AirflowSkipException
 
 from pipeline import page_names
 from pipeline.errors import FINE, InputError, SetupError
+from pipeline.formatting import count
 from pipeline.results import Document, Result, State
 from pipeline.scheduler import placement
 from pipeline.scheduler.placement import case_key, key, key_on
@@ -154,6 +155,8 @@ def _line(case: "Verdict", red: bool) -> VerdictLine:
     parts = [f"{case.case} ({case.variant}): {case.state}"]
     if reason := case.reason.partition("\n")[0][:_LONGEST_REASON]:
         parts.append(reason)
+    if case.steps_in_a_row:
+        parts.append(f"{count(case.steps_in_a_row, 'step')} in a row")
     parts += [f"incident {number}" for number in case.incidents]
     return VerdictLine(case=case.case, executor=case.executor, red=red, text="; ".join(parts))
 

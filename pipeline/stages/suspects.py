@@ -31,7 +31,7 @@ class _Grounds:
 
 def choose(db: Database, suite: Suite, run: Run, judged: Judged) -> list[Suspect]:
     """The run's suspects, highest priority first."""
-    reviews = {stored.night.result: review for stored, review in judged.reviewed.nights}
+    reviews = {stored.night.result: review for stored, review in judged.reviews}
     moved, proven = set(judged.suspects), set(judged.proven)
     grounds: dict[CaseKey, _Grounds] = {}
     for point in history.suspects(db, run.id, [*moved, *proven]):

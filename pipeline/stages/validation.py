@@ -76,7 +76,7 @@ def _evaluate(db: Database, suite: Suite, run_id: str, has_news: bool) -> _Evalu
     gating.admit(db, gate, [run.id])
     judged = judging.judge(db, [run.id])
     gating.hold_to_limits(db, gate, suite, run, judged)
-    verdicts.settle(db, None if judged.everything else [run.id], judged.reviewed)
+    verdicts.settle(db, None if judged.everything else [run.id], judged.remarks)
     return _Evaluation(run, gate, judged)
 
 

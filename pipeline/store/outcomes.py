@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Any, NamedTuple
 
 from pipeline.results import Direction, Document, Params, Repeatability, State
@@ -65,6 +66,27 @@ class Outcome(VariantRecord):
     bound: str | None
     metrics: dict[str, float]  # empty unless it passed the gate; a rerun's stand in place of the first ones
     units: dict[str, str]
+
+
+class Arrived(NamedTuple):
+    """One of the results that a run has for a case."""
+
+    id: str
+    run: str
+    case_name: str
+    executor: str
+    variant: str
+    purpose: str
+    started_at: datetime
+    is_sound: bool  # it gave a measurement, which the gate let through
+    work: str  # equal for results with the same hardware, parameters and tuned setting
+
+
+class Chosen(NamedTuple):
+    """The results that stand for a case."""
+
+    result: str
+    rerun: str | None
 
 
 class SeriesReport(NamedTuple):
@@ -136,26 +158,28 @@ def expect(db: Database, run: str, expected: list[Expected]) -> None:
     db.insert("outcome", [{"run": run, **dict(case)} for case in expected])
 
 
-def choose_attempts(db: Database, runs: list[str]) -> None:
-    """Let the latest attempt stand for each case, with the latest good rerun that followed it. The others are kept."""
-    same_case = "(r.run, r.case_name, r.executor, r.variant) = (o.run, o.case_name, o.executor, o.variant)"
-    db.execute(
-        f"""
-        UPDATE outcome o SET (result, rerun) = (
-            SELECT first.id, (
-                SELECT r.id FROM result r
-                WHERE {same_case} AND purpose = 'confirm' AND r.state = 'ok' AND checked AND rejected IS NULL
-                  AND r.started_at >= first.started_at
-                  AND (r.hardware, r.params, r.tuned) = (first.hardware, first.params, first.tuned)
-                ORDER BY r.started_at DESC LIMIT 1)
-            FROM (SELECT * FROM result r WHERE {same_case} AND purpose = 'measure' AND checked
-                  ORDER BY r.started_at DESC, r.id LIMIT 1) first)
-        WHERE run = ANY(%(runs)s)
-          -- What a person has accepted stays as it was.
-          AND NOT EXISTS (SELECT FROM acceptance JOIN point USING (series, time) WHERE point.result = o.result)
+def arrived(db: Database, runs: list[str]) -> list[Arrived]:
+    """The results of these runs that the gate has seen, less those of a case whose night a person has accepted."""
+    return db.records(
+        Arrived,
+        """
+        SELECT id, run, case_name, executor, variant, purpose, started_at,
+               state = 'ok' AND rejected IS NULL AS is_sound, concat_ws(' ', hardware, params, tuned) AS work
+        FROM result
+        WHERE run = ANY(%(runs)s) AND checked AND (run, case_name, executor, variant) NOT IN (
+            SELECT point.run, case_name, executor, variant
+            FROM acceptance JOIN point USING (series, time) JOIN series ON series.id = acceptance.series
+            WHERE point.result IS NOT NULL)
+        ORDER BY id DESC
         """,
         runs=runs,
     )
+
+
+def save_chosen(db: Database, chosen: Mapping[tuple[str, CaseKey], Chosen]) -> None:
+    """Record which results stand for each case, given by run and case. The others are kept."""
+    rows = [_row(run, key, **its._asdict()) for (run, key), its in chosen.items()]
+    _update(db, list(Chosen._fields), rows, has_words=False)
 
 
 def attempts(db: Database, runs: list[str] | None) -> Iterator[list[Decided]]:
@@ -237,7 +261,9 @@ def _row(run: str, key: CaseKey, **values: object) -> Row:
     return {"run": run, **key._asdict(), **values}
 
 
-def _update(db: Database, columns: list[str], rows: list[Row], only_where: str = "true") -> None:
+def _update(
+    db: Database, columns: list[str], rows: list[Row], only_where: str = "true", has_words: bool = True
+) -> None:
     if not rows:
         return
     assignments = ", ".join(f"{column} = new.{column}" for column in columns)
@@ -247,7 +273,7 @@ def _update(db: Database, columns: list[str], rows: list[Row], only_where: str =
         WHERE (o.run, o.case_name, o.executor, o.variant) = (new.run, new.case_name, new.executor, new.variant)
           AND {only_where}
         """,
-        rows=jsonb(rows),
+        rows=jsonb(rows, has_words),
     )
 
 

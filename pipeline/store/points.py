@@ -1,13 +1,43 @@
-"""From results to points: which series each reading belongs to, and which reading stands for the night."""
+"""From results to points. `incidents.admitting` says which results stand, and which series a new reading goes on in."""
 
-from pipeline.store.database import Database
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from pipeline.results import Params
+from pipeline.store.database import Database, jsonb
+
+
+class NewReading(NamedTuple):
+    """A reading whose key no series has."""
+
+    case_name: str
+    executor: str
+    hardware: str
+    metric: str
+    unit: str
+    params: Params
+    tuned: Params
+    defaults: Params  # of its function
+    has_run_before: bool  # another run has a sound result of its case on its hardware
+
+
+class OldSeries(NamedTuple):
+    id: int
+    case_name: str
+    executor: str
+    hardware: str
+    metric: str
+    unit: str
+    params: Params
+    tuned: Params
+
 
 # The readings that passed the gate. The queries below call them `m`, and their series `s`.
 _MEASURED = """
     SELECT o.run, o.rerun, o.control,
            coalesce((o.min_changes ->> reading.metric)::double precision, o.min_change) AS min_change,
-           result.case_name, result.executor, result.hardware,
-           result.params, result.tuned, reading.*
+           result.case_name, result.executor, result.hardware, result.params, result.tuned, reading.*
     FROM outcome o
     JOIN result ON result.id = o.result AND result.state = 'ok' AND result.rejected IS NULL
     JOIN reading ON reading.result = result.id
@@ -23,36 +53,6 @@ _WITHOUT_SERIES = f"SELECT * FROM ({_MEASURED}) m WHERE NOT EXISTS (SELECT FROM 
 _ANY_NEWS = f"""
     SELECT FROM ({_MEASURED}) m
     WHERE NOT EXISTS (SELECT FROM series s WHERE {_SAME_SERIES} AND (s.better IS NOT NULL OR m.better IS NULL))"""
-
-# Parameters that differ only in writing out the function's defaults mean the same work.
-_CONTINUE_EQUIVALENT_SERIES = f"""
-    UPDATE series SET params = equivalent.params
-    FROM (
-        SELECT s.id, m.params FROM ({_WITHOUT_SERIES}) m,
-        LATERAL (SELECT document -> 'defaults' AS defaults FROM result WHERE id = m.result OFFSET 0) tonight,
-        LATERAL (
-            SELECT id FROM series s
-            WHERE (s.case_name, s.executor, s.hardware, s.metric, s.unit, s.tuned)
-                = (m.case_name, m.executor, m.hardware, m.metric, m.unit, m.tuned)
-              AND defaults || s.params = defaults || m.params
-            ORDER BY latest_at DESC NULLS LAST, id LIMIT 1) s) equivalent
-    WHERE series.id = equivalent.id"""
-
-# History that was imported before the suite had its case knew neither its executor nor its parameters.
-_CONTINUE_IMPORTED_SERIES = f"""
-    UPDATE series old SET executor = m.executor, params = m.params
-    FROM (SELECT DISTINCT ON (case_name, hardware, metric) * FROM ({_WITHOUT_SERIES}) m WHERE tuned = '{{}}') m
-    WHERE (old.case_name, old.hardware, old.metric, old.unit) = (m.case_name, m.hardware, m.metric, m.unit)
-      AND old.executor IN ('local', m.executor) AND (old.params, old.tuned) = ('{{}}', '{{}}')
-      -- Where the case has both, the one on its own executor goes on.
-      AND (old.executor = m.executor OR NOT EXISTS (
-          SELECT FROM series own
-          WHERE (own.case_name, own.executor, own.hardware, own.metric, own.unit, own.params, own.tuned)
-              = (m.case_name, m.executor, m.hardware, m.metric, m.unit, '{{}}', '{{}}')))
-      AND NOT EXISTS (
-          SELECT FROM result
-          WHERE (result.case_name, result.hardware, result.state) = (old.case_name, old.hardware, 'ok')
-            AND result.run <> m.run)"""
 
 _START_NEW_SERIES = f"""
     INSERT INTO series (case_name, executor, hardware, metric, unit, params, tuned, better, floor)
@@ -94,14 +94,66 @@ _DELETE_POINTS = """
     UPDATE series SET memory_version = NULL FROM gone WHERE series.id = gone.series AND gone.time <= latest_at"""
 
 
-def add(db: Database, runs: list[str]) -> None:
-    """Turn the results that passed the gate into points, in place of any that these runs had."""
+@contextmanager
+def by_index(db: Database) -> Iterator[None]:
+    """A transaction for the functions below. A new run is in no statistics yet, so the planner would scan in a loop."""
     with db.transaction():
-        # A new run is in no statistics yet, so the planner takes it for one row and would scan in a loop.
         db.execute("SET LOCAL enable_seqscan = off")
-        db.execute(_DELETE_POINTS, runs=runs)
-        if db.rows(_ANY_NEWS, runs=runs):
-            for step in (_CONTINUE_EQUIVALENT_SERIES, _CONTINUE_IMPORTED_SERIES, _START_NEW_SERIES, _TAKE_DIRECTIONS):
-                db.execute(step, runs=runs)
-        db.execute(_INSERT_POINTS, runs=runs)
+        yield
         db.execute("SET LOCAL enable_seqscan = on")
+
+
+def remove(db: Database, runs: list[str]) -> None:
+    """Delete the points that came from these runs' results."""
+    db.execute(_DELETE_POINTS, runs=runs)
+
+
+def has_news(db: Database, runs: list[str]) -> bool:
+    """Whether any reading has no series, or gives its series a direction. On most nights none does."""
+    return bool(db.rows(_ANY_NEWS, runs=runs))
+
+
+def without_series(db: Database, runs: list[str]) -> list[NewReading]:
+    """One reading for each key that no series has, of the cases that have any."""
+    return db.records(
+        NewReading,
+        f"""
+        SELECT case_name, executor, hardware, metric, unit, params, tuned,
+               (SELECT document -> 'defaults' FROM result WHERE id = m.result) AS defaults,
+               EXISTS (SELECT FROM result r WHERE (r.case_name, r.hardware, r.state) = (m.case_name, m.hardware, 'ok')
+                                              AND r.run <> m.run) AS has_run_before
+        FROM (SELECT DISTINCT ON (case_name, executor, hardware, metric, unit, params, tuned) *
+              FROM ({_WITHOUT_SERIES}) m WHERE EXISTS (SELECT FROM series WHERE case_name = m.case_name)) m
+        """,
+        runs=runs,
+    )
+
+
+def series_of_cases(db: Database, names: Collection[str]) -> list[OldSeries]:
+    """Those with the latest points come first."""
+    return db.records(
+        OldSeries,
+        f"SELECT {', '.join(OldSeries._fields)} FROM series WHERE case_name = ANY(%(names)s)"
+        " ORDER BY latest_at DESC NULLS LAST, id",
+        names=list(names),
+    )
+
+
+def take_over(db: Database, readings: Mapping[int, NewReading]) -> None:
+    """Give each of these series the key of the reading that goes on in it."""
+    rows = [{"id": series, "executor": one.executor, "params": one.params} for series, one in readings.items()]
+    db.execute(
+        "UPDATE series SET (executor, params) = (new.executor, new.params)"
+        " FROM jsonb_to_recordset(%(rows)s) AS new (id integer, executor text, params jsonb) WHERE series.id = new.id",
+        rows=jsonb(rows, has_words=False),  # they come from stored results
+    )
+
+
+def start_series(db: Database, runs: list[str]) -> None:
+    """Start a series for each reading that still has none, and let the others take their readings' directions."""
+    db.execute(_START_NEW_SERIES, runs=runs)
+    db.execute(_TAKE_DIRECTIONS, runs=runs)
+
+
+def add(db: Database, runs: list[str]) -> None:
+    db.execute(_INSERT_POINTS, runs=runs)

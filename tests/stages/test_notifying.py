@@ -4,6 +4,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
+from pipeline import page_names
 from pipeline.scheduler.suite_watcher import AGAIN, GRACE, SuiteWatcher
 from pipeline.stages import notifying, validation
 from tests.nights import Nights
@@ -86,3 +87,18 @@ def test_a_suite_that_stops_is_told_of_while_another_runs(nights, webhook, db, t
     notifying.notify(nights.suite)
     [message] = webhook.received
     assert (message["title"], str(nights.path) in message["message"]) == ("nightbench: results went stale", True)
+
+
+def test_a_cases_own_target_hears_only_of_that_case_with_a_link_to_the_page(nights, webhook, db):
+    own = f'notify = "json://127.0.0.1:{webhook.server_port}/team"\nowner = "data"\ntags = ["training"]'
+    nights.write("a", top=f'url = "https://airflow.example"\n[cases.b]\nworkload = "bench.py:train"\n{own}')
+    nights.run()
+    nights.run({"a": 0.2})
+    assert webhook.received == []
+    nights.run({"a": 0.2, "b": 0.2})
+    [message] = webhook.received
+    assert message["message"].endswith(page_names.address("https://airflow.example", page_names.incident(2)))
+    assert db.rows("SELECT owners, tags FROM incidents WHERE incident = 2") == [
+        {"owners": ["data"], "tags": ["training"]}
+    ]
+    assert db.column("SELECT notify FROM last_night ORDER BY case_name") == [[], ["json"]]

@@ -50,10 +50,15 @@ def as_if_recorded_here(text, hardware):
     return text.replace(HARDWARE, hardware).replace(f'"{RECORDED_PYTHON}"', f'"{platform.python_version()}"')
 
 
+def as_sql(backup):
+    """Return all that a backup holds, as a script."""
+    to_script = [postgres_bin() / "pg_restore", "--no-owner", "--no-privileges", "--file=-", backup]
+    return subprocess.run(to_script, stdout=subprocess.PIPE, text=True, check=True).stdout
+
+
 def load_store(url, hardware):
     """Fill an empty database as the release would have left it on this machine. The next command migrates it."""
-    to_script = [postgres_bin() / "pg_restore", "--no-owner", "--no-privileges", "--file=-", STORED / "store.dump"]
-    script = subprocess.run(to_script, stdout=subprocess.PIPE, text=True, check=True).stdout
+    script = as_sql(STORED / "store.dump")
     # A backup leaves out the grants on the views. Without this record, the next command makes both again.
     script += "DELETE FROM nightbench.migration WHERE name LIKE 'views %';"
     load = [postgres_bin() / "psql", "--no-psqlrc", "--quiet", "--set=ON_ERROR_STOP=1", url]

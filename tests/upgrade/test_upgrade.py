@@ -12,6 +12,7 @@ import pytest
 from tests.upgrade.stored import (
     STORED,
     as_if_recorded_here,
+    as_sql,
     hardware_here,
     load_store,
     read_views,
@@ -106,6 +107,20 @@ def test_the_next_night_continues_every_series_and_keeps_the_open_incident(store
     assert set(states.values()) <= {"pass", "learning"}, states
     assert kept("incidents", after["incidents"]) == kept("incidents", before["incidents"])
     assert kept("tunings", after["tunings"]) == kept("tunings", before["tunings"])
+
+    # The case in the incident is held to its last good night, and the others to their last night.
+    [incident] = [row for row in before["incidents"] if row["unresolved"]]
+    [train] = [case for case in night.json["cases"] if case["state"] == "regressed"]
+    assert train["evidence"] == "paired"
+    baselines = {
+        (row["case_name"], row["variant"]): row["run"] for row in read_views(nightbench, ["baselines"])["baselines"]
+    }
+    assert baselines.pop(("train", "default")) == incident["last_good_run"]
+    assert set(baselines.values()) == {last_night}
+
+    succeeded(nightbench("database", "backup", tmp_path / "after.dump"))
+    assert "time.sleep" in as_sql(STORED / "store.dump")
+    assert "time.sleep" not in as_sql(tmp_path / "after.dump")
 
 
 def test_result_files_are_imported(store, nightbench):
