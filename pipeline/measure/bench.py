@@ -84,10 +84,12 @@ class Bench:
 
 
 @contextlib.contextmanager
-def open_bench(case: Case, *, deadline: datetime | None = None, run: str | None = None) -> Iterator[Bench]:
+def open_bench(
+    case: Case, *, deadline: datetime | None = None, run: str | None = None, revision: str | None = None
+) -> Iterator[Bench]:
     """Build the case's environment and lease its place. Raises Fault where it cannot run here, or not in time."""
     limit = TimeLimit.at(deadline)
-    plan = PreparedSide.make(Side(case), run, limit)
+    plan = PreparedSide.make(Side(case, revision=revision), run, limit)
     with Servers() as servers, leased(plan, servers, limit) as held:
         held.wait_until_alone(limit)
         yield held

@@ -40,7 +40,7 @@ def long_launch(monkeypatch):
 
 def test_by_default_new_software_gets_one_launch_of_a_thousand_steps(case, long_launch):
     long_launch("")
-    result = measure(case("def make(): return lambda: sum(range(20_000))"), run="n")
+    result = measure(case(COUNTING, min_change=0.9), run="n")
     first, *others = (len(launch.samples) for launch in result.launches)
     assert result.steps_in_a_row == first >= 1000 > others[-1]
     assert not result.long_launches and not result.growth
