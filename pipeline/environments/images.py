@@ -1,0 +1,178 @@
+"""Environments that are images: tonight's digest, what an image holds, and how long it is kept."""
+
+import contextlib
+import logging
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from pathlib import Path
+
+from filelock import FileLock
+
+from pipeline import paths
+from pipeline.containers import describe
+from pipeline.containers.base import Container, Download, Runtime, digest_of
+from pipeline.containers.process import ContainerProcess
+from pipeline.containers.runtimes import find_runtime
+from pipeline.environments import building
+from pipeline.environments.building import digest, read_state, remembered, waiting_for
+from pipeline.environments.installation import Installation
+from pipeline.errors import SetupError
+from pipeline.faults import Fault, FaultKind
+from pipeline.files import write_durably
+from pipeline.results import Document, Software, now
+from pipeline.suite import Case, Environment
+
+log = logging.getLogger(__name__)
+
+# An image is dropped this long after its last use, or after the last night of a case whose baseline it is.
+DAYS_USED, DAYS_BASELINE = 4, 365
+_PYTHONS = ("python3", "python")
+
+
+class Contents(Document):
+    """What `containers.describe` finds in an image."""
+
+    python: Path
+    version: str
+    folders: list[Path]  # where its Python looks for modules
+    packages: dict[str, str]
+    search_paths: dict[str, str]  # its PATH and PYTHONPATH
+
+
+class _Hold(Document):
+    """Someone's wish that an image be kept."""
+
+    digest: str
+    until: datetime
+
+
+@dataclass(frozen=True)
+class Image:
+    """An image that is on this machine."""
+
+    reference: str  # what a result records
+    runtime: Runtime
+    stored_as: str  # what the runtime runs it by
+    contents: Contents
+
+
+class ImageInstallation(Installation):
+    """An image's interpreter. None of its folders is on this machine, so none can hold a package of the user's."""
+
+    def __init__(self, image: Image) -> None:
+        self.python, self.version, self.path = image.contents.python, image.contents.version, []
+        self._image = image
+
+    def key(self) -> str:
+        return digest(self._image.reference, self.python)
+
+    def packages(self) -> dict[str, str]:
+        return self._image.contents.packages
+
+
+def tonight(environment: Environment, root: Path, run: str) -> Image:
+    """The image that the environment's name stands for. It is looked up once for each `run`."""
+    assert environment.image
+    name, runtime = environment.image, find_runtime(environment.runtime, environment.image)
+
+    def resolve(_: Path) -> str:
+        log.info("looking up the image %s", name)
+        with waiting_for(FileLock(_holds() / "resolving.lock")):
+            runtime.remove_abandoned()
+            reference = runtime.resolve(name, root, _downloader(name))
+            _hold(reference, reference, DAYS_USED)
+            _drop_unheld(runtime)
+        return reference
+
+    reference = remembered(digest(name, runtime.program, root, run), resolve, DAYS_USED)
+    return _image(reference, runtime, environment.python)
+
+
+def restored(environment: Environment, software: Software) -> Image:
+    """The image that a result ran in."""
+    runtime = find_runtime(environment.runtime, environment.image or "")
+    image = _image(software.image, runtime, environment.python if environment.image else None)
+    if (image.contents.version, image.contents.packages) != (software.python, software.packages):
+        raise SetupError(f"{image.contents.python} in {software.image} does not have the packages that were recorded")
+    return image
+
+
+def keep_for(case: Case, role: object, software: Software | None) -> None:
+    """Keep the software's image, in place of the one that last had this role for the case, such as its baseline."""
+    holder = digest(case.suite, case.name, case.executor.name, role)
+    if software and software.image:
+        _hold(holder, software.image, DAYS_BASELINE)
+    else:
+        _hold_file(holder).unlink(missing_ok=True)
+
+
+def _image(reference: str, runtime: Runtime, python: Path | None) -> Image:
+    _hold(reference, reference, DAYS_USED)
+    stored_as = runtime.obtain(reference, _downloader(reference))
+
+    def look_inside(_: Path) -> str:
+        return _describe(runtime, stored_as, [str(python)] if python else _PYTHONS, reference)
+
+    key = digest(reference, runtime.program, python, Path(describe.__file__).read_text("utf-8"))
+    return Image(reference, runtime, stored_as, Contents.model_validate_json(remembered(key, look_inside, DAYS_USED)))
+
+
+def _describe(runtime: Runtime, stored_as: str, pythons: Sequence[str], reference: str) -> str:
+    """Ask the first of these interpreters that the image has what is installed."""
+    failures = []
+    for python in pythons:
+        with tempfile.TemporaryFile() as output:
+            try:
+                process = ContainerProcess.start(
+                    Container(runtime, stored_as, python),
+                    [python, "-s", Path(describe.__file__).resolve()],
+                    variables={},
+                    cwd=Path("/"),
+                    limit=building.time_limit(),
+                    stdout=output,
+                )
+                if (status := process.wait(building.time_limit())) != 0:
+                    raise Fault.death(status, process.log)
+            except Fault as fault:
+                if fault.kind is FaultKind.OUT_OF_TIME:
+                    raise
+                failures.append(fault.reason)
+                continue
+            output.seek(0)
+            return output.read().decode(errors="replace").splitlines()[-1]
+    raise SetupError(f"cannot run {' or '.join(pythons)} in the image {reference}: {failures[0]}")
+
+
+def _downloader(name: str) -> Download:
+    return lambda argv: building.call(f"pull the image {name}", *argv, capture=False)
+
+
+def _hold(holder: str, reference: str, days: int) -> None:
+    hold = _Hold(digest=digest_of(reference), until=now() + timedelta(days=days))
+    _holds().mkdir(exist_ok=True)
+    write_durably(_hold_file(holder), hold.model_dump_json())
+
+
+def _drop_unheld(runtime: Runtime) -> None:
+    """Nightly images take tens of gigabytes each, so only those that something holds may stay."""
+    kept, held = runtime.kept(), set()
+    for file in _holds().glob("*.json"):
+        text = read_state(file)
+        if text and (hold := _Hold.model_validate_json(text)).until > now():
+            held.add(hold.digest)
+        else:
+            file.unlink(missing_ok=True)
+    for unheld in set(kept) - held:
+        with contextlib.suppress(SetupError):  # A container of the user's may be running in it.
+            runtime.drop(unheld)
+
+
+def _hold_file(holder: str) -> Path:
+    return _holds() / f"{digest(holder)}.json"
+
+
+def _holds() -> Path:
+    """Not in the cache: whoever cleared that would cost every baseline its image."""
+    return paths.home() / "kept-images"
