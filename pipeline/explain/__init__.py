@@ -11,7 +11,7 @@
 What is imported here runs nothing.
 """
 
-from pipeline.explain.changes import cause_key, machine_changes, software_changes, software_differs
+from pipeline.explain.changes import cause_key, machine_changes, software_changes
 from pipeline.explain.documents import Blame, Cause, Change, Culprit, Explanation, KernelDiff, Probe
 from pipeline.explain.kernels import diff_profiles
 
@@ -27,5 +27,4 @@ __all__ = [
     "diff_profiles",
     "machine_changes",
     "software_changes",
-    "software_differs",
 ]

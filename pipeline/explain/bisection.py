@@ -107,7 +107,10 @@ class _Bisection:
                 probe = Probe(a=self._labels[a], b=self._labels[b], outcome=ProbeOutcome.BROKEN, reason=answer)
             else:
                 outcome = answer.classify(regression)
-                probe = Probe(a=self._labels[a], b=self._labels[b], outcome=outcome, ratio=answer.ratio)
+                ratio = None if answer.stands_for else answer.ratio
+                probe = Probe(
+                    a=self._labels[a], b=self._labels[b], outcome=outcome, ratio=ratio, reason=answer.stands_for
+                )
             self.result.probes.append(probe)
             if probe.outcome != ProbeOutcome.UNSURE:
                 break

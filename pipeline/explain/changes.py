@@ -33,10 +33,6 @@ def software_changes(good: Software, bad: Software) -> list[Change]:
     ]
 
 
-def software_differs(good: Software, bad: Software) -> bool:
-    return bool(software_changes(good, bad))
-
-
 def _change_of_files(good: Software, bad: Software) -> list[Change]:
     old, new = good.used_files, bad.used_files
     if not old or not new or old.tree == new.tree:

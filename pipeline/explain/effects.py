@@ -13,7 +13,6 @@ SPEED = ("step_time", "throughput")  # the metrics that an A/B settles by itself
 _LONE_READING_MARGIN = 0.1  # how far a time that was read only once is taken to stray, relatively
 _EXACT_UNITS = ("B", "count")  # One reading of these has no noise.
 _TIMED_OUT = 4  # stands for the unknown ratio of a side that timed out, so a state that is twice as slow is bad
-_OTHER_OUTPUTS = 2  # Outputs match or do not. Any ratio above 1 can stand for "do not".
 
 
 class Effect(NamedTuple):
@@ -22,6 +21,7 @@ class Effect(NamedTuple):
     ratio: float
     low: float
     high: float
+    stands_for: str = ""  # what happened, where the ratio is no measurement and only says "worse"
 
     def classify(self, regression: float) -> ProbeOutcome:
         """Decide between no change and a regression of this ratio. It must be nearer to one, and rule out the other."""
@@ -39,6 +39,10 @@ class Effect(NamedTuple):
         return f"is {size} {worse if self.ratio >= 1 else better} than"
 
 
+# Outputs match or do not. Any ratio above 1 can stand for "do not".
+_OTHER_OUTPUTS = Effect(2, 2, 2, "its outputs differ")
+
+
 def has_timed_out(comparison: Comparison) -> bool:
     """Whether B reached the case's timeout, and A did not."""
     return comparison.b.failure is Failure.TIMED_OUT and comparison.a.state in (State.OK, State.MISSING)
@@ -47,9 +51,9 @@ def has_timed_out(comparison: Comparison) -> bool:
 def effect_in(comparison: Comparison, metric: str) -> Effect | None:
     """The effect of B against A in an A/B. None where it gave no answer."""
     if has_timed_out(comparison):
-        return Effect(_TIMED_OUT, _TIMED_OUT, _TIMED_OUT) if metric in SPEED else None
+        return Effect(_TIMED_OUT, _TIMED_OUT, _TIMED_OUT, "it timed out") if metric in SPEED else None
     if metric == OUTPUTS and comparison.outputs.is_regression:
-        return Effect(_OTHER_OUTPUTS, _OTHER_OUTPUTS, _OTHER_OUTPUTS)
+        return _OTHER_OUTPUTS
     if metric not in SPEED and (change := comparison.changes.get(metric)):
         return Effect(change.estimate.ratio, change.estimate.low, change.estimate.high)
     if metric not in SPEED:
@@ -81,8 +85,8 @@ def effect_between(a: Result, b: Result, metric: str) -> Effect | None:
 def _effect_on_outputs(a: Result, b: Result) -> Effect | None:
     if not a.fingerprint or not b.fingerprint:
         return None
-    ratio = 1 if same_outputs(a.fingerprint, b.fingerprint, max(a.tolerance, b.tolerance)) else _OTHER_OUTPUTS
-    return Effect(ratio, ratio, ratio)
+    are_the_same = same_outputs(a.fingerprint, b.fingerprint, max(a.tolerance, b.tolerance))
+    return Effect(1, 1, 1) if are_the_same else _OTHER_OUTPUTS
 
 
 def _log_readings(result: Result, metric: str) -> list[float]:

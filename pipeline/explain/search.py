@@ -22,6 +22,7 @@ log = logging.getLogger(__name__)
 _ANY_SPEED = 0.5  # a threshold that ends an A/B after its fewest launches, where step time is not the question
 # An A/B may take this many of the case's timeouts. A side that hangs then meets its own limit, and so is known.
 _TIMEOUTS_AN_AB = 2
+_LEAST_PATIENCE = 30  # seconds; a framework and a model can take that long to load
 
 
 class Finding(NamedTuple):
@@ -78,19 +79,27 @@ class Search:
         self.spent += found.gpu_seconds
         return found
 
+    def _patience(self, changes: int) -> float:
+        """Seconds to wait for a state that may hang, so that the budget lasts for the search and its last A/B."""
+        for_the_search = self.budget - self.spent - self.case.timeout
+        return min(max(for_the_search / (math.log2(changes) + 1), _LEAST_PATIENCE), self.case.timeout)
+
     def narrow(self, control: Comparison, first: Side, steps: list[Step], likely: Culprit | None) -> Finding:
         """Bisect the steps. `control` has shown the loss between `first` and the last of them."""
         sides = [first, *(step.side for step in steps)]
         labels = ["good", *(wording.label(step.change) for step in steps)]
         regression = effect_in(control, self.metric)
         assert regression
+        patience = self._patience(len(steps))
         comparisons = {(0, len(steps)): control}
 
         def ask(a: int, b: int) -> Effect | str:
             if self.spent >= self.budget or (self.deadline and now() >= self.deadline):
                 raise bisection.OutOfBudget
             log.info("%s: %s against %s", self.case.name, labels[b], labels[a])
-            turns = self.probe(sides[a], sides[b], control)
+            # Only the A/B of one change alone, which decides, waits for the whole timeout.
+            is_hurried = has_timed_out(control) and b - a > 1
+            turns = self.probe(sides[a], _within(sides[b], patience) if is_hurried else sides[b], control)
             # A state that times out has the regression if the bad one does too. Otherwise it has a fault of its own.
             has_an_answer = turns.a.state == turns.b.state == State.OK or (
                 has_timed_out(turns) and has_timed_out(control)
@@ -104,6 +113,10 @@ class Search:
         result = bisection.bisect(labels, regression.ratio, ask, guess)
         check = comparisons.get((result.good, result.bad)) if result.end == Ending.CHECKED else None
         return Finding(*_outcome(result, [step.change for step in steps]), result.probes, check)
+
+
+def _within(side: Side, timeout: float) -> Side:
+    return replace(side, case=side.case.but(timeout=timeout))
 
 
 def _asking_about(side: Side, metric: str, threshold: float) -> Side:

@@ -31,9 +31,11 @@ def result(software, step=1.0, memory=1e9, output=1.0, **fields):
 def explain(monkeypatch, tmp_path):
     def run(machine, good=None, bad=None, budget=100, control=None, **options):
         def compare(a, b, **_):
-            a, b = machine(a.software), machine(b.software)
+            timeout, a, b = b.case.timeout, machine(a.software), machine(b.software)
             if a.state != "ok" or b.state != "ok":
-                return Comparison(verdict="undecided", reason=a.reason or b.reason, gpu_seconds=1, a=a, b=b)
+                return Comparison(
+                    verdict="undecided", reason=a.reason or b.reason, gpu_seconds=timeout if b.failure else 1, a=a, b=b
+                )
             ratio = b.value("step_time") / a.value("step_time")
             interval = {"ratio": ratio, "low": ratio * 0.99, "high": ratio * 1.01}
             return Comparison(verdict="slower" if ratio > 1 else "same", gpu_seconds=10, a=a, b=b, **interval)
@@ -152,8 +154,9 @@ def test_software_that_times_out_is_bisected(explain):
             return result(software)
         return result(software, state="failed", failure="timed_out", reason="timed out")
 
-    found = explain(machine)
+    found = explain(machine, budget=1800)  # three times the case's timeout, as by default
     assert (found.conclusion, found.culprit.name, found.culprit.checked) == ("software", "p5", True)
+    assert {(probe.ratio, probe.reason) for probe in found.probes if probe.outcome == "bad"} == {(None, "it timed out")}
 
 
 def paired(good, bad, ratio):
