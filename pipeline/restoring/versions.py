@@ -128,7 +128,9 @@ def as_recorded(case: Case, software: Software, gpu: bool, keeps_params: bool) -
 def keep_environment(case: Case, software: Software) -> None:
     """Keep the environment of a baseline in the cache. It builds nothing, and never fails."""
     with contextlib.suppress(SetupError, Fault, OSError):
-        builder.keep(case.environment, software, gpu=bool(usable(case)), root=case.root)
+        # A cluster's login node has no GPU to go by.
+        gpu = case.gpus_to_request > 0 if case.executor.on_cluster else bool(usable(case))
+        builder.keep(case.environment, software, gpu=gpu, root=case.root)
 
 
 def source_of(case: Case, gpu: bool) -> Repository | None:

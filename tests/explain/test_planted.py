@@ -30,12 +30,12 @@ def offline(tmp_path, monkeypatch):
 
 @pytest.fixture
 def night_after(db, nightbench, tmp_path):
-    """The incident of the night after `change`, which follows two steady ones."""
+    """The incident of the night after `change`, which follows the steady ones."""
 
-    def run(suite, workload, change):
+    def run(suite, workload, change, steady_nights=1):
         (tmp_path / "nightbench.toml").write_text(suite)
         (tmp_path / "bench.py").write_text(workload)
-        for _ in range(2):
+        for _ in range(steady_nights):
             steady = nightbench("run")
             assert steady.status == 0, steady.out + steady.err
         change()
@@ -102,7 +102,7 @@ def test_ignored_data_that_changed_is_named(night_after, reproduce, tmp_path, ed
 
     suite = IN_ITS_ENVIRONMENT + 'requirements = ["part"]\nindexes = ["index"]'
     publish(tmp_path / "index", "part", "1.0")
-    summary, found = night_after(suite, workload, change)
+    summary, found = night_after(suite, workload, change, steady_nights=2)  # only history can find this
     assert (found["conclusion"], found["culprit"]) == ("machine", None)
     assert ("was restored" in found["reason"]) == edited
     assert "it is the data: data changed" in summary
