@@ -17,9 +17,9 @@ class Apptainer(Runtime):
     hides_other_gpus = False
 
     def resolve(self, name: str, root: Path, download: Download) -> str:
-        if "://" in name or not name.endswith(".sif"):
+        if not (found := self.find(name, root)):
             return DIGEST_PREFIX + self._pull(name, download).stem
-        file = root / Path(name).expanduser()
+        file = Path(found)
         try:
             copy = _shelf() / f"{_digest(file)}.sif"
             if not copy.exists():
@@ -27,6 +27,14 @@ class Apptainer(Runtime):
         except OSError as error:
             raise SetupError(f"cannot copy the image {file}: {error.strerror}") from None
         return DIGEST_PREFIX + copy.stem
+
+    def find(self, name: str, root: Path) -> str | None:
+        if "://" in name or not name.endswith(".sif"):
+            return None
+        file = root / Path(name).expanduser()
+        if not file.is_file():
+            raise SetupError(f"there is no image {file}")
+        return str(file)
 
     def obtain(self, reference: str, download: Download) -> str:
         file = _shelf() / f"{digest_of(reference)}.sif"

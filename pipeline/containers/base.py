@@ -63,6 +63,13 @@ class Runtime(ABC):
         """Return the reference that the name stands for now. A file's path starts at `root`."""
 
     @abstractmethod
+    def find(self, name: str, root: Path) -> str | None:
+        """What to run the name by, as this machine last saw it, or None if it must be pulled first.
+
+        It is a SetupError if the image is not here and cannot be pulled either.
+        """
+
+    @abstractmethod
     def obtain(self, reference: str, download: Download) -> str:
         """Make sure that this machine has the image and keeps it, and return what to run it by."""
 

@@ -48,8 +48,17 @@ class Engine(Runtime):
             download([self.program, "pull", "--quiet", name])
             stored = self._inspect(name)
         if not stored:
-            raise SetupError(f"{self.program} has no image {name}; build it, or name one in a registry")
+            raise self._never_built(name)
         return min(_references_under(name, stored), default=stored.id)
+
+    def find(self, name: str, root: Path) -> str | None:
+        stored = self._inspect(name)
+        if not stored and not is_in_a_registry(name):
+            raise self._never_built(name)
+        return stored.id if stored else None
+
+    def _never_built(self, name: str) -> SetupError:
+        return SetupError(f"{self.program} has no image {name}; build it, or name one in a registry")
 
     def obtain(self, reference: str, download: Download) -> str:
         own_tag = f"{_kept_repository()}:{digest_of(reference)}"

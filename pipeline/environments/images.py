@@ -3,7 +3,6 @@
 import contextlib
 import logging
 import tempfile
-from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from pathlib import Path
@@ -112,15 +111,16 @@ def _image(reference: str, runtime: Runtime, python: Path | None) -> Image:
     _hold(reference, reference, DAYS_USED)
     stored_as = runtime.obtain(reference, _downloader(reference))
 
-    def look_inside(_: Path) -> str:
-        return _describe(runtime, stored_as, [str(python)] if python else _PYTHONS, reference)
+    def describe_once(_: Path) -> str:
+        return look_into(runtime, stored_as, python, reference).model_dump_json()
 
     key = digest(reference, runtime.program, python, Path(describe.__file__).read_text("utf-8"))
-    return Image(reference, runtime, stored_as, Contents.model_validate_json(remembered(key, look_inside, DAYS_USED)))
+    return Image(reference, runtime, stored_as, Contents.model_validate_json(remembered(key, describe_once, DAYS_USED)))
 
 
-def _describe(runtime: Runtime, stored_as: str, pythons: Sequence[str], reference: str) -> str:
-    """Ask the first of these interpreters that the image has what is installed."""
+def look_into(runtime: Runtime, stored_as: str, chosen_python: Path | None, name: str) -> Contents:
+    """Ask the image's interpreter what is installed."""
+    pythons = [str(chosen_python)] if chosen_python else _PYTHONS
     failures = []
     for python in pythons:
         with tempfile.TemporaryFile() as output:
@@ -141,8 +141,8 @@ def _describe(runtime: Runtime, stored_as: str, pythons: Sequence[str], referenc
                 failures.append(fault.reason)
                 continue
             output.seek(0)
-            return output.read().decode(errors="replace").splitlines()[-1]
-    raise SetupError(f"cannot run {' or '.join(pythons)} in the image {reference}: {failures[0]}")
+            return Contents.model_validate_json(output.read().splitlines()[-1])
+    raise SetupError(f"cannot run {' or '.join(pythons)} in the image {name}: {failures[0]}")
 
 
 def _downloader(name: str) -> Download:
