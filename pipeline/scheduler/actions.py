@@ -9,7 +9,8 @@ from airflow.api_fastapi.auth.managers.models.resource_details import DagAccessE
 from airflow.api_fastapi.core_api.security import GetUserDep
 from airflow.configuration import conf
 from airflow.exceptions import DagNotFound, ParamValidationError
-from airflow.models import DagModel
+from airflow.models import DagModel, Log
+from airflow.utils.session import create_session
 from airflow.utils.types import DagRunTriggeredByType
 from fastapi import Depends, FastAPI, HTTPException, Request, Response, status
 from fastapi.responses import RedirectResponse
@@ -26,6 +27,11 @@ class AirflowScheduler:
 
     def editor(self, request: Request) -> str | None:
         return request.state.person.get_name() if _may(request, "PUT", placement.NIGHTLY) else None
+
+    def audit(self, request: Request, action: str, details: str) -> None:
+        who = request.state.person.get_name()
+        with create_session() as session:
+            session.add(Log(event=f"nightbench_{action}", owner=who, extra=details, dag_id=placement.NIGHTLY))
 
     def rerun(self, request: Request, cases: list[str]) -> str:
         return _start(request, placement.NIGHTLY, {"cases": cases})

@@ -1,11 +1,13 @@
 """The routes that change something. Each needs a person who may edit the DAG, and a request from our own pages."""
 
+import json
 from typing import Annotated, Any, Protocol
 
 from fastapi import APIRouter, Depends, HTTPException, Request
 from pydantic import BaseModel, Field, StringConstraints
 
 from pipeline.errors import InputError
+from pipeline.masking import mask_document
 
 # A form or an image on another site cannot send a header, and a script there may only with this server's consent.
 OWN_PAGE_HEADER = "X-Nightbench-Action"
@@ -19,6 +21,9 @@ class Scheduler(Protocol):
 
     def editor(self, request: Request) -> str | None:
         """The name of whoever sent the request, if they may edit the nightly DAG."""
+
+    def audit(self, request: Request, action: str, details: str) -> None:
+        """Add to Airflow's audit log that this person took this action. The store keeps only who decided last."""
 
     def rerun(self, request: Request, cases: list[str]) -> str:
         """Start a night of these cases, and return a sentence that says where to follow it."""
@@ -67,34 +72,39 @@ def routes(scheduler: Scheduler) -> APIRouter:
     router = APIRouter(prefix="/actions", dependencies=[Depends(refuse_other_sites), Depends(editor)])
     person: Any = Depends(editor)
 
+    def done(request: Request, about: BaseModel) -> Done:
+        action = request.url.path.rpartition("/")[2]
+        scheduler.audit(request, action, json.dumps(mask_document(about.model_dump())))
+        return Done()
+
     # The logic is imported at the first action, as it brings pandas, which no page needs.
     @router.post("/acknowledge")
-    def acknowledge(about: AboutIncident, who: str = person) -> Done:
+    def acknowledge(about: AboutIncident, request: Request, who: str = person) -> Done:
         from pipeline.incidents import lifecycle
 
         lifecycle.acknowledge(about.incident, who, about.why or None)
-        return Done()
+        return done(request, about)
 
     @router.post("/accept")
-    def accept(about: AboutIncident, who: str = person) -> Done:
+    def accept(about: AboutIncident, request: Request, who: str = person) -> Done:
         from pipeline.incidents import lifecycle
 
         lifecycle.accept(about.incident, who, _required(about.why))
-        return Done()
+        return done(request, about)
 
     @router.post("/exclude")
-    def exclude(about: AboutRun, who: str = person) -> Done:
+    def exclude(about: AboutRun, request: Request, who: str = person) -> Done:
         from pipeline.history import revising
 
         revising.exclude(about.run, who, _required(about.why))
-        return Done()
+        return done(request, about)
 
     @router.post("/include")
-    def include(about: AboutRun) -> Done:
+    def include(about: AboutRun, request: Request) -> Done:
         from pipeline.history import revising
 
         revising.exclude(about.run, None, None)
-        return Done()
+        return done(request, about)
 
     @router.post("/rerun")
     def rerun(about: AboutCases, request: Request) -> Done:

@@ -67,8 +67,8 @@ def worst_first(rows: Sequence[CaseRow]) -> list[CaseRow]:
 
 
 def tally(rows: Sequence[CaseRow]) -> dict[str, int]:
-    """How many rows have each state, the worst state first."""
-    return worst_state_first(Counter(row.state for row in rows))
+    """How many rows have each state, the worst state first. Muted ones are counted apart."""
+    return worst_state_first(Counter(f"{row.state}, muted" if row.muted else row.state for row in rows))
 
 
 def worst_state_first(counts: Mapping[str, int]) -> dict[str, int]:

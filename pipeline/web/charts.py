@@ -50,11 +50,11 @@ class Chart:
 
 
 def worst_first(series: Iterable[Series]) -> list[Series]:
-    """The regressed ones by their loss, and then the others, the latest measured first. Ties keep their order."""
+    """The regressed ones by their loss, and then the others, the latest measured first."""
 
-    def order(one: Series) -> tuple[bool, float, float]:
+    def order(one: Series) -> tuple[bool, float, float, str, str]:
         loss = (one.loss or 0) if one.regressed else 0
-        return not one.regressed, -loss, -one.time.timestamp()
+        return not one.regressed, -loss, -one.time.timestamp(), one.executor, one.variant
 
     return sorted(series, key=order)
 

@@ -1,7 +1,9 @@
 """Small pieces of text that several pages show. The templates have them as filters."""
 
+import itertools
 import json
 import re
+import textwrap
 from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import Any
@@ -83,6 +85,12 @@ def prose(text: str) -> Markup:
     return Markup(re.sub(r"`([^`\n]+)`", r"<code>\1</code>", str(escape(text))))
 
 
+def instructions(text: str) -> list[tuple[bool, str]]:
+    """Cut a text into its sentences and its indented lines, each with whether it is code."""
+    parts = itertools.groupby(text.splitlines(), lambda line: line.startswith(" "))
+    return [(is_code, textwrap.dedent("\n".join(lines))) for is_code, lines in parts]
+
+
 def sparkline(newest_first: list[float]) -> list[tuple[int, float]]:
     """Points in a box of 120 by 28, from right to left."""
     low, high = min(newest_first), max(newest_first)
@@ -99,6 +107,20 @@ FILTERS: dict[str, Callable[..., Any]] = {
     function.__name__: function
     for function in (
         *(formatting.quantity, formatting.percent, formatting.count),
-        *(when, day, words, loss, times, place, settings, toml, changed_params, prose, sparkline, polyline),
+        *(
+            when,
+            day,
+            words,
+            loss,
+            times,
+            place,
+            settings,
+            toml,
+            changed_params,
+            prose,
+            instructions,
+            sparkline,
+            polyline,
+        ),
     )
 }

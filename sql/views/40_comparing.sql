@@ -70,7 +70,7 @@ LANGUAGE sql STABLE AS $$
          nightbench.speedup_of(x.value, y.value, x.better) speedup
 $$;
 
--- The one name among `known` that is `given`, or that holds it. Anything else is an error that says what there is.
+-- The name that `given` stands for: itself, or the only one that matches. Anything else is an error with a hint.
 CREATE OR REPLACE FUNCTION only_match(what text, given text, matching text[], known text[]) RETURNS text
 LANGUAGE plpgsql IMMUTABLE AS $$
 BEGIN
@@ -126,22 +126,30 @@ LANGUAGE sql STABLE AS $$
     WHERE metric = of_metric AND variant = 'default' AND coalesce(x.value, y.value) IS NOT NULL
 $$;
 
--- A commit may be abbreviated. Its last three runs that count stand for it, as the very last may be a rerun of one case.
+-- The commit that starts so, and the runs that stand for it: its last three that count, as the very last may be a
+-- rerun of one case. Most questions are about the last months, so those are searched before the years.
+CREATE OR REPLACE FUNCTION commit_named(given text, OUT named text, OUT runs text[])
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    since timestamptz;
+    matching text[];
+BEGIN
+    FOREACH since IN ARRAY ARRAY[now() - interval '120 days', '-infinity'] LOOP
+        SELECT array_agg(DISTINCT commit), (array_agg(run ORDER BY dirty, time DESC))[:3] INTO matching, runs
+        FROM nightbench.commits WHERE in_baseline AND time > since AND starts_with(commit, lower(given));
+        EXIT WHEN matching IS NOT NULL;
+    END LOOP;
+    named := nightbench.only_match('measured commit', given, matching, '{}');
+END
+$$;
+
 CREATE OR REPLACE FUNCTION compare_commits(a text, b text, of_metric text DEFAULT 'throughput')
 RETURNS TABLE (case_name text, executor text, shared boolean, value_a double precision, value_b double precision,
                speedup double precision, overall double precision, hardware text, unit text,
                time_a timestamptz, time_b timestamptz, run_a text, run_b text, dirty_a boolean, dirty_b boolean)
 LANGUAGE sql STABLE AS $$
-    WITH measured AS MATERIALIZED (
-        SELECT run, time, commit, dirty FROM nightbench.commits WHERE in_baseline
-    ), side AS MATERIALIZED (
-        SELECT letter, named,
-               ARRAY(SELECT run FROM measured WHERE commit = named ORDER BY dirty, time DESC LIMIT 3) AS runs
-        FROM (VALUES ('a', a), ('b', b)) given (letter, name),
-        nightbench.only_match('measured commit', name, ARRAY(
-            SELECT DISTINCT commit FROM measured WHERE starts_with(commit, lower(name))), '{}') named)
-    SELECT compared.* FROM side x, side y, nightbench.compare_sets_of_runs(x.runs, y.runs, of_metric, x.named, y.named) compared
-    WHERE (x.letter, y.letter) = ('a', 'b')
+    SELECT compared.* FROM nightbench.commit_named(a) x, nightbench.commit_named(b) y,
+                           nightbench.compare_sets_of_runs(x.runs, y.runs, of_metric, x.named, y.named) compared
 $$;
 
 CREATE OR REPLACE FUNCTION nearest_point(of_series integer, moment timestamptz)

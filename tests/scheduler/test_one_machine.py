@@ -332,7 +332,7 @@ def test_a_viewer_sees_commands_and_may_not_act(airflow, reader, page):  # noqa:
     assert reader.one("SELECT state FROM incidents WHERE incident = %(id)s", id=incident) == "open"
 
 
-def test_a_person_acknowledges_accepts_and_excludes(reader):
+def test_a_person_acknowledges_accepts_and_excludes(airflow, reader):
     def act(frame, action, why):
         form = frame.locator(f"[data-action={action}]")
         form.locator("input").fill(why)
@@ -349,6 +349,10 @@ def test_a_person_acknowledges_accepts_and_excludes(reader):
     act(frame, "exclude", "a wrong driver")
     expect(frame.locator(".headline")).to_contain_text("Excluded by admin: a wrong driver")
     assert reader.one("SELECT count(*) FROM last_night WHERE state = 'regressed' AND owner = 'sweeps'") == 0
+
+    audited = airflow.api.get("eventLogs", event_pattern="nightbench_", order_by="when")["event_logs"]
+    actions = [(entry["event"].removeprefix("nightbench_"), entry["owner"]) for entry in audited]
+    assert actions == [("acknowledge", "admin"), ("accept", "admin"), ("exclude", "admin")]
 
 
 def test_a_missing_pool_is_found(airflow, monkeypatch, tmp_path):

@@ -14,6 +14,7 @@ ACTIONS = ["acknowledge", "accept", "exclude", "include", "rerun", "tune"]
 class Airflow:
     def __init__(self, editor):
         self.editor = lambda _: editor
+        self.audit = lambda *_: None
 
 
 def client(editor="sam", headers=OWN_PAGE):

@@ -27,8 +27,7 @@ class RunSummary:
 
     run: str
     states: dict[str, int]
-    executors: list[str]
-    hardware: list[str]
+    places: list[list[str]]  # each a model of hardware and an executor
     commit: str | None  # one of them, where its cases ran several
     dirty: bool
 
@@ -65,11 +64,12 @@ def summaries(db: Database, runs: list[Run]) -> dict[str, RunSummary]:
         RunSummary,
         """
         SELECT wanted AS run, (SELECT jsonb_object_agg(state, cases) FROM (
-                   SELECT state, count(*) AS cases FROM verdicts WHERE run = wanted GROUP BY 1) counted) AS states,
+                   SELECT CASE WHEN muted IS NULL THEN state ELSE state || ', muted' END AS state, count(*) AS cases
+                   FROM verdicts WHERE run = wanted GROUP BY 1) counted) AS states,
                ran.*
         FROM unnest(%(runs)s::text[]) wanted, LATERAL (
-            SELECT coalesce(array_agg(DISTINCT executor), '{}') AS executors,
-                   coalesce(array_agg(DISTINCT hardware) FILTER (WHERE hardware <> 'unknown'), '{}') AS hardware,
+            SELECT coalesce(array_agg(DISTINCT ARRAY[hardware, executor]) FILTER (WHERE hardware <> 'unknown'), '{}')
+                       AS places,
                    max(commit) AS commit, bool_or(dirty) IS TRUE AS dirty
             FROM (SELECT executor, hardware, commit, dirty FROM result WHERE run = wanted GROUP BY 1, 2, 3, 4) kinds
         ) ran

@@ -96,8 +96,7 @@ def of_case(db: Database, case: str) -> list[Series]:
 def points(db: Database, series: list[int], in_detail: bool) -> dict[int, Points]:
     """The latest points of each series. In detail there are more of them, with their range and paired ratio."""
     details = ["reference", "low", "high", "ratio", "ratio_low", "ratio_high"] if in_detail else []
-    columns = [f"array_agg({name}) AS {name}" for name in ("run", "value", "state", "in_baseline")]
-    columns += [f"array_agg({name}::real) AS {name}" for name in details]  # a chart needs no more digits
+    columns = [f"array_agg({name}) AS {name}" for name in ("run", "value", "state", "in_baseline", *details)]
     began = _milliseconds("coalesce(onset_at, time)")
     rows = db.rows(
         f"""

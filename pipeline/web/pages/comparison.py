@@ -1,5 +1,6 @@
 """One A/B that was started from Airflow's form."""
 
+from pipeline.results import SPEED
 from pipeline.store import comparisons
 from pipeline.web import headline
 from pipeline.web.site import Site
@@ -17,5 +18,5 @@ def render(site: Site, name: str) -> str:
         headline=headline.of_comparison(checked),
         outcome=outcome,
         notes=checked.notes if checked else [],
-        metrics=shared_metrics,
+        metrics=sorted(shared_metrics, key=lambda metric: (metric != SPEED, metric)),
     )

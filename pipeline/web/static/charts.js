@@ -145,7 +145,7 @@ const CHARTS = {
     });
     return [traces.filter((trace) => trace.y.some((value) => value !== null)), {
       xaxis: { type: "date", showgrid: false },
-      yaxis: { title: { text: "loss against the baseline, in turns" }, tickformat: "+~%", zerolinecolor: colour("faint") },
+      yaxis: { title: { text: "loss against the baseline" }, tickformat: "+~%", zerolinecolor: colour("faint") },
     }];
   },
 

@@ -1,0 +1,104 @@
+"""Times every page and every Grafana query on a store of a million results.
+
+    python benchmarks/pages.py
+
+The store is the tests' large team: 500 cases, three GPU models and two executors. Its past is made of copies of one
+night. CPU time is that of this process and of the database's together, so a busy machine changes it little.
+"""
+
+import argparse
+import gc
+import os
+import statistics
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+from fastapi.testclient import TestClient
+from store import add_past
+
+from pipeline import page_names
+from pipeline.demo import story
+from pipeline.store import Database, connect
+from pipeline.web import create_app
+
+sys.path.append(str(Path(__file__).parents[1]))
+from tests import grafana
+from tests.web import team
+
+REQUESTS = 20
+
+
+def grow(db: Database, results: int) -> None:
+    """Copy the night before the last into the years before the demo's first."""
+    [template] = db.column("SELECT run FROM runs ORDER BY started_at DESC OFFSET 1 LIMIT 1")
+    [stored] = db.column("SELECT count(*) FROM result")
+    [each_night] = db.column("SELECT count(*) FROM result WHERE run = %(run)s", run=template)
+    if stored < results:
+        add_past(db, template, story.NIGHTS, story.NIGHTS + (results - stored) // each_night)
+
+
+def pages(db: Database) -> dict[str, str]:
+    [run] = db.column("SELECT run FROM runs ORDER BY started_at DESC LIMIT 1")
+    [incident] = db.column("SELECT incident FROM tunings")
+    return {
+        "overview": page_names.OVERVIEW,
+        "search": f"{page_names.OVERVIEW}?search=sweep+4&owner=sweeps",
+        "case, on three GPU models": page_names.case(story.TUNED_CASE.name),
+        "incident": page_names.incident(incident),
+        "list of nights": page_names.NIGHTS,
+        "night": page_names.run(run),
+        "executor": page_names.executor(story.CLUSTER),
+        "compare nights": f"{page_names.COMPARE}?by=night",
+        "compare commits": f"{page_names.COMPARE}?by=commit",
+        "compare hardware": f"{page_names.COMPARE}?by=hardware",
+        "tuning": page_names.tuning("demo"),
+        "A/B": page_names.comparison("demo"),
+    }
+
+
+def cpu_seconds(backends: list[int]) -> float:
+    """Linux counts a process's nanoseconds on a CPU in its `schedstat`."""
+    nanoseconds = sum(int(Path(f"/proc/{pid}/schedstat").read_text().split()[0]) for pid in backends)
+    return time.process_time() + nanoseconds / 1e9
+
+
+def milliseconds(call: Callable[[], object], db: Database) -> tuple[float, float]:
+    """The median and the longest CPU time of a call, once it is warm."""
+    call()
+    backends = db.column("SELECT pid FROM pg_stat_activity WHERE application_name = 'nightbench'")
+    taken = []
+    for _ in range(REQUESTS):
+        start = cpu_seconds(backends)
+        call()
+        taken.append(1000 * (cpu_seconds(backends) - start))
+    return statistics.median(taken), max(taken)
+
+
+def report(db: Database) -> None:
+    print(f"{db.column('SELECT count(*) FROM result')[0]:,} results\n{'CPU ms':64}{'median':>8}{'longest':>8}")
+    with TestClient(create_app()) as client:
+        calls = {name: lambda page=page: client.get(page).raise_for_status() for name, page in pages(db).items()}
+        calls |= {f"Grafana {title}": partial(db.rows, query) for title, query in grafana.queries(db)}
+        for name, call in calls.items():
+            median, longest = milliseconds(call, db)
+            print(f"{name[:63]:64}{median:8.0f}{longest:8.0f}", flush=True)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--results", type=int, default=1_000_000)
+    parser.add_argument("--keep", type=Path, help="a folder in which to keep the store, and to find it next time")
+    options = parser.parse_args()
+    os.environ.pop("NIGHTBENCH_DATABASE_URL", None)
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
+        os.environ["NIGHTBENCH_HOME"] = str(options.keep or scratch)
+        with connect() as store:
+            if not store.rows("SELECT FROM run LIMIT 1"):
+                team.fill()
+                grow(store, options.results)
+            gc.freeze()  # so that no page pays for collecting what the filling left
+            report(store)
