@@ -1,10 +1,13 @@
 """The program that a Slurm job runs: it reads the call in its folder, makes it, and writes the answer there."""
 
+import contextlib
 import logging
 import os
 import signal
 import sys
 import tempfile
+import threading
+from collections.abc import Iterator
 from pathlib import Path
 
 from pipeline.errors import InputError, SetupError
@@ -46,26 +49,48 @@ def _enter_allocation(call: Call, folder: JobFolder) -> None:
 
 
 def _answer(call: Call) -> Answer:
-    """Make the call. Slurm sends SIGCONT before it ends a job and after it has suspended one: both spoil timings."""
-    signals: list[int] = []
+    try:
+        with _interrupted_by_slurm():
+            value = call.function()
+    except (InputError, SetupError) as error:
+        return Answer(error=error)
+    except _Interrupted:
+        return Answer(interruption="was suspended or told to stop")
+    if call.case.nodes > 1 and not slurm.nodes_answer(call.case.nodes):
+        return Answer(interruption="lost one of its nodes")
+    return Answer(value)
 
-    def interrupt(number: int, _: object) -> None:
-        signals.append(number)
-        if len(signals) == 1:
+
+@contextlib.contextmanager
+def _interrupted_by_slurm() -> Iterator[None]:
+    """End the block at SIGTERM or SIGCONT. The second follows a suspension, which spoils the timings."""
+    was_signalled, is_in_block = False, True
+
+    def interrupt(*_: object) -> None:
+        nonlocal was_signalled
+        if is_in_block and not was_signalled:
+            was_signalled = True
             logging.disable(logging.INFO)  # or each launch that is ended now would be reported as a failure
             raise _Interrupted
 
+    # Any thread may get a signal, but Python handles it only in the main one, which may be waiting for a lock.
+    def wake_main_thread() -> None:
+        os.read(reading, 1)
+        signal.pthread_kill(main_thread, signal.SIGTERM)
+
+    main_thread = threading.get_ident()
+    reading, writing = os.pipe()
+    os.set_blocking(writing, False)
+    signal.set_wakeup_fd(writing)
+    threading.Thread(target=wake_main_thread, daemon=True).start()
     try:
         for number in (signal.SIGCONT, signal.SIGTERM):
             signal.signal(number, interrupt)
-        answer = Answer(call.function())
-        if call.case.nodes > 1 and not slurm.nodes_answer(call.case.nodes):
-            answer = Answer(interruption="lost one of its nodes")
-    except (InputError, SetupError) as error:
-        answer = Answer(error=error)
-    except _Interrupted:
-        pass
-    return Answer(interruption="was suspended or told to stop") if signals else answer
+        yield
+    finally:
+        is_in_block = False
+        if was_signalled:  # whatever became of the first exception
+            raise _Interrupted
 
 
 if __name__ == "__main__":

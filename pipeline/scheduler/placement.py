@@ -11,7 +11,6 @@ from pipeline.suite import Case, Executor
 
 NIGHTLY, TUNE, COMPARE, WATCHDOG = (f"nightbench_{name}" for name in ("nightly", "tune", "compare", "watchdog"))
 CONTROL = "control"  # the queue of the tasks that need the database
-MOUNT = "/nightbench"  # where the plugin serves the dashboard
 
 
 def key(*names: str) -> str:

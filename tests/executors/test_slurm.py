@@ -284,7 +284,7 @@ def test_two_nodes_give_the_loss_of_one(write, tmp_path, framework):
 
 # The whole story. Both tellings start from the same steady nights, and each then slows a case of its own.
 
-STORY_CASE = story.SUITE.replace("mine", "{name}").replace("bench.py", "{name}.py") + "gpus = 0\n"
+STORY_CASE = story.SUITE.replace("mine", "{name}").replace("bench.py", "{name}.py") + 'gpus = 0\ninterval = "10%"\n'
 
 
 class Project:
