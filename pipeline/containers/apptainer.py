@@ -46,7 +46,7 @@ class Apptainer(Runtime):
 
     def _pull(self, name: str, download: Download) -> Path:
         address = name if "://" in name else f"docker://{name}"
-        return _keep(lambda draft: download([self.program, "--silent", "pull", str(draft), address]))
+        return _keep(lambda draft: download([self.program, "--silent", "--nocolor", "pull", str(draft), address]))
 
     def kept(self) -> list[str]:
         return [file.stem for file in _shelf().glob("*.sif")]
@@ -56,7 +56,7 @@ class Apptainer(Runtime):
 
     def run_command(self, container: Container, name: str, arguments: Sequence[str]) -> list[str]:
         return [
-            *(self.program, "--silent", "exec", "--cleanenv", "--no-mount=home,cwd", "--pwd=/"),
+            *(self.program, "--silent", "--nocolor", "exec", "--cleanenv", "--no-mount=home,cwd", "--pwd=/"),
             *(["--nv"] if container.gpus else []),
             *(f"--mount={mount.option}" for mount in container.mounts),
             container.image,
