@@ -90,6 +90,7 @@ def _expand(file: SuiteFile, path: Path | None) -> Suite:
                 cases.append(case.but(suite=path, secret_variables=secret_variables))
                 cases[-1].remember_secrets()
                 _check_nodes(case)
+                _check_image(case)
                 if len(cases) > MOST_CASES:
                     raise InputError(f"matrix: a suite may hold {MOST_CASES:,} cases at most")
         except InputError as error:
@@ -189,6 +190,17 @@ def _check_params(builtin: catalog.Builtin, params: Params, table: CaseTable) ->
         raise InputError(f"params: {error}") from None
     for knob in table.tune or {}:
         _look_up("tune", knob, builtin.defaults(params))
+
+
+def _check_image(case: Case) -> None:
+    environment = case.environment
+    if not environment.image and not (environment.gpu and environment.gpu.image):
+        if environment.runtime or environment.mounts:
+            raise InputError(f"environment: {environment.name} has `runtime` or `mounts`, but no `image`")
+    elif case.nodes > 1:
+        raise InputError("nodes: a case in an `image` runs on one node")
+    elif case.executor.kubernetes:
+        raise InputError("environment: a pod cannot start a container; give the `image` in the `kubernetes` table")
 
 
 def _check_nodes(case: Case) -> None:

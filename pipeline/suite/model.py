@@ -15,6 +15,7 @@ from pipeline.errors import InputError, nearest
 from pipeline.globs import matching_names
 from pipeline.results import LOCAL, MIN_CHANGE, STALE_AFTER, Document, Params, now
 from pipeline.suite.clusters import Kubernetes, SlurmOptions
+from pipeline.suite.images import ImageName, MountText, RuntimeName
 from pipeline.suite.references import referenced
 from pipeline.suite.targets import Target, target_of
 
@@ -78,12 +79,25 @@ class Environment(Table):
     prerelease: bool = False
     upgrade: bool = False
     source: Source | None = None
+    image: ImageName | None = None  # with it, `python` is a program in the image
+    runtime: RuntimeName | None = None  # None: the first that is installed
+    mounts: list[MountText] = []
     gpu: "Environment | None" = None  # the keys set here replace those above on a machine with a GPU
 
     @model_validator(mode="after")
     def _one_way_to_get_it(self) -> Self:
         if self.python and (self.requirements or self.upgrade or self.source):
             raise ValueError("`python` is used as it is, so it cannot go with `requirements`, `upgrade` or `source`")
+        return self
+
+    @model_validator(mode="after")
+    def _image_is_used_as_it_is(self) -> Self:
+        tables: list[Environment] = [self, self.gpu] if self.gpu else [self]
+        if not any(table.image for table in tables):
+            return self
+        for key in ("python_version", "requirements", "indexes", "prerelease", "upgrade", "source"):
+            if any(getattr(table, key) for table in tables):
+                raise ValueError(f"`image` is used as it is, so it cannot go with `{key}`; build that into the image")
         return self
 
 

@@ -239,7 +239,8 @@ class CommandTarget(Target):
 
     def problem(self) -> Problem | None:
         environment, program = self.case.environment, self.case.command[0]
-        if environment.python or environment.requirements or program.startswith("python") or "{" in program:
+        has_own_programs = environment.python or environment.requirements or environment.image
+        if has_own_programs or program.startswith("python") or "{" in program:
             return None  # its environment may bring the program
         if shutil.which(self.case.root / program if os.sep in program else program):
             return None
