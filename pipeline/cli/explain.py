@@ -19,6 +19,7 @@ from pipeline.formatting import percent, quantity
 
 if TYPE_CHECKING:
     from pipeline.explain import Cause, Explanation, KernelDiff
+    from pipeline.explain.documents import Change
     from pipeline.results import Result
     from pipeline.suite import Suite
 
@@ -137,15 +138,20 @@ def _fetch_snapshots(suite: "Suite", results: "list[Result]") -> None:
             snapshots.fetch(result.software.used_files, location)
 
 
+def _row_of(change: "Change") -> tuple[str, ...]:
+    from pipeline.explain.wording import short_image
+
+    if change.kind == "image":  # Two digests of one repository differ only at the end.
+        return change.kind, change.name, short_image(change.before), short_image(change.after)
+    return change.kind, change.name, change.before[:VERSION_WIDTH], change.after[:VERSION_WIDTH]
+
+
 def print_explanation(found: "Explanation") -> None:
     console().print(found.reason)
     if found.what_changed and not (found.culprit and found.culprit.checked):
         console().print(f"What changed: {found.what_changed}.")
     if found.changes:
-        rows = [
-            (each.kind, each.name, each.before[:VERSION_WIDTH], each.after[:VERSION_WIDTH]) for each in found.changes
-        ]
-        print_table(["changed", "name", "before", "after"], rows)
+        print_table(["changed", "name", "before", "after"], [_row_of(change) for change in found.changes])
     if found.probes:
         probes = [
             (each.a, each.b, each.outcome, each.ratio and percent(each.ratio - 1), each.reason.partition("\n")[0])

@@ -15,8 +15,9 @@ from pathlib import Path
 from packaging.utils import canonicalize_name, parse_wheel_filename
 
 from pipeline import paths
-from pipeline.environments import building
-from pipeline.environments.building import call_uv, digest, forget, is_made, made_once, read_state
+from pipeline.environments import building, images
+from pipeline.environments.building import call_uv, digest, forget, is_made, made_once, read_state, remembered
+from pipeline.environments.images import Image, ImageInstallation
 from pipeline.environments.installation import Installation
 from pipeline.environments.local_packages import local_packages
 from pipeline.environments.requirements import Requirements
@@ -38,10 +39,15 @@ class Built:
     python: Path
     key: str  # changes whenever the installed software does
     revision: str = ""
+    image: Image | None = None  # where `python` lies, if not on this machine
+
+    @classmethod
+    def of_image(cls, image: Image) -> "Built":
+        return cls(image.contents.python, ImageInstallation(image).key(), image=image)
 
     @cached_property
     def installation(self) -> Installation:
-        return Installation(self.python)
+        return ImageInstallation(self.image) if self.image else Installation(self.python)
 
 
 def prepare(environment: Environment, *, gpu: bool, root: Path, run: str | None = None) -> Built:
@@ -65,7 +71,12 @@ def at_revision(
 
 def restore(environment: Environment, software: Software, *, gpu: bool, root: Path, tree: Path | None = None) -> Built:
     """Exactly the recorded packages, Python version and revision, but for packages of the user's own `tree`."""
-    return _Builder(for_machine(environment, gpu=gpu), root).restored(software, tree)
+    environment = for_machine(environment, gpu=gpu)
+    if software.image:
+        return Built.of_image(images.restored(environment, software))
+    if environment.image:  # The case has moved into an image since.
+        environment = Environment(name=environment.name)
+    return _Builder(environment, root).restored(software, tree)
 
 
 def keep(environment: Environment, software: Software, *, gpu: bool, root: Path) -> None:
@@ -104,13 +115,15 @@ class _Builder:
 
     def tonight(self, run: str) -> Built:
         environment, source = self.environment, self.environment.source
+        if environment.image:
+            return Built.of_image(images.tonight(environment, self.root, run))
         if not self.is_managed:
             python = self._own_interpreter()
             return Built(python, Installation(python).key())
         if not source:
             return self.resolved("", run)
         key = digest(source, self.root, run)
-        tip = _remembered(key, lambda _: repository(environment, self.root).commit(source.branch), _DAYS_MOVING)
+        tip = remembered(key, lambda _: repository(environment, self.root).commit(source.branch), _DAYS_MOVING)
         return self.resolved(tip, run)
 
     def resolved(self, revision: str, run: str) -> Built:
@@ -129,7 +142,7 @@ class _Builder:
             lines = requirements.lines + [wheel.as_uri() for wheel in wheels]
             return requirements.uv_pip("resolve", "compile", *options, lines=lines) or _NO_PINS
 
-        pins = _remembered(digest(requirements.key, wheels, upgrade and run), resolve, days)
+        pins = remembered(digest(requirements.key, wheels, upgrade and run), resolve, days)
 
         def install(python: Path) -> None:
             # Nightly builds would pile up in uv's cache, out of the reach of our pruning.
@@ -245,16 +258,3 @@ class _Builder:
 
 def _works(folder: Path) -> bool:
     return is_made(folder) and (folder / "bin/python").exists()
-
-
-def _remembered(key: str, find: Callable[[Path], str], days: int) -> str:
-    """What `find` answered for this key. It is asked again if its answer was damaged."""
-
-    def save(folder: Path) -> None:
-        write_durably(folder / "answer", find(folder))
-
-    folder = made_once("resolutions", key, save, days=days)
-    if read_state(folder / "answer") is None:
-        forget(folder)
-        made_once("resolutions", key, save, days=days)
-    return (folder / "answer").read_text("utf-8")

@@ -45,6 +45,11 @@ def until(limit: TimeLimit) -> Iterator[None]:
         _limit.reset(before)
 
 
+def time_limit() -> TimeLimit:
+    """The limit that `until` has set for this thread."""
+    return _limit.get()
+
+
 def digest(*parts: object) -> str:
     return hashlib.sha256(json.dumps(parts, sort_keys=True, default=str).encode()).hexdigest()[:20]
 
@@ -110,6 +115,19 @@ def made_once(kind: str, key: str, make: Callable[[Path], object], *, days: int)
                 shutil.rmtree(folder, ignore_errors=True)
     _prune(folder.parent)
     return folder
+
+
+def remembered(key: str, find: Callable[[Path], str], days: int) -> str:
+    """What `find` answered for this key. It is asked again if its answer was damaged."""
+
+    def save(folder: Path) -> None:
+        write_durably(folder / "answer", find(folder))
+
+    folder = made_once("resolutions", key, save, days=days)
+    if read_state(folder / "answer") is None:
+        forget(folder)
+        made_once("resolutions", key, save, days=days)
+    return (folder / "answer").read_text("utf-8")
 
 
 @contextlib.contextmanager

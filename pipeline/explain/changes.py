@@ -23,8 +23,8 @@ def software_changes(good: Software, bad: Software) -> list[Change]:
     if not good.is_recorded or not bad.is_recorded:
         return []
     return [
-        *_differences("python", {"Python": good.python}, {"Python": bad.python}),
         *_differences("image", {"the image": good.image}, {"the image": bad.image}),
+        *_differences("python", {"Python": good.python}, {"Python": bad.python}),
         *_differences("revision", {"source": good.revision}, {"source": bad.revision}),
         *_differences("package", _packages(good), _packages(bad)),
         *_change_of_files(good, bad),
@@ -94,7 +94,7 @@ def with_change(software: Software, bad: Software, change: Change) -> Software:
         case "python":
             return software.but(python=bad.python)
         case "image":
-            return software.but(image=bad.image)
+            return software.but(image=bad.image, python=bad.python, packages=bad.packages, revision=bad.revision)
         case "revision":
             return software.but(revision=change.after)
         case "package":

@@ -70,7 +70,7 @@ class Culprit(Change):
     author: str = ""
     files: list[str] = []
     link: str = ""  # its page on GitHub or GitLab
-    lines: list[Change] = []  # of the case, which that commit changed in the suite file
+    lines: list[Change] = []  # what came with it: a commit's lines of the case, or an image's packages
     uncommitted: bool = False  # it is a file whose change is in no commit
     checked: bool = False  # an A/B of this change alone showed the regression
     untested: list[str] = []  # its neighbours that could not be built or told apart, and may be to blame instead

@@ -38,16 +38,21 @@ def between_software(case: Case, tuned: Params, good: Software, bad: Software) -
     Packages are removed last, so that few states on the way lack something that they need.
     """
     differences = changes.software_changes(good, bad)
-    of_environment = [each for each in differences if each.kind in ("image", "python", "package") and each.after]
+    new_image = [each for each in differences if each.kind == "image"]
+    if new_image:  # It cannot be taken apart, so it brings its Python and its packages with it.
+        differences = changes.software_changes(changes.with_change(good, bad, new_image[0]), bad)
+    of_environment = [each for each in differences if each.kind in ("python", "package") and each.after]
     of_source = [each for each in differences if each.kind == "revision" and each.name != REPOSITORY]
     of_case = [each for each in differences if each.kind in ("case", "variable")]
-    removals = [each for each in differences if each.kind in ("image", "package") and not each.after]
+    removals = [each for each in differences if each.kind == "package" and not each.after]
 
     row = _Row(case, tuned, good, bad)
     file_steps = []
     if row.has_files and good.files and bad.files:
         file_steps = snapshots.bisection_steps(good.files, bad.files, case.root)
     pinning = _commit_that_pinned(case, file_steps)
+    for change in new_image:
+        row.add_image(change)
     # A new package comes before the new versions of others, which may need it.
     for change in sorted(of_environment, key=lambda each: (each.kind == "package", bool(each.before))):
         row.add_part(change, pinning if change.kind == "package" else None)
@@ -82,6 +87,11 @@ class _Row:
         state = changes.with_change(self._state, self._bad, change)
         if state != self._state:
             self._add(Culprit(**dict(change)).but(**_about(commit) if commit else {}), state)
+
+    def add_image(self, change: Change) -> None:
+        state = changes.with_change(self._state, self._bad, change)
+        inside = [each for each in changes.software_changes(self._state, state) if each.kind != "image"]
+        self._add(Culprit(**dict(change)).but(lines=inside), state)
 
     def add_source(self, change: Change) -> None:
         commits = []

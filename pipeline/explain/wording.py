@@ -16,12 +16,16 @@ def label(change: Change) -> str:
         return f"commit {change.after[:_SHORT_HASH]}"
     if change.kind in ("file", "files", "case"):
         return change.name
+    if change.kind == "image" and change.after:
+        return f"image {short_image(change.after)}"
     return f"{change.name} {change.after or 'removed'}"
 
 
 def describe(change: Change) -> str:
     if not isinstance(change, Culprit):
         return _describe_difference(change)
+    if change.kind == "image" and change.lines:
+        return f"{_describe_difference(change)}, and with it {_some_of(list(map(_describe_difference, change.lines)))}"
     if not change.commit:
         clause = _describe_difference(change)
         return f"{clause} and not committed" if change.uncommitted else clause
@@ -39,6 +43,8 @@ def _describe_difference(change: Change) -> str:
         case "revision" if before and after:
             what = "the repository" if name == REPOSITORY else "the source"
             return f"{what} went from {before[:_SHORT_HASH]} to {after[:_SHORT_HASH]}"
+        case "image":
+            before, after = short_image(before), short_image(after)
         case "file" if before and after:
             return f"{name} was edited"
         case "file":
@@ -56,6 +62,12 @@ def _describe_difference(change: Change) -> str:
     if change.kind in ("variable", "case"):
         return f"{name} was set to {after}" if after else f"{name} was unset"
     return f"{name} is now {after or 'none'}"
+
+
+def short_image(reference: str) -> str:
+    """An image's reference without its registry, and with only the start of its digest."""
+    repository, prefix, digest = reference.rpartition("/")[2].rpartition("sha256:")
+    return repository + prefix + digest[:_SHORT_HASH]
 
 
 def describe_all(changes: Sequence[Change]) -> str:

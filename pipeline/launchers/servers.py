@@ -15,7 +15,9 @@ from pathlib import Path
 from typing import Any, Self, TypeVar
 
 from pipeline import worker
+from pipeline.containers.base import Container
 from pipeline.faults import Fault, FaultKind
+from pipeline.launchers.container import spawn
 from pipeline.processes.process import Process, readable
 from pipeline.time_limit import TimeLimit
 from pipeline.worker.protocol import Answer, ErrorAnswer, Greeting
@@ -97,6 +99,7 @@ class Recipe:
     cores: tuple[int, ...]
     preload: tuple[str, ...] = ()  # with none, every library is left to the launch
     trusted: bool = False  # the preloaded modules are known to survive a fork
+    container: Container | None = None
 
     @classmethod
     def of(cls, python: Path, variables: Mapping[str, str], cwd: Path, cores: tuple[int, ...], **imports: Any) -> Self:
@@ -109,14 +112,16 @@ class Server:
 
     greeting: Greeting
 
-    def __init__(self, recipe: Recipe) -> None:
+    def __init__(self, recipe: Recipe, limit: TimeLimit) -> None:
         self.recipe = recipe
         self._greeted = False
         ours, theirs = socket.socketpair()
         with theirs:
-            process = Process.spawn(
-                [recipe.python, Path(worker.__file__).with_name("__main__.py"), str(theirs.fileno())],
+            process = spawn(
+                recipe.container,
+                [recipe.python, Path(worker.__file__).resolve().with_name("__main__.py"), str(theirs.fileno())],
                 variables=dict(recipe.variables),
+                limit=limit,
                 cwd=recipe.cwd,
                 cores=recipe.cores,
                 inherits=[theirs.fileno()],
@@ -194,7 +199,7 @@ class Servers:
                 raise Fault("cancelled", FaultKind.CANCELLED)
             server = self._servers.pop(recipe, None)
             if server is None or server.worker.process.ends_within(0):
-                server = Server(recipe)
+                server = Server(recipe, limit)
             on_same_cores = [each for each in self._servers if each.cores == recipe.cores]
             for least_recent in on_same_cores[:-MOST_IDLE]:
                 self._servers.pop(least_recent).close()

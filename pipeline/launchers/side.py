@@ -5,12 +5,14 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from pipeline.containers.base import Container
 from pipeline.environments import building
-from pipeline.environments.builder import Built
+from pipeline.environments.builder import Built, for_machine
 from pipeline.environments.local_packages import local_packages
 from pipeline.errors import InputError, SetupError
 from pipeline.faults import Fault, FaultKind
 from pipeline.gpus.leases import usable
+from pipeline.launchers.container import container_for, inherited_variables
 from pipeline.launchers.preload import Imports
 from pipeline.launchers.servers import Recipe
 from pipeline.masking import Mask, mask_params
@@ -72,6 +74,7 @@ class PreparedSide:
     workspace: Workspace | None = None  # None where the case cannot reach the user's files
     watch: FileWatch | None = None
     restored_variables: dict[str, str] | None = None
+    container: Container | None = None  # where the environment is an image
 
     @classmethod
     def make(cls, side: Side, run: str | None, limit: TimeLimit) -> "PreparedSide":
@@ -92,8 +95,9 @@ class PreparedSide:
         case, built, workspace = version
         software = _software_of(version, side.software)
         restored_variables = side.software.variables if side.software else None
+        container = _container_of(version)
         if not workspace or not software.used_files:
-            return cls(replace(side, case=case), built, software, restored_variables=restored_variables)
+            return cls(replace(side, case=case), built, software, None, None, restored_variables, container)
 
         service = case.service and case.service.but(command=workspace.relocated(case.service.command))
         relocated = workspace.relocated({"workload": case.workload, "command": case.command, "output": case.output})
@@ -101,7 +105,7 @@ class PreparedSide:
         for program in [*case.command[:1], *(service.command[:1] if service else [])]:
             workspace.require_own_build(program)
         watch = FileWatch(workspace, built.installation)
-        return cls(replace(side, case=case), built, software, workspace, watch, restored_variables)
+        return cls(replace(side, case=case), built, software, workspace, watch, restored_variables, container)
 
     @property
     def python(self) -> Path:
@@ -122,7 +126,7 @@ class PreparedSide:
     def variables(self) -> dict[str, str]:
         """The variables that a launch gets. They too hold the values of `${NAME}`."""
         case = self.side.case
-        given = _variables_as_written(case, self.restored_variables)
+        given = _variables_as_written(case, self.built, self.restored_variables)
         given |= self._relocated({name: value for name, value in given.items() if name.endswith("PATH")})
         env = self._relocated(resolve(case.env, "env"))
         given |= env | case.target.variables_for(self.params, env)
@@ -162,7 +166,7 @@ class PreparedSide:
             given = given | self.watch.server_variables(own_folders)
             if self.watch.has_local_packages:
                 folder = self.side.case.root
-        return Recipe.of(self.python, given, folder, cores, **imports)
+        return Recipe.of(self.python, given, folder, cores, container=self.container, **imports)
 
     def _start_builtin(
         self, target: BuiltinTarget, cores: tuple[int, ...], given: dict[str, str]
@@ -210,11 +214,12 @@ def _software_of(version: Version, restored: Software | None) -> Software:
     installation = built.installation
     root = workspace.users_root if workspace else None
     has_local_packages = bool(root and local_packages(installation.path, root))
-    as_written = _variables_as_written(case, restored.variables if restored else None)
+    as_written = _variables_as_written(case, built, restored.variables if restored else None)
     return Software(
         environment=case.environment.name,
         python=installation.version,
         packages=installation.packages(),
+        image=built.image.reference if built.image else "",
         revision=built.revision,
         variables=variables.to_record(as_written, case.env),
         files=workspace.snapshot if workspace else None,
@@ -222,8 +227,17 @@ def _software_of(version: Version, restored: Software | None) -> Software:
     )
 
 
-def _variables_as_written(case: Case, restored: dict[str, str] | None) -> dict[str, str]:
-    return case.target.default_variables() | variables.for_launch(case.env, restored)
+def _container_of(version: Version) -> Container | None:
+    case, built, workspace = version
+    if not built.image:
+        return None
+    environment = for_machine(case.environment, gpu=bool(usable(case)))
+    return container_for(built.image, environment, case, workspace.users_root if workspace else case.root)
+
+
+def _variables_as_written(case: Case, built: Built, restored: dict[str, str] | None) -> dict[str, str]:
+    inherited = inherited_variables(built.image) if built.image else None
+    return case.target.default_variables() | variables.for_launch(case.env, restored, inherited)
 
 
 def ranks(side: Side) -> int:

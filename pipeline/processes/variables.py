@@ -15,9 +15,16 @@ _AFFECTS_SPEED = re.compile(
 _LOCAL = re.compile(r"VISIBLE_DEVICES|_(DIR|HOME|PATH|ROOT|VERSION)$")
 
 
-def for_launch(declared: Mapping[str, str], recorded: Mapping[str, str] | None = None) -> dict[str, str]:
-    """This process's variables with the declared ones. Those `recorded` by an earlier result replace today's."""
-    variables = {name: value for name, value in os.environ.items() if not _OURS.match(name)} | dict(declared)
+def for_launch(
+    declared: Mapping[str, str], recorded: Mapping[str, str] | None = None, inherited: Mapping[str, str] | None = None
+) -> dict[str, str]:
+    """This process's variables, or else the `inherited` ones, with the declared ones.
+
+    Those `recorded` by an earlier result replace today's.
+    """
+    variables = {name: value for name, value in (inherited or os.environ).items() if not _OURS.match(name)} | dict(
+        declared
+    )
     if recorded is not None:
         today = to_record(variables, declared)
         variables = {name: value for name, value in variables.items() if name not in today} | dict(recorded)
@@ -31,6 +38,11 @@ def to_record(variables: Mapping[str, str], declared: Mapping[str, str]) -> dict
     return {
         name: value
         for name, value in sorted(variables.items())
-        if name in declared or (_AFFECTS_SPEED.match(name) and not _LOCAL.search(name))
+        if name in declared or affects_speed(name)
         if mask.may_record(name, value)
     }
+
+
+def affects_speed(name: str) -> bool:
+    """Whether a variable is known to affect speed, and means the same on any machine."""
+    return bool(_AFFECTS_SPEED.match(name)) and not _LOCAL.search(name)
