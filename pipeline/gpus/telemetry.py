@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 import psutil
 
+from pipeline.containers import process as containers
 from pipeline.gpus.nvml import Gpu, Memory, Throttle
 from pipeline.results import Telemetry
 
@@ -50,6 +51,7 @@ class Watch:
             return
         this_process = psutil.Process()
         ours = {process.pid for process in (this_process, *this_process.children(recursive=True))}
+        ours |= containers.process_ids()
         # In a container NVML may give the host's ids. Then none of them is ours, and they tell nothing.
         if newcomers & ours:
             self.intruders |= newcomers - ours

@@ -8,7 +8,7 @@ from pathlib import Path
 from pipeline.faults import Fault, FaultKind
 from pipeline.gpus import telemetry
 from pipeline.gpus.leases import Lease
-from pipeline.launchers import metrics, nodes, service
+from pipeline.launchers import container, metrics, nodes, service
 from pipeline.launchers.command_output import Output, Run, reported, summarize
 from pipeline.launchers.launch import TELEMETRY_EVERY, ActiveLaunch, free_port
 from pipeline.launchers.metrics import Measured
@@ -151,8 +151,8 @@ class CommandLaunch(ActiveLaunch):
 
     def _start_service(self, stack: contextlib.ExitStack, wanted: Service) -> Process:
         """Start a server and wait for it. By default it serves one run, so that none inherits a warm cache."""
-        started = time.perf_counter()
         server = self._spawn(stack, "service", wanted.command)
+        started = time.perf_counter()
         try:
             self._wait(lambda: service.is_ready(server, self._port, wanted.ready), self.limit.within(wanted.timeout))
         except Fault as fault:
@@ -175,9 +175,11 @@ class CommandLaunch(ActiveLaunch):
         if node:
             process = nodes.start_command(node, filled, variables, self._case.root)
         else:
-            process = Process.spawn(
+            process = container.spawn(
+                self.plan.container,
                 filled,
                 variables=variables,
+                limit=self.limit,
                 cwd=self._case.root,
                 cores=self._lease.cores,
                 leases=self._lease.locks,
@@ -218,7 +220,7 @@ class CommandLaunch(ActiveLaunch):
             "scratch": self._scratch.name,
             "python": str(self.plan.python),
             "run": str(len(self._earlier_runs)),
-            "gpus": self._lease.variables["CUDA_VISIBLE_DEVICES"],
+            "gpus": container.gpus_inside(self.plan.container, self._lease.variables["CUDA_VISIBLE_DEVICES"]),
         }
         return own | self.plan.params
 

@@ -9,6 +9,7 @@ from typing import Self
 from pipeline.faults import Fault, FaultKind
 from pipeline.gpus import discovery, telemetry
 from pipeline.gpus.leases import Lease
+from pipeline.launchers.container import scratch_folder
 from pipeline.launchers.servers import Server, Servers
 from pipeline.launchers.side import PreparedSide
 from pipeline.launchers.step_record import StepRecord
@@ -42,7 +43,8 @@ class ActiveLaunch(ABC):
         self.server: Server | None = None  # the one that it was forked from
         self._lease = lease
         self._mask = Mask(plan.variables)
-        self._scratch = tempfile.TemporaryDirectory(prefix="nightbench-", ignore_cleanup_errors=True)
+        parent = scratch_folder() if plan.container else None
+        self._scratch = tempfile.TemporaryDirectory(prefix="nightbench-", dir=parent, ignore_cleanup_errors=True)
         self._reads = Path(self._scratch.name, ".reads")  # its processes list here the user's files that they open
         self._watch = telemetry.Watch(lease.cards)
 

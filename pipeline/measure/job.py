@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
+from pipeline.environments import images
 from pipeline.errors import SetupError
 from pipeline.faults import Fault, FaultKind
 from pipeline.formatting import quantity
@@ -107,7 +108,12 @@ class JobRunner:
 
     def _prepare(self) -> list[PreparedSide]:
         """Build and restore all that a lease would otherwise wait for, and return the sides that will be launched."""
+        case, tuned = self._job.case, bool(self._job.tuned)
+        for baseline in self._job.baselines:
+            images.keep_for(case, (tuned, baseline.hardware, "baseline"), baseline.software)
+            images.keep_for(case, (tuned, baseline.hardware, "settled"), baseline.settled)
         self._plan = PreparedSide.make(self._side, self._options.run, self._options.limit)
+        images.keep_for(case, (tuned, "latest"), self._plan.software)  # Tonight may make it a baseline.
         self._use(self._record)
         opponents = map(self._opponent, baselines.within_reach(self._job.case, self._job.baselines))
         return [self._plan, *(opponent for opponent in opponents if isinstance(opponent, PreparedSide))]
