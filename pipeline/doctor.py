@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from pipeline import paths
+from pipeline import image_check, paths
 from pipeline.environments import builder
 from pipeline.errors import InputError, SetupError
 from pipeline.executors import jobs, probe, slurm
@@ -55,7 +55,9 @@ def _workloads(suite: Suite) -> Iterator[Check]:
 def _environments(suite: Suite) -> Iterator[Check]:
     for name, case in {case.environment.name: case for case in suite.cases if not case.executor.kubernetes}.items():
         environment = builder.for_machine(case.environment, gpu=discovery.gpu_count() > 0)
-        if environment.source and not shutil.which("git"):
+        if environment.image or (case.executor.on_slurm and case.environment.gpu and case.environment.gpu.image):
+            yield _image(case)
+        elif environment.source and not shutil.which("git"):
             yield Check(f"environment {name}", "fault", "its `source` needs git", "install git")
         elif environment.requirements or environment.source or environment.python_version:
             yield Check(f"environment {name}", "ok", "uv builds it when a night needs it")
@@ -65,6 +67,20 @@ def _environments(suite: Suite) -> Iterator[Check]:
                 yield Check(f"environment {name}", "ok", f"{python} runs")
             except SetupError as error:
                 yield Check(f"environment {name}", "fault", str(error), "point `python` at an interpreter")
+
+
+def _image(case: Case) -> Check:
+    subject = f"environment {case.environment.name}"
+    try:
+        # The machine that submits jobs often has no container runtime.
+        report = probe.on_a_node(image_check.examine, case) if case.executor.on_slurm else image_check.examine(case)
+    except SetupError as error:
+        return Check(subject, "fault", str(error), "see its `image`, `runtime`, `python` and `mounts`")
+    except Fault as fault:
+        return Check(subject, "warning", f"no node was checked; {fault.reason}", "try again when the queue is short")
+    if report.has_run:
+        return Check(subject, "ok", report.sentence)
+    return Check(subject, "warning", report.sentence, "pull it, and ask again, to have it tried before the night")
 
 
 def _gpus(suite: Suite) -> Iterator[Check]:

@@ -2,10 +2,12 @@
 
 import os
 import tempfile
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import partial
 from pathlib import Path
+from typing import TypeVar
 
 from pipeline import paths
 from pipeline.errors import SetupError
@@ -18,6 +20,8 @@ from pipeline.suite import Case
 PATIENCE = timedelta(seconds=20)  # in the queue
 _SECONDS = 60
 
+Found = TypeVar("Found")
+
 
 @dataclass(frozen=True)
 class Node:
@@ -28,10 +32,14 @@ class Node:
 
 def visit(case: Case) -> Node:
     """Look at a node that the case could get. Raises Fault if no job ran, and SetupError if the node is not fit."""
-    small = case.but(nodes=1, gpus=min(case.gpus, 1), exclusive=False)
     with tempfile.NamedTemporaryFile(dir=paths.cache()) as marker:
-        look = partial(_look, small, Path(marker.name))
-        return jobs.run(jobs.Work(look, small, _SECONDS, deadline=now() + PATIENCE))
+        return on_a_node(partial(_look, marker_in_cache=Path(marker.name)), case)
+
+
+def on_a_node(look: Callable[[Case], Found], case: Case) -> Found:
+    """Call `look` in the smallest job that is like the case's."""
+    small = case.but(nodes=1, gpus=min(case.gpus, 1), exclusive=False)
+    return jobs.run(jobs.Work(partial(look, small), small, _SECONDS, deadline=now() + PATIENCE))
 
 
 def _look(case: Case, marker_in_cache: Path) -> Node:
