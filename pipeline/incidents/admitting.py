@@ -70,7 +70,7 @@ def _continued(readings: list[NewReading], known: list[OldSeries]) -> dict[int, 
     taken = {}
     for reading in readings:
         free = alike[reading.case_name, reading.hardware, reading.metric, reading.unit]
-        if series := series_to_continue(reading, free):
-            taken[series.id] = reading
-            free.remove(series)
+        if continued := series_to_continue(reading, free):
+            taken[continued.id] = reading
+            free.remove(continued)
     return taken

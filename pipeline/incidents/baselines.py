@@ -38,7 +38,7 @@ class Reviewer:
             for stored in baselines.nights(self._db, runs, self._everything, cases):
                 before = self.standings.get(stored.lineage) or self._stored.get(stored.lineage)
                 after, review = advance(before, stored.night)
-                if after:
+                if after and after != before:  # most unchanged nights leave it as it was
                     self.standings[stored.lineage] = after
                 yield stored, review
 

@@ -35,7 +35,7 @@ def with_paired_evidence(history: Columns, pairs: Columns) -> dict[str, np.ndarr
     history_has_news = (history["opened"] | history["worsened"]) & ~history["held"]
     second_loss = history_adds & np.where(pairs["opened"], ~history["opened"], history_has_news)
     change = np.where(history_adds, (1 + pairs["change"]) * (1 + history["change"]) - 1, pairs["change"])
-    by_pairs = {
+    by_pairs: dict[str, Any] = {
         "statistic": pairs["statistic"],
         "limit": pairs["limit"],
         "change": np.where(np.isnan(change), history["change"], change),
@@ -95,8 +95,8 @@ def decide(attempt: Attempt) -> Decision:
     worst = min(speaking, key=_precedence)
     state = _state(worst)
     clauses = [_reason(worst, attempt), *attempt.notes]
-    if slow_host := next((series for series in sorted(speaking, key=_precedence) if series.slow_host), None):
-        clauses.append(sentences.slow_host(slow_host.slow_host or 1))
+    if host_ratio := worst.slow_host or max(series.slow_host or 0 for series in speaking):
+        clauses.append(sentences.slow_host(host_ratio))
     return Decision(
         state,
         "; ".join(filter(None, clauses)),

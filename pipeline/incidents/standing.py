@@ -124,6 +124,9 @@ def _judge(standing: Standing, night: Night, review: Review) -> Standing:
     elif alone.why.leaves_change_unjudged:
         review.notes.append(f"only history judged it: {alone.sentence}")
         after = standing if alone.why is Unpaired.OUT_OF_TIME else _after_baseline_failed(standing, night, review)
+    elif alone.why is Unpaired.NO_BASELINE and night.held_to:
+        review.notes.append("only history judged it, as its baseline did not reach the machine that measured it")
+        after = standing
     else:
         after = standing
 
@@ -313,7 +316,7 @@ def _growth(standing: Standing, seen: Observation, review: Review) -> list[Growt
     """Growth is looked for only when the software is new, so an unchanged night repeats the last finding."""
     is_unchanged = seen.alone is not None and seen.alone.why is Unpaired.SETTLED
     growth = seen.growth or (standing.growth if is_unchanged else [])
-    known = {finding.what for finding in [*standing.growth, *seen.baseline_growth]}
+    known = {*seen.baseline_growth, *(finding.what for finding in standing.growth)}
     review.new_growth = [finding for finding in growth if finding.what not in known]
     review.notes += [finding.sentence for finding in growth]
     return growth

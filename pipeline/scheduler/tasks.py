@@ -4,6 +4,7 @@ Each imports its stage when it runs, so that parsing stays quick.
 """
 
 import logging
+from collections import defaultdict
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any
 
@@ -56,9 +57,24 @@ def plan(task: Stage) -> None:
             task.skip(task.states().keys() - {"watcher"})
         raise
     task.page = page_names.run(night.run)
-    task.send(night)
+    _send_plan(task, night)
     left_out = [key_on(*names) for names in task.suite.placed().keys() - night.placements]
     task.skip(f"{group}.{name}" for group in ("measure", "load", "verdict") for name in left_out)
+
+
+def _send_plan(task: Stage, night: "NightPlan") -> None:
+    """Every task reads the plan. Baselines are large, so each case's go apart, to the one task that needs them."""
+    by_case = defaultdict(list)
+    for job in night.jobs:
+        by_case[job.key.placement].append(job)
+    for names, jobs in by_case.items():
+        if any(job.baselines for job in jobs):
+            task.send(jobs, key=_jobs_key(*names))
+    task.send(night.but(jobs=[job.but(baselines=[]) for job in night.jobs]))
+
+
+def _jobs_key(case_name: str, executor: str) -> str:
+    return f"jobs.{key_on(case_name, executor)}"
 
 
 def received_plan(task: Stage, case: Case | None = None) -> "NightPlan":
@@ -83,8 +99,11 @@ def received_plan(task: Stage, case: Case | None = None) -> "NightPlan":
 
 def measure(case: Case, task: Stage) -> None:
     from pipeline.stages import measuring
+    from pipeline.stages.documents import PlannedJob
 
     night = received_plan(task, case)
+    if with_baselines := task.receive("plan", list[PlannedJob], key=_jobs_key(case.name, case.executor.name)):
+        night = night.but(jobs=with_baselines)
     results = task.send_each(measuring.measure(task.suite, night, case.executor, only=case))
 
     faults = [result for result in results if result.state not in (State.OK, State.UNSUPPORTED)]

@@ -57,13 +57,22 @@ def request_for(suite: Suite, tuning: str) -> TuneRequest:
         defaults = [member for member in members if member.placement == stored.placement and not member.is_tuned]
         good_id = min(defaults, key=lambda member: member.onset_at).good_result if defaults else None
         good = results.fetch(db, [good_id]).get(good_id or "")
+        tonight = outcomes.of_run(db, run.id) if suite.checkout else []
+    commit = next((one.commit for one in tonight if one.placement == stored.placement and one.commit), None)
     if good and sources.lacks_text(good.software):
         good = None  # its software cannot be run again
     case = suite.case(*stored.placement)
     end = deadline(run.started_at, case.executor)
     changed = _changed_operations(defaults)
     return variants.request(
-        suite, case, id=tuning, budget=stored.budget, deadline=end, good=good, changed_operations=changed
+        suite,
+        case,
+        id=tuning,
+        revision=commit,
+        budget=stored.budget,
+        deadline=end,
+        good=good,
+        changed_operations=changed,
     )
 
 

@@ -130,18 +130,20 @@ def fingerprints(db: Database, runs: list[str], everything: bool) -> list[Finger
                (SELECT outputs FROM result WHERE id = coalesce(
                    (SELECT p.result FROM acceptance JOIN point p USING (series, time)
                     WHERE p.series = point.series AND p.time < point.time ORDER BY p.time DESC LIMIT 1),
-                   (SELECT p.result FROM point p JOIN run ON run.id = p.run
-                    WHERE p.series = point.series AND p.time <= point.time AND {_COUNTS}
+                   (SELECT p.result FROM point p
+                    WHERE p.series = point.series AND p.time <= point.time
+                      AND (SELECT {_COUNTS} FROM run WHERE id = p.run)
                       AND (SELECT outputs <> '{{}}' FROM result WHERE id = p.result)
                     ORDER BY p.time LIMIT 1),
                    point.result)) AS expected
-        FROM point
-        JOIN series ON series.id = point.series AND metric = 'outputs'
-        JOIN run ON run.id = point.run
-        JOIN result ON result.id = point.result
-        JOIN outcome o ON (o.run, o.case_name, o.executor, o.variant)
-                        = (point.run, series.case_name, series.executor, series.variant)
-        LEFT JOIN result again ON again.id = o.rerun
+        -- OFFSET keeps each step a look-up by key, whatever the planner believes about a run that it has not seen.
+        FROM point,
+        LATERAL (SELECT * FROM series WHERE id = point.series AND metric = 'outputs' OFFSET 0) series,
+        LATERAL (SELECT id, kind FROM run WHERE id = point.run OFFSET 0) run,
+        LATERAL (SELECT outputs, tolerance FROM result WHERE id = point.result OFFSET 0) result,
+        LATERAL (SELECT (SELECT outputs FROM result WHERE id = o.rerun) FROM outcome o
+                 WHERE (o.run, o.case_name, o.executor, o.variant)
+                     = (point.run, series.case_name, series.executor, series.variant) OFFSET 0) again
         WHERE {_WANTED}
         ORDER BY point.series, point.time
         """,

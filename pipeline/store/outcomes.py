@@ -235,7 +235,7 @@ def save_decisions(db: Database, decisions: Mapping[tuple[str, CaseKey], Decisio
         _row(run, key, **dict(zip(_DECISION_COLUMNS, decision, strict=True)))
         for (run, key), decision in decisions.items()
     ]
-    _update(db, _DECISION_COLUMNS, rows)
+    _update(db, _DECISION_COLUMNS, rows, has_words=False)  # a reason only quotes what is stored already
 
 
 def save_follow_ups(db: Database, run: str, follow_ups: Mapping[CaseKey, FollowUp]) -> None:

@@ -4,11 +4,11 @@ import hashlib
 import math
 import statistics
 from collections.abc import Iterable, Iterator
+from typing import Any
 
-from pipeline.masking import remember_secrets
+from pipeline.masking import mask_document, remember_secrets
 from pipeline.results import OUTPUTS, Metric, Repeatability, Result, State
 from pipeline.states import CaseKey, RunKind
-from pipeline.store import sources
 from pipeline.store.database import VERDICTS, Database, Row, jsonb
 from pipeline.store.standing import Observation
 
@@ -25,22 +25,21 @@ def load(db: Database, results: Iterable[Result]) -> int:
     result_rows: list[Row] = []
     outcome_rows: list[Row] = []
     reading_rows: list[Row] = []
-    for result in sorted(map(_storable, results), key=lambda result: result.started_at):
-        remember_secrets(result.params)  # a file from an older release may repeat them in its reason
+    oldest_first = sorted(map(_storable, results), key=lambda result: result.started_at)
+    for result, document in zip(oldest_first, _masked_documents(oldest_first), strict=True):
         software_id = hashlib.sha256(result.software.model_dump_json().encode()).hexdigest()
         software[software_id] = result.software
         runs.setdefault(result.run, {"id": result.run, "kind": RunKind.IMPORT, "started_at": result.started_at})
-        outcome_rows.append(_outcome_row(result))
-        result_rows.append(_result_row(result, software_id))
-        reading_rows.extend(_reading_rows(result))
+        outcome_rows.append(_outcome_row(result, document))
+        result_rows.append(row := _result_row(result, document, software_id))
+        reading_rows.extend(_reading_rows(result, has_fingerprint=bool(row["outputs"])))
 
     with db.lock(VERDICTS), db.transaction():
         db.insert("run", list(runs.values()))
         db.insert("software", [{"id": id, "document": document} for id, document in software.items()])
-        sources.restore_text(db, list(software.values()))
-        stored = db.insert("result", result_rows)
+        stored = db.insert("result", result_rows, has_words=False)
         db.insert("reading", reading_rows, has_words=False)
-        db.insert("outcome", outcome_rows)
+        db.insert("outcome", outcome_rows, has_words=False)
         # An imported run's files may come in any order.
         db.execute(
             "UPDATE run SET started_at = (SELECT min(started_at) FROM result WHERE result.run = run.id)"
@@ -63,46 +62,70 @@ def _storable(result: Result) -> Result:
     return result
 
 
-def _outcome_row(result: Result) -> Row:
+def _masked_documents(results: list[Result]) -> list[Row]:
+    """Each result less its software, with its secrets masked. Most of one is numbers, which need not be searched."""
+    for result in results:
+        remember_secrets(result.params)  # a file from an older release may repeat them in its reason
+    numbers = {"launches": True, "metrics": True}
+    left_out: Any = numbers | {"software": True, "pairing": {"changes": True, "baseline": numbers}}
+    documents = mask_document([result.model_dump(exclude=left_out) for result in results])
+    for result, document in zip(results, documents, strict=True):
+        document.update(launches=result.launches, metrics=result.metrics)
+        if pairing := result.pairing:
+            document["pairing"]["changes"] = pairing.changes
+            document["pairing"]["baseline"].update(launches=pairing.baseline.launches, metrics=pairing.baseline.metrics)
+    return documents
+
+
+def _outcome_row(result: Result, document: Row) -> Row:
     return {
         "run": result.run,
-        "case_name": result.case,
-        "executor": result.executor,
+        "case_name": document["case"],
+        "executor": document["executor"],
         "variant": result.variant,
-        "tuned": result.tuned,
+        "tuned": document["tuned"],
     }
 
 
-def _result_row(result: Result, software_id: str) -> Row:
+def _result_row(result: Result, document: Row, software_id: str) -> Row:
+    """All of the row's words are taken from the masked document."""
     files = result.software.files
-    observation = Observation.of(result) if result.state is State.OK else None
     return {
-        **_outcome_row(result),
-        **result.model_dump(include={"id", "params", "purpose", "started_at", "gpu_seconds", "state", "reason"}),
-        "hardware": result.hardware.model,
+        **_outcome_row(result, document),
+        **{name: document[name] for name in ("params", "purpose", "started_at", "gpu_seconds", "state", "reason")},
+        "id": result.id,
+        "hardware": document["hardware"]["model"],
         "software": software_id,
         "outputs": result.fingerprint,
         "tolerance": result.tolerance,
         "commit": files.commit or None if files else None,
         "dirty": files.dirty if files else None,
         "steps_in_a_row": result.steps_in_a_row,
-        "observation": observation and observation.model_dump(exclude_defaults=True),
-        "document": result.model_dump(exclude={"software"}),
+        "observation": _observation(result, document),
+        "document": document,
     }
 
 
-def _reading_rows(result: Result) -> Iterator[Row]:
+def _observation(result: Result, document: Row) -> Row | None:
+    observation = Observation.of(result) if result.state is State.OK else None
+    if observation is None:
+        return None
+    sentences = {name: document[name] for name in ("alone", "growth", "long_launches") if document[name]}
+    return observation.model_dump(exclude_defaults=True) | sentences
+
+
+def _reading_rows(result: Result, has_fingerprint: bool) -> Iterator[Row]:
     """One row for each metric, summed up over the launches. The fingerprint has a row too, so that it has a series."""
     for name, metric in result.metrics.items():
         if (values := result.readings(name)) and not _is_too_long(name, metric):
             yield {"result": result.id, "metric": name, **vars(metric), **_summary(values)}
-    if _says_something_of_outputs(result):
+    if has_fingerprint or _may_have_lost_outputs(result):
         yield {"result": result.id, "metric": OUTPUTS, **vars(_FINGERPRINT), **_summary([1.0])}
 
 
-def _says_something_of_outputs(result: Result) -> bool:
+def _may_have_lost_outputs(result: Result) -> bool:
     """Outputs that became random, or vanished, need a point as much as those that changed. A command has none."""
-    if result.fingerprint or (result.pairing and result.pairing.outputs.is_regression):
+    if result.pairing and result.pairing.outputs.is_regression:
         return True
     is_function = bool(result.workload) and bool(result.pairing or result.alone)
     return is_function and result.repeatability is not Repeatability.UNKNOWN

@@ -1,8 +1,6 @@
 """The source text that results of the first release hold, until a night turns it into a snapshot.
 
 It never leaves the store meanwhile, as it may hold keys. A digest goes in its place.
-Where a store meets the text behind a digest again, it puts the text back. So one file never has two forms in a store,
-which would look like an edit.
 """
 
 from typing import NamedTuple
@@ -10,7 +8,7 @@ from typing import NamedTuple
 from pipeline.results import Software
 from pipeline.store.database import Database, jsonb
 
-_DIGEST_PREFIX = "sha256:"  # the column `software.lacks_text` looks for it too
+_DIGEST_PREFIX = "sha256:"  # the column `software.has_text` looks for it too
 _DIGEST = f"'{_DIGEST_PREFIX}' || encode(sha256(convert_to(content, 'UTF8')), 'hex')"
 _IS_DIGEST = f"starts_with(content, '{_DIGEST_PREFIX}')"
 
@@ -59,26 +57,3 @@ def without_text(document: str, path: str) -> str:
 def lacks_text(software: Software) -> bool:
     """Whether it came from an export, and cannot be run again since some file is known only by its digest."""
     return any(content.startswith(_DIGEST_PREFIX) for content in software.sources.values())
-
-
-def restore_text(db: Database, known: list[Software] | None = None) -> None:
-    """Put back the text of each digest that this software, or else any in the store, has the text for."""
-    if not db.rows("SELECT FROM software WHERE lacks_text LIMIT 1"):
-        return
-    documents = "SELECT document FROM software" if known is None else "SELECT jsonb_array_elements(%(known)s::jsonb)"
-    db.execute(
-        f"""
-        WITH known AS MATERIALIZED (
-            SELECT {_DIGEST} AS digest, content FROM (
-                SELECT DISTINCT content
-                FROM ({documents}) given (document), jsonb_each_text(document -> 'sources') source (name, content)
-                WHERE NOT {_IS_DIGEST}) texts),
-        restored AS (
-            SELECT software.id, jsonb_object_agg(name, known.content) AS texts
-            FROM software, jsonb_each_text(document -> 'sources') source (name, digest) JOIN known USING (digest)
-            WHERE lacks_text AND file_hashes IS NULL GROUP BY software.id)
-        UPDATE software SET document = jsonb_set(document, '{{sources}}', (document -> 'sources') || texts)
-        FROM restored WHERE restored.id = software.id
-        """,
-        known=jsonb(known),
-    )

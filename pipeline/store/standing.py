@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 
 from pipeline.results import SPEED, Answer, Document, Estimate, PairNoise, Params, Result
 from pipeline.results.paired import OutputsChange, PairedChange
-from pipeline.results.result import Growth, MeasuredAlone, Repeatability
+from pipeline.results.result import Growing, Growth, MeasuredAlone, Repeatability
 from pipeline.states import CaseKey
 
 
@@ -45,7 +45,7 @@ class Observation(Document):
     outputs: OutputsChange = OutputsChange.UNCHECKED
     left_out: list[str] = []
     baseline_judged: list[str] = []
-    baseline_growth: list[Growth] = []
+    baseline_growth: list[Growing] = []
 
     @classmethod
     def of(cls, result: Result) -> Self | None:
@@ -72,7 +72,7 @@ class Observation(Document):
             outputs=pairing.outputs,
             left_out=pairing.left_out,
             baseline_judged=_judged_metrics(pairing.baseline),
-            baseline_growth=pairing.baseline.growth,
+            baseline_growth=[finding.what for finding in pairing.baseline.growth],
         )
 
     @property

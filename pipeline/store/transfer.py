@@ -99,7 +99,6 @@ def restored(db: Database, file: IO[bytes]) -> Iterator[int]:
         added = {table: _restore(db, table) for table in _TABLES}
     except (psycopg2.DataError, psycopg2.IntegrityError) as error:
         raise InputError(f"the export is damaged: {error.diag.message_primary}") from None
-    sources.restore_text(db)
     db.execute("ANALYZE run, result, outcome, series, point")
     yield added["point"]
     # The replay takes the last worsening for news, and news reopens an incident.

@@ -112,8 +112,8 @@ class Promotion:
         case = self.request.case
         pair = leader.gpu_seconds + (rival.trial or leader).gpu_seconds + MOST_STEPS_OF_A_PAIR * self.bench.shortest
         return compare(
-            Side(case, rival.tuned),
-            Side(case, tuned),
+            Side(case, rival.tuned, revision=self.request.revision),
+            Side(case, tuned, revision=self.request.revision),
             budget=min(gpu_seconds, MOST_PAIRS * pair + self._long_pair()) / gpus_of(self.bench),
             threshold=case.min_change,
             deadline=self.request.deadline,

@@ -11,6 +11,7 @@ from pipeline.tune.documents import Mode, Trial
 class TuneRequest(Document):
     id: str = Field(default_factory=new_id)  # the same request resumes a tuning that was killed
     case: Case
+    revision: str | None = None  # tune this commit, and not the folder as it lies
     current: Params = {}  # the promoted setting, as in `Tuning.tuned`
     history: list[Trial] = []  # as `earlier_trials` gives them
     budget: float = 600  # GPU seconds, the final checks included

@@ -76,7 +76,8 @@ class _Session:
         request, run = self._request, self._journal.run
         items_ratio = 1.0  # of the leader's step over the default's
         try:
-            with self._budget.holding(open_bench(self._case, deadline=request.deadline, run=run)) as bench:
+            opening = open_bench(self._case, deadline=request.deadline, run=run, revision=request.revision)
+            with self._budget.holding(opening) as bench:
                 reference = self._run_default(bench)
                 promotion = Promotion(request, bench, self._budget, reference, run)
                 search = self._search(bench, reference, promotion)

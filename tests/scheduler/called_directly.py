@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from pipeline.results import METRICS, Launch, Result, now
+from pipeline.results import METRICS, Baseline, Launch, Result, Software, now
 from pipeline.stages.documents import NightPlan, PlannedJob, Suspect
 from pipeline.suite import load_suite
 from tests import story
@@ -23,8 +23,8 @@ def call(tmp_path, monkeypatch):
         story.write(tmp_path / name, suite=text)
         suite = load_suite(tmp_path / name / "nightbench.toml")
         ti = SimpleNamespace(
-            xcom_push=lambda key, value: run.xcom.update({name: value}),
-            xcom_pull=lambda task_id, key: run.xcom.get(task_id),
+            xcom_push=lambda key, value: run.xcom.update({name if key == "document" else key: value}),
+            xcom_pull=lambda task_id, key: run.xcom.get(task_id if key == "document" else key),
             try_number=1,
             max_tries=2,
         )
@@ -49,6 +49,24 @@ def test_a_document_crosses_whole_but_its_case_comes_from_the_other_host(call, t
     arrived = call("gpu", lambda _, task: task.receive("control", list[Suspect])[0])
     assert (arrived.result, arrived.case.root) == (result, tmp_path / "gpu")
     assert arrived.case.env["HF_TOKEN"] not in call.xcom["control"]
+
+
+def test_a_cases_baselines_go_to_its_own_task_alone(call, monkeypatch):
+    from pipeline.scheduler import tasks
+
+    baselines = [Baseline(hardware="GPU", software=Software(packages={"torch": "1"}))]
+    night = NightPlan(
+        run="night", started_at=now(), jobs=[PlannedJob(case="mine", executor="local", baselines=baselines)]
+    )
+    call("plan", lambda _, task: tasks._send_plan(task, night))
+    assert "torch" not in call.xcom["plan"]
+
+    def measure_all(jobs, **_):
+        return [Result(case="mine", software=job.baselines[0].software) for job in jobs]
+
+    monkeypatch.setattr("pipeline.executors.dispatch.measure_all", measure_all)
+    call("measure", tasks.measure)
+    assert "torch" in call.xcom["measure"]
 
 
 def test_todays_software_is_not_filed_under_an_old_night(call):

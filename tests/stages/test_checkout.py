@@ -11,12 +11,18 @@ workload = "bench.py:train"
 min_change = "10%"  # tests share their machine
 interval = "50%"
 tags = ["nightly"]
+params = { workers = 1 }
+tune = { workers = [1, 4] }
 [cases.other]
 workload = "bench.py:train"
 """
-BENCH = (
-    "import time\ndef train():\n    seconds = float(open('seconds.txt').read())\n    return lambda: time.sleep(seconds)"
-)
+BENCH = """
+import pathlib, time
+
+def train(workers=1):
+    seconds = float(pathlib.Path("seconds.txt").read_text())
+    return lambda: time.sleep(seconds / workers)
+"""
 
 
 def git(folder, *arguments):
@@ -41,7 +47,7 @@ def test_a_night_runs_the_tip_against_a_baseline_from_another_machine(db, nightb
     (tmp_path / "clone/seconds.txt").write_text("an edit that no night may run")
 
     def night():
-        return nightbench("run", "--suite", "clone/nightbench.toml", "--tag", "nightly", "--no-tune", "--json")
+        return nightbench("run", "--suite", "clone/nightbench.toml", "--tag", "nightly", "--json")
 
     [case] = night().json["cases"]
     assert (case["state"], case["commit"], case["dirty"]) == ("learning", first, False), case["reason"]
@@ -52,6 +58,7 @@ def test_a_night_runs_the_tip_against_a_baseline_from_another_machine(db, nightb
     [case], [incident] = reply["cases"], reply["incidents"]
     assert (case["state"], case["evidence"], case["commit"]) == ("regressed", "paired", slow)
     assert "Wait longer" in incident["summary"]
+    assert [tuning["best"] for tuning in reply["tunings"]] == [{"workers": 4}], reply["tunings"]
     assert db.column("SELECT commit FROM history WHERE metric = 'throughput' ORDER BY time") == [first, slow]
     assert db.column("SELECT after FROM environment_changes WHERE kind = 'commit'") == [slow]
     assert git(tmp_path / "clone", "rev-parse", "HEAD") == first

@@ -21,8 +21,7 @@ def night(nights, monkeypatch):
         def measure_all(jobs, run, purpose="measure", launches=4, **_):
             return [nights.result(run, job.case.name, step, launches, purpose=purpose) for job in jobs]
 
-        monkeypatch.setattr("pipeline.stages.measuring.measure_all", measure_all)
-        monkeypatch.setattr("pipeline.stages.confirming.measure_all", measure_all)
+        monkeypatch.setattr("pipeline.executors.dispatch.measure_all", measure_all)
         monkeypatch.setattr("pipeline.explain.explaining.explain", explain)
         return run_night(nights.suite, nights.suite.cases, NightOptions())
 

@@ -27,7 +27,7 @@ def test_a_slow_down_is_caught_explained_tuned_and_closed(db, nightbench, tmp_pa
     assert (slow.status, states(slow)) == (1, {("mine", "default"): "regressed"})
     [incident], [tuning] = slow.json["incidents"], slow.json["tunings"]
     assert (incident["state"], incident["cases"]) == ("open", ["mine"])
-    assert incident["explanation"]["conclusion"] == "software"
+    assert (slow.json["cases"][0]["evidence"], incident["explanation"]["conclusion"]) == ("paired", "software")
     assert "bench.py" in incident["summary"]
     assert (tuning["promoted"], tuning["best"]) == (True, {"workers": 4})
 

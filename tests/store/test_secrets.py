@@ -11,7 +11,7 @@ SOFTWARE = Software(python="3.11", sources={"config.py": "KEY = 'written-in-sour
 
 
 def test_an_export_holds_no_source_text_and_invents_no_edit(nights, db, new_database, monkeypatch, tmp_path):
-    nights.steady(2, software=SOFTWARE)
+    nights.run(software=SOFTWARE)
     with (tmp_path / "all.jsonl").open("wb") as file:
         transfer.write_lines(db, file)
     assert "written-in-source" not in (tmp_path / "all.jsonl").read_text()
@@ -29,7 +29,13 @@ def test_an_export_holds_no_source_text_and_invents_no_edit(nights, db, new_data
     assert good_software_of_a_slow_night(edited) == Software()  # a digest is never run as code
     with connect() as other:
         assert other.column("SELECT name FROM environment_changes") == ["bench.py"]
-    assert good_software_of_a_slow_night(SOFTWARE) == SOFTWARE
+
+
+def test_the_next_night_takes_source_text_out_of_the_store(nights, db):
+    nights.run(software=SOFTWARE)
+    [job] = planning.plan(nights.suite, nights.suite.cases).jobs
+    assert job.baselines[0].software.files.modules == ["bench.py", "config.py"]
+    assert "written-in-source" not in str(db.rows("SELECT * FROM software")) + job.model_dump_json()
 
 
 def test_old_names_are_masked_as_the_suite_masks_them(tmp_path):
