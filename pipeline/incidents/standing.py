@@ -148,6 +148,11 @@ def _after_turns(standing: Standing, night: Night, review: Review) -> Standing:
         changes[_STEP_TIME] = seen.speed
         log_ratios[_STEP_TIME] = seen.median_step_change or 0
 
+    # A gain that is not proven may be noise. Taken out of the history, it would make later nights look slow.
+    for metric, change in changes.items():
+        if change.answer in (Answer.CLEARED, Answer.OPEN):
+            log_ratios[metric] = max(log_ratios[metric], 0)
+
     losses = dict(standing.losses)
     for metric, change in changes.items():
         known = losses.get(metric)

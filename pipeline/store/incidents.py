@@ -146,7 +146,9 @@ def unclaimed(db: Database) -> list[Regression]:
         SELECT series.id AS series, series.case_name, series.executor, series.hardware, series.metric, series.variant,
                series.latest_at, outcome.muted IS NOT NULL AS muted, latest.result IS NULL AS imported,
                coalesce(bad.time, reported.time) AS onset_at, coalesce(bad.run, reported.run) AS first_bad_run,
-               coalesce(bad.result, reported.result) AS bad_result, good.run AS last_good_run,
+               coalesce(bad.result, reported.result) AS bad_result,
+               coalesce(good.run, (SELECT run FROM result WHERE id = outcome.held_to -> series.hardware ->> 'result'))
+                   AS last_good_run,
                coalesce(CASE WHEN judgement.paired THEN outcome.held_to -> series.hardware ->> 'result' END,
                         good.result) AS good_result,
                judgement.paired IS TRUE AS paired,

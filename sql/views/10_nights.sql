@@ -40,7 +40,8 @@ CREATE OR REPLACE VIEW baselines AS
 SELECT standing.case_name, standing.executor, standing.hardware,
        CASE WHEN standing.tuned = '{}' THEN 'default' ELSE 'tuned' END AS variant, standing.tuned,
        result.id AS result, result.run, result.started_at AS time, result.commit, result.dirty
-FROM standing JOIN result ON result.id = standing.document #>> '{baseline,result}';
+FROM standing JOIN result ON result.id = standing.document #>> '{baseline,result}'
+WHERE (standing.case_name, standing.executor, 'default') NOT IN (SELECT case_name, executor, variant FROM tracked WHERE dropped);
 
 CREATE OR REPLACE VIEW host_notices AS
 SELECT executor, hardware, run, time, ended_at, summary, slowdown FROM host_notice;

@@ -134,6 +134,16 @@ def test_any_other_loss_with_cleared_software_is_the_machines(team, db):
     assert (team.after().status, baseline_of(team)) == (0, "c1")
 
 
+def test_a_gain_that_was_only_noise_is_no_loss_on_the_nights_after(team):
+    for _ in range(4):
+        team.night()
+    team.after(1.3)
+    team.pair_bias, team.most_pairs = -0.04, 2  # too few to prove a gain
+    team.pair_noise = 0.01
+    assert states(team.after()) == {"a": "pass"}
+    assert ([team.night().status for _ in range(4)], team.reruns) == ([0] * 4, 0)
+
+
 def test_a_proven_loss_opens_its_incident_although_history_waits_for_a_rerun(team):
     for _ in range(3):
         team.night()
@@ -152,10 +162,11 @@ EDITS = {
 
 @pytest.mark.parametrize(("names", "keys"), EDITS.values(), ids=EDITS)
 def test_a_loss_that_arrives_with_a_new_series_is_caught(team, names, keys):
-    team.night()
+    first = team.night()
     team.write(*names, **keys)
     night = team.after(2.5)
-    assert (set(states(night).values()), len(night.incidents)) == ({"regressed"}, 1)
+    assert set(states(night).values()) == {"regressed"}
+    assert [incident.last_good_run for incident in night.incidents] == [first.run]
 
 
 @pytest.mark.parametrize(("names", "keys"), EDITS.values(), ids=EDITS)

@@ -51,6 +51,7 @@ class PairedNights(Nights):
         self.machine = self.host = 1  # how much slower every step runs, and the host's own loop
         self.hardware = "GPU"
         self.pair_noise, self.most_pairs = 0.002, 40
+        self.pair_bias = 0  # of every pair, as a freak layout gives
         self.commit()
 
     def commit(self, cost=1, **changes):
@@ -144,7 +145,7 @@ class PairedNights(Nights):
         test = PairedTest(question, baseline.noise.get(metric, PairNoise()), earlier)
         while not test.is_finished and len(test.tonight) < self.most_pairs:
             noise = self.pair_noise * (-1) ** len(test.tonight)  # It cancels, so that no test hangs on a draw.
-            test.add(Pair(log_ratio=loss + baseline.carried.get(metric, 0) + noise))
+            test.add(Pair(log_ratio=loss + baseline.carried.get(metric, 0) + self.pair_bias + noise))
         return PairedChange(
             answer=test.answer,
             estimate=test.change,
