@@ -33,7 +33,7 @@ def tune_form(suite: Suite) -> Form:
     may_be_tuned = [case for case in suite.cases if case.tune is not False]
     modes = ["profile", "costmodel"]
     return _which_case(may_be_tuned) | {
-        "budget": _budget("10m", "GPU time, the final checks included."),
+        "budget": _budget("10m", "GPU time, the final checks included"),
         "mode": Param("profile", "Measure, or predict from earlier trials.", type="string", enum=modes),
         "order": Param(None, "Set by a night, whose budget then holds.", type=["string", "null"], section="Incident"),
     }
@@ -43,7 +43,7 @@ def compare_form(suite: Suite) -> Form:
     return _which_case(suite.cases) | {
         "a": _side("A", list(suite.environments)),
         "b": _side("B", list(suite.environments)),
-        "budget": _budget("5m", "The most time to spend on the GPU."),
+        "budget": _budget("5m", "The most time to spend on the GPU"),
     }
 
 
@@ -66,7 +66,8 @@ def _which_case(cases: list[Case]) -> Form:
 
 
 def _budget(default: str, description: str) -> Param:
-    return Param(default, description, type="string", **_must_match(_DURATION, "a duration such as 90s, 10m or 1h30m"))
+    in_words = "a duration such as 90s, 10m or 1h30m"
+    return Param(default, f"{description}: {in_words}.", type="string", **_must_match(_DURATION, in_words))
 
 
 def _side(title: str, environments: list[str]) -> Param:

@@ -45,28 +45,28 @@ LANGUAGE sql IMMUTABLE AS $$
     SELECT CASE better WHEN 'higher' THEN b / a WHEN 'lower' THEN a / b END
 $$;
 
--- Each series' latest point among two sets of runs. A point of a clean tree goes before one of a dirty tree where
--- the sides are commits, and only points of that commit count then.
+-- Each series' latest point in these runs. Given a commit, only its points count, and a clean tree's go first.
+-- OFFSET keeps that test out of the join, whose size the planner would otherwise take to be a few rows.
+CREATE OR REPLACE FUNCTION points_of_runs(runs text[], of_metric text, of_commit text)
+RETURNS TABLE (series integer, case_name text, executor text, hardware text, unit text, better text,
+               value double precision, "time" timestamptz, run text, dirty boolean)
+LANGUAGE sql STABLE AS $$
+    SELECT DISTINCT ON (series) series, case_name, executor, hardware, unit, better, value, time, run, dirty
+    FROM (SELECT series, case_name, executor, hardware, unit, better, value, time, run, commit, dirty
+          FROM nightbench.history WHERE run = ANY(runs) AND metric = of_metric AND variant = 'default' OFFSET 0) points
+    WHERE value > 0 AND (of_commit IS NULL OR commit = of_commit)
+    ORDER BY series, of_commit IS NOT NULL AND dirty, time DESC
+$$;
+
 CREATE OR REPLACE FUNCTION compare_sets_of_runs(a text[], b text[], of_metric text, commit_a text, commit_b text)
 RETURNS TABLE (case_name text, executor text, shared boolean, value_a double precision, value_b double precision,
                speedup double precision, overall double precision, hardware text, unit text,
                time_a timestamptz, time_b timestamptz, run_a text, run_b text, dirty_a boolean, dirty_b boolean)
 LANGUAGE sql STABLE AS $$
-    WITH x AS (
-        SELECT DISTINCT ON (series) series, case_name, executor, hardware, unit, better, value, time, run, dirty
-        FROM nightbench.history
-        WHERE run = ANY(a) AND metric = of_metric AND variant = 'default' AND value > 0
-          AND (commit_a IS NULL OR commit = commit_a)
-        ORDER BY series, commit_a IS NOT NULL AND dirty, time DESC
-    ), y AS (
-        SELECT DISTINCT ON (series) series, case_name, executor, hardware, unit, better, value, time, run, dirty
-        FROM nightbench.history
-        WHERE run = ANY(b) AND metric = of_metric AND variant = 'default' AND value > 0
-          AND (commit_b IS NULL OR commit = commit_b)
-        ORDER BY series, commit_b IS NOT NULL AND dirty, time DESC)
     SELECT case_name, executor, x.value + y.value IS NOT NULL, x.value, y.value, speedup,
            exp(avg(ln(speedup)) OVER ()), hardware, unit, x.time, y.time, x.run, y.run, x.dirty, y.dirty
-    FROM x FULL JOIN y USING (series, case_name, executor, hardware, unit),
+    FROM nightbench.points_of_runs(a, of_metric, commit_a) x
+    FULL JOIN nightbench.points_of_runs(b, of_metric, commit_b) y USING (series, case_name, executor, hardware, unit),
          nightbench.speedup_of(x.value, y.value, x.better) speedup
 $$;
 
@@ -180,15 +180,19 @@ LANGUAGE sql STABLE AS $$
         ORDER BY letter, case_name, params, unit, time DESC
     ), paired AS (
         SELECT case_name, unit, x.better, x.series AS series_a, y.series AS series_b, least(x.time, y.time) AS moment,
+               x.series + y.series IS NOT NULL AS is_on_both,
                concat_ws(', ', x.executor, nullif(y.executor, x.executor)) AS executor
         FROM (SELECT * FROM newest WHERE letter = 'a') x
-        FULL JOIN (SELECT * FROM newest WHERE letter = 'b') y USING (case_name, params, unit))
+        FULL JOIN (SELECT * FROM newest WHERE letter = 'b') y USING (case_name, params, unit)
+    ), once_each AS (  -- a case whose parameters have changed counts once, with the latest that both models ran
+        SELECT *, rank() OVER (PARTITION BY case_name ORDER BY CASE WHEN is_on_both THEN moment END DESC NULLS LAST) AS age
+        FROM paired)
     SELECT case_name, shared, x.value, y.value, speedup, exp(avg(ln(speedup)) OVER ()), executor, unit,
            x.time, y.time, x.run, y.run, x.dirty, y.dirty
-    FROM paired
+    FROM once_each
     LEFT JOIN LATERAL nightbench.nearest_point(series_a, moment) x ON true
     LEFT JOIN LATERAL nightbench.nearest_point(series_b, moment) y ON true,
     LATERAL (SELECT greatest(x.time - y.time, y.time - x.time) <= interval '30 days' IS TRUE AS shared) _,
     LATERAL (SELECT CASE WHEN shared THEN nightbench.speedup_of(x.value, y.value, better) END AS speedup) __
-    WHERE coalesce(x.value, y.value) IS NOT NULL
+    WHERE age = 1 AND coalesce(x.value, y.value) IS NOT NULL
 $$;

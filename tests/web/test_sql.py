@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 from psycopg2.errors import InsufficientPrivilege
 
+from pipeline.demo import story
 from pipeline.errors import InputError
 from pipeline.results import Hardware, now
 from pipeline.store import connect, reader, schema
@@ -87,6 +88,18 @@ def test_hardware_is_compared_on_readings_of_one_time(nights, db):
     assert (row["shared"], row["speedup"], row["overall"]) == (False, None, None)
     with pytest.raises(InputError, match="choose from NVIDIA A100, NVIDIA B200, NVIDIA H100"):
         ask(db, "SELECT * FROM compare_hardware('V100', 'H100')")
+
+
+def test_a_case_whose_parameters_changed_is_compared_once(months):
+    [row] = ask(months, "SELECT * FROM compare_hardware('L40S', 'A100') WHERE case_name LIKE 'ernie%'")
+    assert row["speedup"] == pytest.approx(2.3 / 1.9, rel=0.03)
+
+
+def test_two_commits_are_compared_on_their_own_nights(months):
+    a, b = (story.software(night).files.commit for night in (story.NEW_SAMPLER - 1, story.NEW_SAMPLER))
+    rows = ask(months, f"SELECT * FROM compare_commits('{a[:7]}', '{b}') WHERE shared ORDER BY speedup")
+    assert (rows[0]["case_name"], rows[0]["hardware"]) == (SAMPLER, "NVIDIA H100")
+    assert [row["speedup"] for row in rows[:2]] == pytest.approx([1 / 1.07, 1], abs=0.025)
 
 
 def test_a_users_view_on_an_earlier_function_survives_an_upgrade(db):
