@@ -49,7 +49,7 @@ def pages(db: Database) -> dict[str, str]:
         "search": f"{page_names.OVERVIEW}?search=sweep+4&owner=sweeps",
         "case, on three GPU models": page_names.case(story.TUNED_CASE.name),
         "incident": page_names.incident(incident),
-        "list of nights": page_names.NIGHTS,
+        "list of nights": f"{page_names.NIGHTS}?before=past-{story.NIGHTS}",  # where each has all 500 cases
         "night": page_names.run(run),
         "executor": page_names.executor(story.CLUSTER),
         "compare nights": f"{page_names.COMPARE}?by=night",
