@@ -109,7 +109,7 @@ def tuning(default: Result, chance: random.Random) -> Tuning:
         gain=story.WINNER_GAIN,
         default_step_time=default_step,
         best_step_time=best_step,
-        reason=f"bf16 with fused attention in a CUDA graph gains {percent(story.WINNER_GAIN, signed=False)} throughput.",
+        reason=f"bf16, fused attention and a CUDA graph gain {percent(story.WINNER_GAIN, signed=False)} throughput.",
         adoption='Set in the case\'s `params`:\n    precision = "bf16", fused_attention = true, cuda_graph = true',
         recovery=Recovery.RECOVERED,
     )
