@@ -138,7 +138,7 @@ class Server:
                     [self.greeting] = ask([self.worker], [request], Greeting, limit)
                     self._greeted = True
             finally:
-                if not (self._greeted and self.greeting.forkable):
+                if not self._greeted or self.greeting.spoiled_by:
                     self.close()
 
     @property
@@ -174,7 +174,7 @@ class Servers:
     def __init__(self) -> None:
         self.closed = threading.Event()
         self._servers: dict[Recipe, Server] = {}  # the last used is last
-        self._unforkable: set[Recipe] = set()
+        self._shortened: dict[Recipe, Recipe] = {}  # without the imports that a fork does not survive
         self._lock = threading.Lock()
 
     def __enter__(self) -> Self:
@@ -192,8 +192,8 @@ class Servers:
 
     def get(self, recipe: Recipe, limit: TimeLimit) -> Server:
         """A server for the recipe, with its imports done: one that is running, or else a new one."""
-        if recipe in self._unforkable:
-            recipe = replace(recipe, preload=())
+        while recipe in self._shortened:
+            recipe = self._shortened[recipe]
         with self._lock:
             if self.closed.is_set():
                 raise Fault("cancelled", FaultKind.CANCELLED)
@@ -205,8 +205,8 @@ class Servers:
                 self._servers.pop(least_recent).close()
             self._servers[recipe] = server
         server.wait_for_imports(limit)
-        if server.greeting.forkable:
+        if not (culprit := server.greeting.spoiled_by):
             return server
-        log.info("importing %s starts threads or CUDA, so each launch imports anew", recipe.preload[0])
-        self._unforkable.add(recipe)
+        log.info("importing %s starts threads or CUDA, so each launch that needs it imports it anew", culprit)
+        self._shortened[recipe] = replace(recipe, preload=recipe.preload[: recipe.preload.index(culprit)])
         return self.get(recipe, limit)

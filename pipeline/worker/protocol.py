@@ -28,7 +28,7 @@ class Greeting(Answer):
     """A fork server has done its imports."""
 
     import_seconds: float
-    forkable: bool
+    spoiled_by: str  # the import after which it could no longer fork; empty if it can
 
 
 @dataclass(frozen=True)

@@ -162,6 +162,15 @@ def test_a_library_that_starts_a_thread_is_not_forked(case, library):
     assert result.launches[0].outputs == [1] * 3
 
 
+def test_libraries_before_one_that_starts_a_thread_are_still_imported_once(case, library, tmp_path):
+    imports = library("import time\ntime.sleep(0.4)")
+    threaded = "import threading, time\nthreading.Thread(target=time.sleep, args=[99], daemon=True).start()"
+    (tmp_path / "site-packages/threaded.py").write_text(threaded)
+    result = measure(case("import heavy, threaded\ndef make(): return lambda: 1"), run="run", launches=4)
+    assert len(result.launches) == 4
+    assert imports.read_text() == "++"  # by the server that found the thread, and by the one that took its place
+
+
 def test_a_variable_set_before_an_import_is_seen_by_it(case, library):
     library("import os\nMODE = int(os.environ.get('MODE', 0))")
     result = once(case("import os\nos.environ['MODE'] = '5'\nimport heavy\ndef make(): return lambda: heavy.MODE"))
