@@ -98,7 +98,7 @@ def restored(environment: Environment, software: Software) -> Image:
     return image
 
 
-def keep_for(case: Case, role: object, software: Software | None) -> None:
+def keep_for(case: Case, role: str, software: Software | None) -> None:
     """Keep the software's image, in place of the one that last had this role for the case, such as its baseline."""
     holder = digest(case.suite, case.name, case.executor.name, role)
     if software and software.image:

@@ -29,6 +29,7 @@ from pipeline.results import (
     Params,
     Purpose,
     Result,
+    Software,
     State,
     Unpaired,
     new_id,
@@ -108,15 +109,19 @@ class JobRunner:
 
     def _prepare(self) -> list[PreparedSide]:
         """Build and restore all that a lease would otherwise wait for, and return the sides that will be launched."""
-        case, tuned = self._job.case, bool(self._job.tuned)
+        # Before tonight's image is looked up, as that drops those that nothing keeps.
         for baseline in self._job.baselines:
-            images.keep_for(case, (tuned, baseline.hardware, "baseline"), baseline.software)
-            images.keep_for(case, (tuned, baseline.hardware, "settled"), baseline.settled)
+            self._keep_image(f"baseline on {baseline.hardware}", baseline.software)
+            self._keep_image(f"settled on {baseline.hardware}", baseline.settled)
         self._plan = PreparedSide.make(self._side, self._options.run, self._options.limit)
-        images.keep_for(case, (tuned, "latest"), self._plan.software)  # Tonight may make it a baseline.
+        self._keep_image("latest", self._plan.software)  # Tonight may make it a baseline.
         self._use(self._record)
         opponents = map(self._opponent, baselines.within_reach(self._job.case, self._job.baselines))
         return [self._plan, *(opponent for opponent in opponents if isinstance(opponent, PreparedSide))]
+
+    def _keep_image(self, role: str, software: Software | None) -> None:
+        variant = "tuned" if self._job.tuned else "default"
+        images.keep_for(self._job.case, f"{variant}: {role}", software)
 
     def _use(self, record: ResultBuilder) -> None:
         """Make this the job's record. It holds the software at once, so that a failure too says what ran."""
