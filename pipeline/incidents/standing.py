@@ -211,8 +211,13 @@ def _settle(standing: Standing, tonight: Version, changes: dict[str, MetricChang
 
     is_resolved = is_regressed or all(change.is_resolved for change in changes.values())
     if not is_in_doubt and (is_resolved or review.onset >= FOLLOW_UP_NIGHTS):
-        return standing.but(judged=tonight, is_settled=True, pending=None, pending_nights=0)
+        return _settled_on(standing, tonight)
     return standing.but(is_settled=False, pending=tonight, pending_nights=review.onset + 1)
+
+
+def _settled_on(standing: Standing, version: Version) -> Standing:
+    """Nights that run this version again need take no turns."""
+    return standing.but(judged=version, is_settled=True, pending=None, pending_nights=0)
 
 
 def _after_gain(standing: Standing, tonight: Version, changes: dict[str, MetricChange], review: Review) -> Standing:
@@ -236,16 +241,8 @@ def _new_baseline(standing: Standing, version: Version, carried: dict[str, float
     metrics = standing.accepted.keys() | version.log_ratios.keys()
     accepted = {metric: standing.accepted.get(metric, 0) + version.log_ratios.get(metric, 0) for metric in metrics}
     baseline = version.but(log_ratios=carried or {})
-    return standing.but(
-        baseline=baseline,
-        cleared_against=None,
-        judged=baseline,
-        is_settled=True,
-        pending=None,
-        pending_nights=0,
-        losses={},
-        outputs=OutputsChange.SAME,
-        accepted=accepted,
+    return _settled_on(standing, baseline).but(
+        baseline=baseline, cleared_against=None, losses={}, outputs=OutputsChange.SAME, accepted=accepted
     )
 
 
@@ -259,14 +256,7 @@ def _back_at_baseline(standing: Standing, night: Night, review: Review) -> Stand
         review.findings[metric] = Finding(recovered=True)
     if standing.outputs.is_regression:
         review.findings[OUTPUTS] = Finding(recovered=True)
-    return standing.but(
-        judged=_version(night, carried),
-        is_settled=True,
-        pending=None,
-        pending_nights=0,
-        losses=losses,
-        outputs=OutputsChange.SAME,
-    )
+    return _settled_on(standing, _version(night, carried)).but(losses=losses, outputs=OutputsChange.SAME)
 
 
 def _after_baseline_failed(standing: Standing, night: Night, review: Review) -> Standing:
@@ -277,15 +267,7 @@ def _after_baseline_failed(standing: Standing, night: Night, review: Review) -> 
     if successor.software == standing.baseline.software:  # there is none, so tonight's change stays with history
         successor = _version(night, successor.log_ratios)
     review.notes.append("a later version is its baseline from now on")
-    return standing.but(
-        baseline=successor,
-        cleared_against=None,
-        judged=successor,
-        is_settled=True,
-        pending=None,
-        pending_nights=0,
-        failed_nights=0,
-    )
+    return _settled_on(standing, successor).but(baseline=successor, cleared_against=None, failed_nights=0)
 
 
 def _follow_metrics(before: Standing | None, after: Standing, night: Night, review: Review) -> Standing:
