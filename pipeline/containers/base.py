@@ -2,7 +2,10 @@
 
 import csv
 import io
+import os
+import re
 import subprocess
+import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -87,7 +90,7 @@ class Runtime(ABC):
 
     @abstractmethod
     def remove_command(self, name: str) -> list[str]:
-        """The command that removes a container whose `run_command` has failed."""
+        """The command that removes a container, if its `run_command` has left it."""
 
     @abstractmethod
     def remove_abandoned(self) -> None:
@@ -119,6 +122,17 @@ class Runtime(ABC):
         if done.returncode != 0:
             raise SetupError(f"{what} failed: {done.stderr.strip()}")
         return done.stdout
+
+
+def new_name() -> str:
+    """A name for a container. It holds our process id, by which an abandoned one is known."""
+    return f"nightbench-{os.getpid()}-{uuid.uuid4().hex[:12]}"
+
+
+def starter_of(name: str) -> int | None:
+    """The process that started a container, or None if its name is not one of ours."""
+    found = re.fullmatch(r"nightbench-(\d+)-\w+", name)
+    return int(found[1]) if found else None
 
 
 def digest_of(reference: str) -> str:

@@ -20,7 +20,7 @@ from typing import NamedTuple
 import psutil
 
 from pipeline import paths
-from pipeline.containers.base import Container, Download, Runtime, digest_of, is_in_a_registry, lost
+from pipeline.containers.base import Container, Download, Runtime, digest_of, is_in_a_registry, lost, starter_of
 from pipeline.errors import SetupError
 
 _LABEL = "nightbench.owner"
@@ -100,8 +100,8 @@ class Engine(Runtime):
 
     def remove_abandoned(self) -> None:
         for name in self.ask("ps", "--all", f"--filter=label={_LABEL}={_owner()}", "--format={{.Names}}").split():
-            starter = int(name.split("-")[1])  # see `process.new_name`
-            if not psutil.pid_exists(starter):
+            starter = starter_of(name)
+            if starter and not psutil.pid_exists(starter):
                 with contextlib.suppress(SetupError):  # Another process may have been quicker.
                     self.ask(*self.remove_command(name)[1:])
 

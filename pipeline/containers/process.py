@@ -13,7 +13,6 @@ import socket
 import struct
 import subprocess
 import tempfile
-import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -22,7 +21,7 @@ from typing import IO, Any
 import psutil
 
 from pipeline.containers import entry
-from pipeline.containers.base import Container, Mount
+from pipeline.containers.base import Container, Mount, new_name
 from pipeline.faults import Fault
 from pipeline.processes.process import Process, readable
 from pipeline.processes.variables import for_launch
@@ -46,11 +45,6 @@ def process_ids() -> set[int]:
         with contextlib.suppress(psutil.Error):
             found |= {pid, *(child.pid for child in psutil.Process(pid).children(recursive=True))}
     return found
-
-
-def new_name() -> str:
-    """A container's name. It holds our process id, by which an abandoned one is known."""
-    return f"nightbench-{os.getpid()}-{uuid.uuid4().hex[:12]}"
 
 
 class ContainerProcess(Process):
@@ -143,7 +137,8 @@ def _start_client(container: Container, folder: Path, complaints: IO[bytes]) -> 
     """Run the runtime's command, in a session of its own and under no supervisor.
 
     It must outlive us: killed halfway, it would leave a container that is made and never started. For the same reason
-    a shell stands behind it, which survives a request to stop and then removes the container.
+    a shell stands behind it, which survives a request to stop and then removes the container. It does that in any case,
+    as Podman reports success when it is stopped halfway.
     """
     runtime, name = container.runtime, new_name()
     own_mounts = Mount(OUR_CODE, OUR_CODE, read_only=True), Mount(folder, folder)
@@ -151,7 +146,7 @@ def _start_client(container: Container, folder: Path, complaints: IO[bytes]) -> 
     in_order = tuple(mounts[target] for target in sorted(mounts))  # a folder before those within it
     arguments = ["-IS", str(Path(entry.__file__).resolve()), str(folder)]
     run = runtime.run_command(replace(container, mounts=in_order), name, arguments)
-    script = f'trap : HUP INT TERM; "$@" || {shlex.join(runtime.remove_command(name))} >/dev/null 2>&1'
+    script = f'trap : HUP INT TERM; "$@"; {shlex.join(runtime.remove_command(name))} >/dev/null 2>&1'
     return subprocess.Popen(
         ["/bin/sh", "-c", script, "sh", *run],
         env=for_launch({}),

@@ -1,5 +1,6 @@
 """Launches, nights and kills on real Podman, in an image that has only a Python."""
 
+import contextlib
 import json
 import os
 import random
@@ -13,7 +14,7 @@ import pytest
 
 from pipeline import doctor
 from pipeline.containers import process as containers
-from pipeline.containers.base import Container
+from pipeline.containers.base import Container, new_name
 from pipeline.containers.runtimes import find_runtime
 from pipeline.environments import builder, images
 from pipeline.errors import SetupError
@@ -230,6 +231,10 @@ def test_a_killed_nightbench_leaves_no_container(project, seed):
         wait_until(clients, seconds=60, every=0.02)
         time.sleep(random.Random(seed).uniform(0, 0.5))
     started.kill()
+    if seed % 2:  # as when a service manager stops nightbench's whole tree
+        for client in clients():
+            with contextlib.suppress(psutil.Error):
+                client.terminate()
     started.wait()
     wait_until(lambda: not clients() and not podman.containers(), seconds=30, every=0.2)
     assert leases.foreseen(case)
@@ -240,7 +245,7 @@ def test_a_container_that_could_not_remove_itself_goes_with_the_next_night(proje
     runtime = find_runtime("podman")
     ended = subprocess.Popen(["true"])
     ended.wait()
-    of_the_dead, of_the_living = f"nightbench-{ended.pid}-0", containers.new_name()
+    of_the_dead, of_the_living = f"nightbench-{ended.pid}-0", new_name()
     for name in (of_the_dead, of_the_living):
         argv = runtime.run_command(Container(runtime, podman.BASE, "python3"), name, [])
         podman.podman("create", *argv[2:])
