@@ -21,7 +21,7 @@ from pathlib import Path
 from time import perf_counter, process_time, thread_time
 from typing import Any, Callable, NoReturn
 
-from . import frameworks, loaders, own_files, own_metrics, profiling, runtime_knobs
+from . import frameworks, layout, loaders, own_files, own_metrics, profiling, runtime_knobs
 from .clock import Clock, host_loop
 from .contract import Context, Unsupported, Workload
 from .fingerprint import fingerprint, precision
@@ -43,6 +43,7 @@ _ONE_CORE = 1.3  # steps that use less processor time than this many times their
 def main(descriptor: int) -> NoReturn:
     """Answer the host's requests until it closes the channel."""
     try:
+        layout.randomize()
         faulthandler.enable()
         faulthandler.register(signal.SIGTERM, chain=True)  # the log of a time-out shows where it hung
         os.set_inheritable(descriptor, False)

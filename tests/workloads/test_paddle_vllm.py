@@ -18,7 +18,6 @@ from pipeline.workloads.catalog import BUILTINS
         ("paddle.train_step", {"deny_cinn_ops": "gelu"}, "deny_cinn_ops: needs mode"),
         ("paddle.pretrain", {"data_parallel": 2, "sharding": 3}, "sharding: .*LAMB"),
         ("paddle.pretrain", {"precision": "fp32", "fused_attention": True}, "fused_attention: needs precision"),
-        ("paddle.pretrain", {"fused_optimizer": True}, "fused_optimizer: .*no fused LAMB"),
         ("paddle.generate", {"mode": "static", "pipeline_parallel": 2}, "mode: only one rank"),
         ("vllm.generate", {"pipeline_parallel": 2, "micro_batch": 1}, "micro_batch: .*scheduler"),
         ("vllm.moe", {"kernel": "loop"}, "kernel: .*torch.moe"),
@@ -46,6 +45,13 @@ def test_a_parameter_that_cannot_be_honoured_is_refused(workload, declared, mess
 def test_what_needs_a_gpu_is_unsupported_before_anything_is_installed(launcher, workload, params, reason):
     with pytest.raises(Fault, match=f"{reason}.*GPU") as refusal:
         launcher.run(workload, **params)
+    assert refusal.value.state == "unsupported"
+
+
+@pytest.mark.long
+def test_fused_lamb_costs_only_its_own_case_and_not_the_suite(launcher):
+    with pytest.raises(Fault, match="no fused LAMB") as refusal:
+        launcher.run("paddle.pretrain", fused_optimizer=True)
     assert refusal.value.state == "unsupported"
 
 

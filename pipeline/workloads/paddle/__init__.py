@@ -80,7 +80,7 @@ class Engine(Enum):
 
 @dataclass(frozen=True)
 class Pretrain(params.Pretrain, Paddle):
-    fused_optimizer: bool = False  # Only false is possible, so that a suite can give both frameworks the same table.
+    fused_optimizer: bool = False  # Only false can run. A suite may give both frameworks the same table.
 
     @property
     def engine(self) -> Engine:
@@ -95,7 +95,6 @@ class Pretrain(params.Pretrain, Paddle):
 
     def check(self) -> None:
         super().check()
-        require(not self.fused_optimizer, "fused_optimizer: Paddle 3 has no fused LAMB; remove this parameter")
         if self.sharding == 3:
             require(
                 self.optimizer != "lamb",

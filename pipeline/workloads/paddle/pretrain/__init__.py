@@ -20,6 +20,8 @@ _AMPERE = 8  # The major number of its compute capability.
 
 
 def build(params: Pretrain, context: Context) -> Workload:
+    if params.fused_optimizer:
+        raise Unsupported("fused_optimizer: Paddle 3 has no fused LAMB")
     runtime.start(params, context)
     if params.fused_attention and paddle.device.cuda.get_device_capability()[0] < _AMPERE:
         raise Unsupported("flash attention needs Ampere or later")
