@@ -71,7 +71,9 @@ def _ask_for_cause(grounds: _Grounds, metric: str, before: Standing) -> None:
     grounds.is_good_the_baseline = metric not in before.losses
     if grounds.is_good_the_baseline:
         grounds.good_result = before.baseline.result
-        grounds.cleared_result = before.judged.result if before.judged != before.baseline else None
+        # Most nights leave their software pending. The search checks that the loss came after it.
+        latest = before.pending or before.judged
+        grounds.cleared_result = latest.result if latest != before.baseline else None
     else:
         grounds.good_result, grounds.cleared_result = before.judged.result, None
 

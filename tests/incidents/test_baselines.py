@@ -93,6 +93,16 @@ def test_a_further_loss_is_told_with_its_own_cause(team, db):
     assert told(db) == ["incident 1 opened", "incident 1 got worse"]
 
 
+def test_the_search_for_a_cause_starts_from_a_night_that_passed_with_a_bound_above_min_change(team):
+    team.night()
+    team.pair_noise = 0.01
+    cleared = team.after(1.01)
+    assert 1.02 < cleared.cases[0].ratio_high < 1.03
+    team.after(1.1)
+    [suspect] = team.suspects
+    assert suspect.cleared.run == cleared.run
+
+
 def test_evidence_builds_up_over_nights_and_a_suspicion_is_no_pass(team):
     first = team.night()
     team.pair_noise, team.most_pairs = 0.02, 6
