@@ -106,7 +106,7 @@ def _baseline(
         hardware=hardware,
         software=baseline.software,
         params=baseline.params,
-        noise=standing.noise,
+        noise={} if standing.is_noise_outdated else standing.noise,
         carried=standing.baseline.log_ratios,
         long_launches=standing.long_launches,
     )

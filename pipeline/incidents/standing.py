@@ -168,6 +168,7 @@ def _after_turns(standing: Standing, night: Night, review: Review) -> Standing:
         losses=losses,
         outputs=_judge_outputs(standing.outputs, seen.outputs, review),
         noise=standing.noise | {metric: change.noise for metric, change in seen.changes.items()},
+        is_noise_outdated=False,
     )
     if seen.left_out:
         review.notes.append(f"its baseline ran without {', '.join(seen.left_out)}")
@@ -281,9 +282,7 @@ def _follow_metrics(before: Standing | None, after: Standing, night: Night, revi
         given_up, missing = given_up | missing, set()
     review.missing = sorted(missing)
 
-    if seen.long_launches and not after.long_launches:
-        review.notes.append(seen.long_launches)
-        review.restarted |= set(seen.judged)
+    after = _follow_length(after, seen, review)
     if before and not review.is_first and seen.items != before.items:
         review.restarted |= {_STEP_TIME} if seen.alone else {_STEP_TIME, SPEED}
 
@@ -291,12 +290,25 @@ def _follow_metrics(before: Standing | None, after: Standing, night: Night, revi
     return after.but(
         params=night.params,
         items=seen.items,
-        long_launches=after.long_launches or seen.long_launches,
         growth=growth,
         expected_metrics=sorted(expected - given_up),
         given_up_metrics=sorted(given_up),
         losses={metric: loss for metric, loss in after.losses.items() if metric not in given_up},
     )
+
+
+def _follow_length(standing: Standing, seen: Observation, review: Review) -> Standing:
+    """Notice that the case needs long launches, or no longer does."""
+    if seen.long_launches and not standing.long_launches:
+        review.notes.append(seen.long_launches)
+        review.restarted |= set(seen.judged)
+        return standing.but(long_launches=seen.long_launches)
+    took_turns = seen.alone is None
+    if standing.long_launches and not seen.long_launches and took_turns and standing.is_settled:
+        # Tonight's long launches gave what short ones would have, so the history goes on.
+        review.notes.append("its long launches now agree with their beginnings, so the next are short")
+        return standing.but(long_launches="", is_noise_outdated=True)
+    return standing
 
 
 def _growth(standing: Standing, seen: Observation, review: Review) -> list[Growth]:

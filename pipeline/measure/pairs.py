@@ -223,10 +223,11 @@ class PairRunner:
                     return launches, disagreement
 
     def _disagreement(self, side: SideRunner, request: Request) -> str:
-        if not request.lengths.is_undecided or not isinstance(side.running, ForkedLaunch):
+        if not request.lengths.is_long or not isinstance(side.running, ForkedLaunch):
             return ""
         with side.resumed(request.limit):
-            found = side.forked.disagreement()
+            request.lengths.note_shift("a" if side is self.a else "b", side.forked)
+            found = side.forked.disagreement() if request.lengths.is_undecided else ""
         return f"on the side that it is compared with, {found}" if found and side is self.a else found
 
     def _drift(self, at_first: Pair, in_the_end: Pair) -> str:

@@ -126,6 +126,7 @@ class Standing(Document):
     losses: dict[str, Loss] = {}
     outputs: OutputsChange = OutputsChange.SAME
     noise: dict[str, PairNoise] = {}  # empty until it has taken turns
+    is_noise_outdated: bool = False  # it is that of long launches, and the next turns have short ones
     accepted: dict[str, float] = {}  # the log ratio of the baseline to the first one, without the proven gains
 
     # As of its latest night.

@@ -1,10 +1,12 @@
 """What only a long launch shows. The other tests switch it off, and most of these shorten it."""
 
+import math
+
 import pytest
 
 from pipeline.launchers.side import Side
 from pipeline.measure import Job, LengthRule, compare, measure, measure_all
-from pipeline.results import Growing
+from pipeline.results import Growing, Result
 
 COUNTING = """
     import itertools, time
@@ -100,3 +102,19 @@ def test_only_a_disagreement_that_repeats_makes_launches_long(shown, reason):
         assert rule.is_long
         rule.note(disagreement)
     assert (rule.reason, rule.is_long) == (reason, bool(reason))
+
+
+@pytest.mark.parametrize(
+    ("baseline", "would_do"),
+    [([0.3, -0.6, 0.6], True), ([0, 0], False), ([0, 0, math.inf], False), ([-0.6, -0.6, -0.6], False)],
+)
+def test_only_clear_agreement_on_both_sides_makes_launches_short_again(baseline, would_do):
+    assert LengthRule("it stalls", shifts={"a": baseline, "b": [0.4] * 3}).would_short_ones_do is would_do
+
+
+@pytest.mark.parametrize(("stall", "reason"), [(0.0, ""), (1.0, "it stalls")])
+def test_pairs_find_out_whether_long_launches_are_still_needed(case, long_launch, stall, reason):
+    long_launch("0.6s")
+    side = Side(case(COUNTING, params={"every": 90, "stall": stall}, min_change=0.9, min_steps=91))
+    earlier = Result(run="n", case="c", long_launches="it stalls")
+    assert compare(side, side, budget=120, threshold=0.9, like=earlier).b.long_launches == reason
