@@ -7,6 +7,7 @@ import signal
 import sys
 import tempfile
 import threading
+import time
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -17,6 +18,8 @@ from pipeline.gpus import allocation
 from pipeline.redaction import mask_logs
 
 log = logging.getLogger("pipeline")
+
+_WAKE_EVERY = 1  # seconds
 
 
 class _Interrupted(BaseException):
@@ -73,16 +76,7 @@ def _interrupted_by_slurm() -> Iterator[None]:
             logging.disable(logging.INFO)  # or each launch that is ended now would be reported as a failure
             raise _Interrupted
 
-    # Any thread may get a signal, but Python handles it only in the main one, which may be waiting for a lock.
-    def wake_main_thread() -> None:
-        os.read(reading, 1)
-        signal.pthread_kill(main_thread, signal.SIGTERM)
-
-    main_thread = threading.get_ident()
-    reading, writing = os.pipe()
-    os.set_blocking(writing, False)
-    signal.set_wakeup_fd(writing)
-    threading.Thread(target=wake_main_thread, daemon=True).start()
+    _keep_waking_main_thread()
     try:
         for number in (signal.SIGCONT, signal.SIGTERM):
             signal.signal(number, interrupt)
@@ -91,6 +85,18 @@ def _interrupted_by_slurm() -> Iterator[None]:
         is_in_block = False
         if was_signalled:  # whatever became of the first exception
             raise _Interrupted
+
+
+def _keep_waking_main_thread() -> None:
+    """Python handles a signal only once its main thread wakes, and that may sleep on a lock for a whole measurement."""
+
+    def wake(main_thread: int) -> None:
+        while True:
+            time.sleep(_WAKE_EVERY)
+            signal.pthread_kill(main_thread, signal.SIGURG)
+
+    signal.signal(signal.SIGURG, lambda *_: None)  # without a handler it is ignored, so it is harmless at exit too
+    threading.Thread(target=wake, args=[threading.get_ident()], daemon=True).start()
 
 
 if __name__ == "__main__":

@@ -168,7 +168,8 @@ def suspend(cluster, job):
 def disturbed(write, tmp_path, cluster, disturb):
     """The result of a case whose first job is disturbed while it measures."""
     began = tmp_path / "home/began"
-    measuring = in_background(measure, write(f'[cases.a]\nworkload = "bench.py:stuck_once"\nparams.began = "{began}"'))
+    cases = write(f'[cases.a]\nworkload = "bench.py:stuck_once"\nparams.began = "{began}"\ntimeout = "20s"')
+    measuring = in_background(measure, cases)
     disturb(cluster, wait_until(lambda: began.exists() and began.read_text()))
     [result] = measuring.result()
     return result
