@@ -2,7 +2,7 @@
 
 import functools
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum, auto
 from pathlib import Path
@@ -13,6 +13,7 @@ from pipeline.formatting import percent, quantity
 from pipeline.launchers.side import Side
 from pipeline.restoring import cases, versions
 from pipeline.results import SPEED, Answer, Comparison, Failure, OutputsChange, Result, State
+from pipeline.results.metrics import OCCASIONAL_METRICS
 from pipeline.suite import Suite
 
 log = logging.getLogger(__name__)
@@ -127,19 +128,39 @@ def judge(found: Comparison, a: Side, b: Side, muted: bool = False) -> CaseCheck
     failures += _breached_limits(found.b, b)
     if does_the_same_work and found.outputs in _OUTPUTS_CHANGES:
         failures.append(_OUTPUTS_CHANGES[found.outputs])
+    if does_the_same_work and (stopped := _lacking(found.b, _judged_metrics(found.a))):
+        failures.append(f"it no longer reports {', '.join(stopped)}")
     if found.b.failure is Failure.TIMED_OUT and found.a.state in (State.OK, State.MISSING):
         failures.append("it reaches the case's timeout")
 
     unsettled = [metric for metric, change in judged.items() if change.is_suspicious]
     notes = [f"B's {metric} may be worse; that was not settled." for metric in unsettled]
+    unchecked = _lacking(found.b, b.case.limits)
+    notes += [f"B does not report {metric}, so its limit could not be checked." for metric in unchecked]
+    notes += [
+        f"With B's parameters, {_worse(found, metric)}. That does not count."
+        for metric, change in found.changes.items()
+        if change.answer is Answer.SLOWER and metric not in (*judged, *SPEED_METRICS)
+    ]
     if not does_the_same_work and found.outputs is not OutputsChange.SAME and found.a.fingerprint:
         notes.append("The sides have different parameters, so their outputs are not compared.")
     notes += _notes_on_files(found, a)
     if failures or found.verdict == "slower":
         status = Status.FAILED
     else:
-        status = Status.UNDECIDED if unsettled or found.verdict == "undecided" else Status.PASSED
+        status = Status.UNDECIDED if unsettled or unchecked or found.verdict == "undecided" else Status.PASSED
     return CaseCheck(name, status, found, failures, notes, muted)
+
+
+def _judged_metrics(result: Result) -> list[str]:
+    return [name for name, metric in result.metrics.items() if metric.better]
+
+
+def _lacking(result: Result, metrics: Iterable[str]) -> list[str]:
+    """Return those of the metrics that a sound result should have, and does not."""
+    if result.state is not State.OK:
+        return []
+    return [name for name in metrics if name not in OCCASIONAL_METRICS and result.value(name) is None]
 
 
 def _recorded_params(result: Result) -> object:

@@ -37,3 +37,6 @@ METRICS = {
     "tflops": Metric(unit="TFLOP/s"),
     "share_of_peak": Metric(unit="ratio"),
 }
+
+# These are measured only when there is time or occasion, so their absence means nothing.
+OCCASIONAL_METRICS = {"device_time", "setup_time", "compile_time_cold", "compile_time_cached", "energy"}

@@ -10,7 +10,7 @@ import yaml
 from pipeline.launchers.side import Side
 from pipeline.measure.pull_request import Status, check_all, exit_status, judge
 from pipeline.measure.pull_request_report import report
-from pipeline.results import METRICS, Comparison, Launch, Result
+from pipeline.results import METRICS, Comparison, Launch, Metric, Result
 from pipeline.suite import Case, Suite
 from tests.snapshots.conftest import Project
 
@@ -47,6 +47,24 @@ def test_other_outputs_fail_unless_other_parameters_were_asked_for():
     found = comparison(outputs="changed")
     assert judge(found, a, b).failures == ["its outputs differ from A's"]
     assert judge(found, a, Side(b.case, {"precision": "bf16"})).status is Status.PASSED
+
+
+def with_accuracy(result, accuracy):
+    [launch] = result.launches
+    launches = [Launch(metrics=launch.metrics | {"accuracy": accuracy})]
+    return result.but(metrics=result.metrics | {"accuracy": Metric(unit="points", better="higher")}, launches=launches)
+
+
+def test_a_metric_that_the_branch_no_longer_reports_fails_it():
+    found = comparison()
+    assert judge(found.but(a=with_accuracy(found.a, 0.9)), *sides()).failures == ["it no longer reports accuracy"]
+    assert judge(found.but(b=with_accuracy(found.b, 0.9)), *sides()).status is Status.PASSED
+
+
+def test_a_limit_that_could_not_be_checked_is_no_pass():
+    check = judge(comparison(), *sides(limits={"accuracy": {"min": 0.9}}))
+    assert check.status is Status.UNDECIDED
+    assert check.notes == ["B does not report accuracy, so its limit could not be checked."]
 
 
 def test_cases_share_one_budget_and_the_worst_comes_first():
