@@ -12,6 +12,9 @@ from pipeline.suite import Case
 from pipeline.worker.protocol import ReportAnswer
 
 _MOST_METRICS, _LONGEST_NAME = 1000, 200
+# A count of errors or an accuracy may well be zero, which the gate lets through only for a metric with a floor. This
+# one is too small to hide a change.
+_FLOOR = 1e-12
 
 
 def read(case: Case, report: ReportAnswer) -> Measured:
@@ -35,10 +38,8 @@ def read(case: Case, report: ReportAnswer) -> Measured:
             raise _invalid(f"the case has a metric {name!r} already; give {spelled!r} another name")
         if not better:
             raise _invalid(_ask_for_unit(case, spelled, list(report.own)))
-        measured[name] = (
-            value * scale,
-            Metric.model_validate({"unit": unit, "better": None if better == SHOWN else better}),
-        )
+        metric = Metric.model_validate({"unit": unit, "better": None if better == SHOWN else better, "floor": _FLOOR})
+        measured[name] = (value * scale, metric)
     return measured
 
 

@@ -29,8 +29,13 @@ _QUALITY = {
         "{metric} is not a finite number",
     ),
     "Speeds and times are above zero": _Rule(
-        "better IS NOT NULL AND (lowest < 0 OR lowest = 0 AND floor = 0)",
+        "better IS NOT NULL AND lowest = 0 AND floor = 0",
         "{metric} is {lowest:g}, so no work was measured",
+    ),
+    "No judged metric is negative": _Rule(
+        "better IS NOT NULL AND lowest < 0 AND lowest > '-Infinity'",
+        "{metric} is {lowest:g}, and nights are judged by ratios, which need values of zero or more; "
+        'if that value is right, report it with the other sign and direction, or give it the unit "shown"',
     ),
     "Every result has a metric to judge": _Rule(
         "judged IS NOT TRUE",

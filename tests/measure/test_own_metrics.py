@@ -2,7 +2,7 @@ import pytest
 
 from pipeline.launchers.side import Side
 from pipeline.measure import compare, measure
-from pipeline.results import Answer, Metric
+from pipeline.results import Answer
 
 
 def reporting(case, report, **settings):
@@ -22,7 +22,9 @@ def test_a_function_reports_metrics_of_its_own(case):
     )
     result = measure(mine, run="n", launches=1)
     assert [result.value(name) for name in ("hits", "wait", "lr")] == [90, 0.004, 0]
-    assert result.metrics["hits"] == Metric(unit="points", better="higher")
+    hits = result.metrics["hits"]
+    assert (hits.unit, hits.better) == ("points", "higher")
+    assert 0 < hits.floor < 1e-9  # so a night takes zero for a value, and not for a launch that did no work
     assert (result.metrics["wait"].better, result.metrics["lr"].better) == ("lower", None)
 
 
