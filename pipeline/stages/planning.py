@@ -1,9 +1,11 @@
 """The plan stage: what tonight must measure. Whatever is planned and does not arrive is `missing`."""
 
 import hashlib
+import os
 import secrets
 from collections.abc import Mapping
 from datetime import datetime, timedelta
+from pathlib import Path
 
 from pipeline.history import dating
 from pipeline.incidents import baselines, succession, variants
@@ -87,7 +89,8 @@ def _rename_cases(db: Database, suite: Suite) -> None:
 def _find_successions(db: Database, suite: Suite) -> dict[Placement, Placement]:
     """For each case that is new in the suite, the one that it replaces among those that have just left."""
     planned, present = successions.planned(db), suite.placed()
-    left = [one for one, its_suite in planned.items() if its_suite == runs.suite_name(suite) and one not in present]
+    names = _names_of(suite, planned)
+    left = [one for one, its_suite in planned.items() if its_suite in names and one not in present]
     gone = [successions.last_known(db, placement) for placement in left]
     found = {}
     for placement, case in present.items():
@@ -96,6 +99,27 @@ def _find_successions(db: Database, suite: Suite) -> dict[Placement, Placement]:
             if old := succession.predecessor(KnownCase(*placement, runs_what, mask_params(case.params)), gone):
                 found[placement] = old.placement
     return found
+
+
+def _names_of(suite: Suite, planned: Mapping[Placement, str | None]) -> set[str]:
+    """Return the suite's name in the store, which is its path, and on its first night there those that it has left.
+
+    A repository may be moved or cloned anew, and some CI runners do that every night. The earlier file had the same
+    name and one of the same tables, and is gone.
+    """
+    name = runs.suite_name(suite)
+    if name in planned.values():
+        return {name}
+    tables = set(map(_table_of, suite.placed()))
+    alike = {Path(other) for placement, other in planned.items() if other and _table_of(placement) in tables}
+    gone = {path for path in alike if not os.path.exists(path)}  # noqa: PTH110 (Path.exists raises without permission)
+    return {name, *(str(path) for path in gone if path.name == Path(name).name)}
+
+
+def _table_of(placement: Placement) -> Placement:
+    """A case's table in the suite file, which all cases of a matrix share, with its executor."""
+    name, executor = placement
+    return name.partition("[")[0], executor
 
 
 def preview(cases: list[Case]) -> list[PlannedJob]:

@@ -63,6 +63,14 @@ def save(db: Database, suite: str, found: Mapping[Placement, Placement], present
         for (name, executor), old in found.items()
     ]
     db.insert("succession", rows)
+    # A case that was replaced has left, also if it was last planned when the suite had another path.
+    db.execute(
+        """
+        UPDATE tracked SET dropped = true FROM jsonb_populate_recordset(NULL::succession, %(rows)s) found
+        WHERE (tracked.case_name, tracked.executor) = (found.old_case_name, found.old_executor)
+        """,
+        rows=jsonb(rows, has_words=False),
+    )
     db.execute(
         """
         DELETE FROM succession
