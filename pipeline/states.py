@@ -79,8 +79,9 @@ class Evidence(StrEnum):
 
 
 class MessageKind(StrEnum):
-    """Apprise's types of notification."""
+    """Apprise's types of notification, and one of our own."""
 
     FAILURE = auto()
+    JOINED = auto()  # a failure that the suite's targets know of, and that is news only to its cases' own
     WARNING = auto()
     SUCCESS = auto()

@@ -15,7 +15,7 @@ from pipeline.detect.state import SeriesState
 class Circumstances:
     """What a store knows of each point besides its numbers. All but `gain` are arrays of flags."""
 
-    counts: np.ndarray  # it belongs to the baseline: its run is no trial, and is not excluded
+    counts: np.ndarray  # it belongs to its series' history: its run is no trial, and is not excluded
     lacks_rerun: np.ndarray  # its night is in progress, and it has not been measured again
     never_suspected: np.ndarray  # its night is over, and nobody saw a reason to measure it again
     accepted: np.ndarray  # a person made its level the reference
@@ -26,7 +26,7 @@ class Circumstances:
         return Circumstances(*(getattr(self, field.name)[index] for field in fields(self)))
 
     def held(self, suspect: np.ndarray) -> np.ndarray:
-        """Which points stay out of the baseline, as they are suspects that no second measurement has settled."""
+        """Return which points are suspects that were not measured again. Those stay out of their series' history."""
         return suspect & self.lacks_rerun
 
 
@@ -89,11 +89,14 @@ def _judge_stored(
 def _with_known_steps(state: SeriesState, circumstances: Circumstances) -> SeriesState:
     """Move each level by what is known already, so that it is not found a second time.
 
-    A regressed series keeps its level: for it, the gain may be the recovery that it is waiting for.
+    A regressed series keeps its level: for it, the gain may be the recovery that it is waiting for. A series that
+    restarts forgets all but its loss, so its new reference lies that far below its next value.
     """
     if not (circumstances.restarts.any() or circumstances.gain.any()):
         return state
     moved = SeriesState(state.table.copy())
     moved.level += np.where(moved.loss > 0, 0, circumstances.gain)
-    moved.table[:, circumstances.restarts] = 0
+    restarts = circumstances.restarts
+    moved.table[:, restarts] = 0
+    moved.loss[restarts], moved.loss_age[restarts] = state.loss[restarts], state.loss_age[restarts]
     return moved

@@ -15,6 +15,7 @@ verdicts       stores those, and sums up a run
 lifecycle      opens, grows and ends incidents
 causes         which regressions share one
 releasing      when one lets go of a series
+announcing     who hears of that, and in how many messages
 notices        a slow host, and what keeps growing
 sentences      what people are told
 variants       the life of a tuning's winner

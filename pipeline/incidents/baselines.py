@@ -113,11 +113,12 @@ def _baseline(
     if not _has_params_of(latest, case):  # then nothing that was measured holds for tonight
         return held
     # A question that stays open for so long starts over, or each night would carry ever more pairs.
-    goes_on = standing.pending and standing.pending_nights % (FOLLOW_UP_NIGHTS + 1) != 0
+    starts_over = standing.pending_nights % (FOLLOW_UP_NIGHTS + 1) == 0
+    earlier_pairs = {} if starts_over else pairs.get(standing.latest.result, {})
     return held.but(
         settled=latest if standing.is_settled else None,
         known_losses={metric: loss.proven for metric, loss in standing.losses.items()},
-        earlier=EarlierPairs(software=latest, pairs=pairs.get(standing.latest.result, {})) if goes_on else None,
+        earlier=EarlierPairs(software=latest, pairs=earlier_pairs) if standing.pending else None,
     )
 
 

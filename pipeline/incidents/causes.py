@@ -1,7 +1,7 @@
 """Which regressions have the same cause, and so share an incident. These are pure functions."""
 
 from pipeline.explain import Blame, Culprit, Explanation, cause_key, software_changes
-from pipeline.results import Result, Unpaired
+from pipeline.results import SPEED, Answer, Result, Unpaired
 from pipeline.store.incidents import Candidate, Regression
 
 # One change of these kinds cannot be split any further. A step from one commit to another may hold many.
@@ -19,7 +19,7 @@ def cause_of(regression: Regression, good: Result | None, bad: Result | None) ->
     if explanation and explanation.culprit:
         return explanation.culprit.identity
     changes = software_changes(good.software, bad.software)
-    is_cleared = not regression.paired and is_software_judged(bad)
+    is_cleared = not regression.paired and is_software_judged(bad) and not _is_left_open(bad, regression.metric)
     if is_cleared or not changes or (explanation and explanation.conclusion is Blame.MACHINE):
         return cause_key(good.but(software=bad.software), bad)
     if len(changes) == 1 and changes[0].kind in _INDIVISIBLE:
@@ -32,6 +32,13 @@ def is_software_judged(result: Result) -> bool:
     if result.alone:
         return result.alone.why in (Unpaired.SETTLED, Unpaired.IS_BASELINE)
     return result.pairing is not None
+
+
+def _is_left_open(result: Result, metric: str) -> bool:
+    """Whether this result's pairs neither cleared nor proved a change in the metric."""
+    changes = result.pairing.changes if result.pairing else {}
+    change = changes.get(SPEED if metric == "step_time" else metric)
+    return change is not None and change.answer is Answer.OPEN
 
 
 def incident_to_join(regression: Regression, cause: str, candidates: list[Candidate]) -> Candidate | None:

@@ -1,6 +1,6 @@
 """The one place that decides a verdict. Pure functions, in three steps:
 
-1. `with_paired_evidence`: turns with the baseline speak for a series where there were any, and history elsewhere.
+1. `with_paired_evidence`: chooses for each point between what turns with the baseline found and what history found.
 2. `series_states`: that judgement and the gate's failing rows give each series its state.
 3. `decide`: the result and the states of its series give the case its verdict, with the reason.
 """
@@ -24,8 +24,13 @@ _WORST_FIRST = [CaseState.REGRESSED, CaseState.INCONCLUSIVE, CaseState.IMPROVED,
 def with_paired_evidence(history: Columns, pairs: Columns) -> dict[str, np.ndarray]:
     """Give each point the judgement that stands, from the detector's and from `paired_points`.
 
-    Pairs judge the software, and history the machine and the data. A loss that either has proven is a regression. Short
-    of that, pairs have the last word, so a night whose software is cleared does not wait for a noisy host.
+    Pairs judge the software, and history the machine and the data. The first of these that holds decides:
+
+    1. A loss that pairs have proven, tonight or earlier. One that history has proven too is added to it.
+    2. A loss that history has proven.
+    3. Pairs that cleared the software or proved a gain, so that such a night does not wait for a noisy host.
+       A suspicion of theirs decides too, and is no pass.
+    4. History. That includes an answer that pairs left open with no suspicion, which only adds its bound.
     """
     history_proved = history["regressed"] & ~(history["held"] & history["opened"])
     paired = pairs["has_finding"] & (pairs["regressed"] | ~history_proved)
@@ -60,8 +65,9 @@ def with_paired_evidence(history: Columns, pairs: Columns) -> dict[str, np.ndarr
 def series_states(judgements: Mapping[str, Any], over_limit: np.ndarray) -> np.ndarray:
     """Give each point its state.
 
-    `judgements` has the flags of `detect.Judgement` as arrays, and `held`. `over_limit` marks the points whose
-    statistic is not within its limit: by the gate's word on a live night, and by plain comparison in a replay.
+    `judgements` has the flags of `detect.Judgement` as arrays, and `held`, which marks the suspects that were not
+    measured again. `over_limit` marks the points whose statistic is not within its limit: by the gate's word on a live
+    night, and by plain comparison in a replay.
     """
     # A loss that opened on a reading which could not be measured again is not proven yet.
     proven = judgements["regressed"] & ~(judgements["held"] & judgements["opened"])

@@ -4,7 +4,7 @@ A loss that pairs prove, or a suspect that its second measurement confirms, leav
 then puts that series into an incident by its `causes`, and later lets go of it by the rules of `releasing`.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import Self
 
@@ -12,10 +12,11 @@ from pipeline.errors import InputError
 from pipeline.explain import Explanation
 from pipeline.globs import matching_names
 from pipeline.incidents import baselines, causes, releasing, sentences, succession
+from pipeline.incidents.announcing import Announcer
 from pipeline.incidents.releasing import Whereabouts
 from pipeline.results import now
 from pipeline.states import UNRESOLVED, CaseKey, Event, IncidentState, Placement, Release
-from pipeline.store import VERDICTS, Database, connect, history, incidents, messages, results, successions, tunings
+from pipeline.store import VERDICTS, Database, connect, history, incidents, results, successions, tunings
 from pipeline.store.incidents import Acceptance, Incident, Member, Regression, SiblingPoint
 from pipeline.tune import Tuning
 
@@ -39,33 +40,48 @@ class _Family:
         return cls(predecessors, succession.heirs(predecessors), successions.gone(db))
 
 
+@dataclass
+class _Claims:
+    """What became of the newly regressed series."""
+
+    opened: set[int] = field(default_factory=set)  # incidents
+    grown: set[int] = field(default_factory=set)  # the incidents that a later change joined
+    latecomers: set[int] = field(default_factory=set)  # the series that brought a case into an incident that it shares
+
+
 def reconcile(db: Database, quietly: bool = False) -> None:
     """Make the incidents agree with where the series stand, and post the news. Doing it twice changes nothing."""
     family = _Family.read(db)
     # A case that recovers from one cause as it falls to another has two incidents, so the first must let go first.
     released = {incident.id: _release(db, incident.id, family) for incident in incidents.listed(db, UNRESOLVED)}
-    opened, grown = _claim_regressions(db, family)
+    claims = _claim_regressions(db, family)
     incidents.copy_latest_losses(db)
 
+    announcer = Announcer(db, quietly)
     for incident in incidents.listed(db, UNRESOLVED):
         reasons = released.get(incident.id, []) + _release(db, incident.id, family)
         members = current_members(db, incident.id)
         if not members:
             state = releasing.final_state(reasons)
             incidents.set_state(db, incident.id, state)
-            messages.post(db, sentences.ending(incident, state, incidents.members(db, incident.id)), quietly)
+            announcer.ended(incident, state, incidents.members(db, incident.id))
             continue
 
         [incident] = incidents.listed(db, incident=incident.id)
         incident = describe(db, incident)
-        news = members if incident.id in opened | grown else [one for one in members if one.event is Event.WORSENED]
-        if not news:
+        if incident.id in claims.opened:
+            announcer.opened(incident, members)
             continue
-        news_at = max(member.latest_at or member.onset_at for member in news)
-        if incident.id in opened:
-            messages.post(db, sentences.alert(incident, members, "opened", news_at), quietly)
-        elif messages.post(db, sentences.alert(incident, members, "got worse", news_at), quietly):
+        news = members if incident.id in claims.grown else [one for one in members if _has_worsened(one, incident)]
+        if news and announcer.got_worse(incident, members, news):
             incidents.set_state(db, incident.id, IncidentState.OPEN)  # whoever acknowledged it has not seen this
+        elif newcomers := [member for member in members if member.series in claims.latecomers]:
+            announcer.joined(incident, newcomers)
+    announcer.finish()
+
+
+def _has_worsened(member: Member, incident: Incident) -> bool:
+    return member.event is Event.WORSENED and member.latest_at != incident.opened_at
 
 
 def current_members(db: Database, incident: int) -> list[Member]:
@@ -104,11 +120,11 @@ def _whereabouts(db: Database, member: Member, family: _Family) -> Whereabouts:
     return Whereabouts(living, has_left_suite=member.placement in family.gone, awaits_heir=bool(awaited))
 
 
-def _claim_regressions(db: Database, family: _Family) -> tuple[set[int], set[int]]:
-    """Put each newly regressed series into an incident. Returns the new ones, and those that a later change joined."""
+def _claim_regressions(db: Database, family: _Family) -> _Claims:
+    """Put each newly regressed series into an incident."""
     regressions = [one for one in incidents.unclaimed(db) if _deserves_an_incident(one, family)]
     documents = results.fetch(db, [id for one in regressions for id in (one.good_result, one.bad_result)])
-    opened, grown = set(), set()
+    claims = _Claims()
     for regression in regressions:
         good, bad = documents.get(regression.good_result or ""), documents.get(regression.bad_result or "")
         cause = causes.cause_of(regression, good, bad)
@@ -116,7 +132,7 @@ def _claim_regressions(db: Database, family: _Family) -> tuple[set[int], set[int
         candidates = incidents.candidates(db, placements, regression.hardware, cause)
         if not (joined := causes.incident_to_join(regression, cause, candidates)):
             incident = incidents.open_new(db, cause, regression.latest_at)
-            opened.add(incident)
+            claims.opened.add(incident)
             incidents.add_series(db, incident, regression)
             continue
 
@@ -125,9 +141,11 @@ def _claim_regressions(db: Database, family: _Family) -> tuple[set[int], set[int
             beginning = replaced.model_dump(include={"onset_at", "last_good_run", "first_bad_run"})
             regression = regression.but(**beginning)
         elif regression.onset_at > joined.opened_at:
-            grown.add(joined.id)
+            claims.grown.add(joined.id)
+        elif not joined.holds_case:
+            claims.latecomers.add(regression.series)
         incidents.add_series(db, joined.id, regression)
-    return opened, grown
+    return claims
 
 
 def _replaced_by(regression: Regression, placements: list[Placement], members: list[Member]) -> Member | None:

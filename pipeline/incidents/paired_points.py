@@ -35,7 +35,7 @@ class PairedPoint(NamedTuple):
     onset: int = 0
 
     # From its `Finding`.
-    has_finding: bool = False
+    has_finding: bool = False  # that can decide its state; an unresolved one gives only its ratio
     regressed: bool = False
     opened: bool = False
     worsened: bool = False
@@ -119,7 +119,7 @@ def _of_finding(finding: Finding) -> dict:
     is_held_to_zero = finding.regressed or finding.suspicious
     is_first_proof = finding.opened and change.estimate.log_ratio > change.threshold
     return flags | {
-        "has_finding": True,
+        "has_finding": not finding.unresolved,
         "statistic": change.estimate.log_ratio,
         "limit": 0.0 if is_held_to_zero and not is_first_proof else change.threshold,
         "ratio": change.estimate.ratio,

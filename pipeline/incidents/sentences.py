@@ -16,6 +16,7 @@ from pipeline.store.standing import StoredNight
 from pipeline.tune import Tuning
 
 OF_SPEED = ("step_time", SPEED)
+MOST_LINES = 20  # of a list in a message
 LEAST_SHOWN = 0.001  # shares have one decimal, and a bound of "0.0%" would claim too much
 LEARNING = "too few nights so far to see a small change"
 OF_OUTPUTS = {
@@ -169,11 +170,44 @@ def alert(incident: Incident, members: list[Member], what_happened: str, time: d
     )
 
 
+def reopening(incident: Incident, members: list[Member]) -> Message:
+    """The message for a withdrawn incident whose runs are back."""
+    message = alert(incident, members, "is open again", incident.opened_at)
+    return message.but(key=f"{incident.id} reopened after {incident.changed_at}")
+
+
+def joining(incident: Incident, newcomers: list[Member], time: datetime) -> Message:
+    """The message for the own targets of cases that joined an incident after it was announced."""
+    message = alert(incident, newcomers, "holds more cases", time)
+    return message.but(key=f"{incident.id} joined by {newcomers[0].series} at {time}", kind=MessageKind.JOINED)
+
+
+def together(news: list[tuple[Incident, Message]], what_happened: str) -> Message:
+    """One message in place of several that say the same of incidents with no shown culprit."""
+    first = news[0][1]
+    if len(news) == 1:
+        return first
+    lines = [f"Incident {incident.id}: {incident.summary}" for incident, _ in news]
+    return first.but(
+        title=f"nightbench: {len(news)} incidents {what_happened}",
+        body=f"No culprit was shown for these, so they may have one cause or several.\n{listing(lines)}",
+        page=page_names.OVERVIEW,
+        cases=sorted({case for _, message in news for case in message.cases}),
+    )
+
+
+def listing(lines: list[str]) -> str:
+    """Join the lines of a message, and cut a long list short."""
+    if len(lines) > MOST_LINES:
+        lines = [*lines[:MOST_LINES], f"and {len(lines) - MOST_LINES} more"]
+    return "\n".join(lines)
+
+
 def ending(incident: Incident, state: IncidentState, members: list[Member]) -> Message:
     """The message for an incident that is over with no person's doing."""
     what_happened, why = _ENDINGS[state]
     return Message(
-        key=f"{incident.id} {state}",
+        key=f"{incident.id} {state} after {incident.changed_at}",  # one that was withdrawn can open and end again
         kind=MessageKind.SUCCESS if state is IncidentState.RECOVERED else MessageKind.WARNING,
         title=f"nightbench: incident {incident.id} {what_happened}",
         body=f"{why} It had been this: {incident.summary}",

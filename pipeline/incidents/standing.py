@@ -3,8 +3,11 @@
 The baseline is the software of the case's first night. It moves on a proven gain, when a person accepts a loss, and
 when it can no longer be run. It never moves on a pass, so small losses add up. A standing follows from the stored
 nights alone, so a change to the past is made good by taking them all again.
+
+An answer that pairs leave open is unresolved. It takes nothing out of history, which goes on judging that change.
 """
 
+import math
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -35,6 +38,7 @@ class Finding:
     recovered: bool = False
     improved: bool = False
     suspicious: bool = False  # it points at a loss that is not proven
+    unresolved: bool = False  # it is open and points at none, so it gives a bound and leaves the verdict to history
 
 
 class Remarks(NamedTuple):
@@ -56,8 +60,10 @@ class Review:
 
     # For the history detector, which must not find again what pairs have measured.
     baseline_cost: dict[str, float] = field(default_factory=dict)  # of all that people have accepted
-    software_cost: dict[str, float] = field(default_factory=dict)  # of tonight's software over the baseline
+    software_cost: dict[str, float] = field(default_factory=dict)  # over the baseline, as far as cleared or proven
     gains: dict[str, float] = field(default_factory=dict)  # that moved the baseline tonight
+    unresolved: set[str] = field(default_factory=set)  # the metrics whose change pairs have left to history
+    is_unjudged: bool = False  # the software may be new, and no pairs that count have measured it
     restarted: set[str] = field(default_factory=set)  # the metrics that mean something else from tonight on
 
     missing: list[str] = field(default_factory=list)  # judged metrics that have stopped arriving
@@ -79,8 +85,9 @@ def advance(standing: Standing | None, night: Night) -> tuple[Standing | None, R
     review.has_taken_turns = bool(after.noise)
 
     if night.is_accepted:  # which no later exclusion undoes
-        has_loss = after.losses or after.outputs.is_regression
-        return _new_baseline(after, after.judged if has_loss else _version(night)), review
+        return _new_baseline(after, _accepted_version(after, night)), review
+    if not after.losses and after.suspicions.keys() & night.accepted_metrics:  # history proved what pairs suspected
+        return _new_baseline(after, _version(night, after.latest.log_ratios)), review
     if not night.counts:
         return standing, review
     if not night.is_excluded:
@@ -93,6 +100,15 @@ def advance(standing: Standing | None, night: Night) -> tuple[Standing | None, R
 def _version(night: Night, log_ratios: dict[str, float] | None = None) -> Version:
     items = night.observation.items
     return Version(result=night.result, software=night.software, items=items, log_ratios=log_ratios or {})
+
+
+def _accepted_version(standing: Standing, night: Night) -> Version:
+    """Return the software that has the proven losses. It may still be pending for the sake of another metric."""
+    if not (standing.losses or standing.outputs.is_regression):
+        return _version(night)
+    latest, judged = standing.latest.log_ratios, standing.judged.log_ratios
+    has_grown_since = any(latest.get(metric, 0) > judged.get(metric, 0) for metric in standing.losses)
+    return standing.latest if has_grown_since or standing.judged == standing.baseline else standing.judged
 
 
 def _first_standing(night: Night) -> Standing:
@@ -115,17 +131,17 @@ def _judge(standing: Standing, night: Night, review: Review) -> Standing:
     )
     is_unfounded = alone and alone.why is Unpaired.SETTLED and not standing.is_settled
     if is_other_baseline or is_unfounded:
-        review.notes.append("only history judged it, as its baseline or an earlier night has since been set aside")
+        _leave_to_history(review, "its baseline or an earlier night has since been set aside")
         after = standing.but(is_settled=False)
     elif alone is None:
         after = _after_turns(standing.but(failed_nights=0), night, review)
     elif alone.why is Unpaired.IS_BASELINE:
         after = _back_at_baseline(standing.but(failed_nights=0), night, review)
     elif alone.why.leaves_change_unjudged:
-        review.notes.append(f"only history judged it: {alone.sentence}")
+        _leave_to_history(review, alone.sentence)
         after = standing if alone.why is Unpaired.OUT_OF_TIME else _after_baseline_failed(standing, night, review)
     elif alone.why is Unpaired.NO_BASELINE and night.held_to:
-        review.notes.append("only history judged it, as its baseline did not reach the machine that measured it")
+        _leave_to_history(review, "its baseline did not reach the machine that measured it")
         after = standing
     else:
         after = standing
@@ -135,7 +151,29 @@ def _judge(standing: Standing, night: Night, review: Review) -> Standing:
         review.findings.setdefault(metric, Finding(loss.latest, regressed=True))
     if after.outputs.is_regression:
         review.findings.setdefault(OUTPUTS, Finding(regressed=True))
+    _report_unresolved(after, review)
     return after
+
+
+def _leave_to_history(review: Review, why: str) -> None:
+    review.is_unjudged = True
+    review.notes.append(f"only history judged it: {why}")
+
+
+def _report_unresolved(standing: Standing, review: Review) -> None:
+    """Keep open answers in the verdict. A bound holds only for the software that was measured; a suspicion stays."""
+    changes = standing.suspicions if review.is_unjudged else standing.unresolved
+    review.unresolved = set(changes)
+    for metric, change in changes.items():
+        finding = Finding(change, suspicious=change.is_suspicious, unresolved=not change.is_suspicious)
+        review.findings.setdefault(metric, finding)
+
+    named = {metric for metric in changes if review.findings[metric].unresolved} - _OCCASIONAL_METRICS
+    if SPEED in named:
+        named.discard(_STEP_TIME)
+    if named:
+        metrics = ", ".join(sorted(named))
+        review.notes.append(f"turns with its baseline left {metrics} unresolved, so history goes on judging that")
 
 
 def _after_turns(standing: Standing, night: Night, review: Review) -> Standing:
@@ -148,9 +186,18 @@ def _after_turns(standing: Standing, night: Night, review: Review) -> Standing:
         changes[_STEP_TIME] = seen.speed
         log_ratios[_STEP_TIME] = seen.median_step_change or 0
 
-    # A gain that is not proven may be noise. Taken out of the history, it would make later nights look slow.
+    unresolved = {metric: change for metric, change in changes.items() if change.answer is Answer.OPEN}
+    if seen.speed and SPEED not in unresolved:
+        unresolved.pop(_STEP_TIME, None)  # It gets no pairs of its own, since the test of speed speaks for it.
+
     for metric, change in changes.items():
-        if change.answer in (Answer.CLEARED, Answer.OPEN):
+        if metric in unresolved:
+            # What a step takes longer because it does more items is not in question.
+            for_other_work = log_ratios[metric] - change.estimate.log_ratio if does_other_work else 0
+            known_cost = _cost_while_open(change, standing.latest.log_ratios.get(metric, 0) - for_other_work)
+            log_ratios[metric] = max(for_other_work + known_cost, 0)
+        elif change.answer in (Answer.CLEARED, Answer.OPEN):
+            # A gain that is not proven may be noise. Taken out of the history, it would make later nights look slow.
             log_ratios[metric] = max(log_ratios[metric], 0)
 
     losses = dict(standing.losses)
@@ -161,11 +208,12 @@ def _after_turns(standing: Standing, night: Night, review: Review) -> Standing:
         elif change.answer in _NO_LOSS:
             is_gain = change.answer is Answer.FASTER
             review.findings[metric] = Finding(change, recovered=bool(losses.pop(metric, None)), improved=is_gain)
-        elif not known:
+        elif not known and metric not in unresolved:
             review.findings[metric] = Finding(change, suspicious=change.is_suspicious)
 
     after = standing.but(
         losses=losses,
+        unresolved=unresolved,
         outputs=_judge_outputs(standing.outputs, seen.outputs, review),
         noise=standing.noise | {metric: change.noise for metric, change in seen.changes.items()},
         is_noise_outdated=False,
@@ -173,6 +221,13 @@ def _after_turns(standing: Standing, night: Night, review: Review) -> Standing:
     if seen.left_out:
         review.notes.append(f"its baseline ran without {', '.join(seen.left_out)}")
     return _settle(after, _version(night, log_ratios), changes, review)
+
+
+def _cost_while_open(change: MetricChange, earlier_cost: float) -> float:
+    """Return the cost to keep out of history: the one known before, unless tonight's pairs rule out that much."""
+    if earlier_cost > math.log(change.high):
+        return max(change.estimate.log_ratio, 0)
+    return max(earlier_cost, 0)
 
 
 def _with_loss(change: MetricChange, known: Loss | None) -> tuple[Loss, Finding]:
@@ -199,7 +254,8 @@ def _judge_outputs(known: OutputsChange, tonight: OutputsChange, review: Review)
 
 def _settle(standing: Standing, tonight: Version, changes: dict[str, MetricChange], review: Review) -> Standing:
     """Decide whether tonight's software is the new baseline, is judged, or needs more pairs on later nights."""
-    if standing.pending and standing.pending.software == tonight.software:
+    is_follow_up = any(change.is_follow_up for change in changes.values())
+    if standing.pending and (is_follow_up or standing.pending.software == tonight.software):
         review.onset = standing.pending_nights
     answers = {metric: change.answer for metric, change in changes.items()}
     is_regressed = bool(standing.losses) or standing.outputs.is_regression
@@ -243,7 +299,7 @@ def _new_baseline(standing: Standing, version: Version, carried: dict[str, float
     accepted = {metric: standing.accepted.get(metric, 0) + version.log_ratios.get(metric, 0) for metric in metrics}
     baseline = version.but(log_ratios=carried or {})
     return _settled_on(standing, baseline).but(
-        baseline=baseline, cleared_against=None, losses={}, outputs=OutputsChange.SAME, accepted=accepted
+        baseline=baseline, cleared_against=None, losses={}, unresolved={}, outputs=OutputsChange.SAME, accepted=accepted
     )
 
 
@@ -257,18 +313,35 @@ def _back_at_baseline(standing: Standing, night: Night, review: Review) -> Stand
         review.findings[metric] = Finding(recovered=True)
     if standing.outputs.is_regression:
         review.findings[OUTPUTS] = Finding(recovered=True)
-    return _settled_on(standing, _version(night, carried)).but(losses=losses, outputs=OutputsChange.SAME)
+    return _settled_on(standing, _version(night, carried)).but(losses=losses, unresolved={}, outputs=OutputsChange.SAME)
 
 
 def _after_baseline_failed(standing: Standing, night: Night, review: Review) -> Standing:
     """In the end, replace the baseline by the latest version that was measured against it, with that ratio."""
     if standing.failed_nights + 1 < NIGHTS_TO_REPLACE:
         return standing.but(failed_nights=standing.failed_nights + 1)
+    if standing.suspicions:
+        return _without_clearing_suspect(standing, review)
     successor = standing.latest
     if successor.software == standing.baseline.software:  # there is none, so tonight's change stays with history
         successor = _version(night, successor.log_ratios)
+        if standing.losses:
+            review.notes.append("its loss is carried over from earlier software, and could not be measured again")
     review.notes.append("a later version is its baseline from now on")
-    return _settled_on(standing, successor).but(baseline=successor, cleared_against=None, failed_nights=0)
+    settled = _settled_on(standing, successor)
+    return settled.but(baseline=successor, cleared_against=None, unresolved={}, failed_nights=0)
+
+
+def _without_clearing_suspect(standing: Standing, review: Review) -> Standing:
+    """Replace a baseline that failed by the last version before the suspected one, or else go on waiting for it."""
+    if standing.judged.software == standing.baseline.software:
+        review.notes.append(
+            "software under suspicion cannot replace its baseline; "
+            "to drop the suspicion, `nightbench exclude` the runs that took turns with that software"
+        )
+        return standing.but(failed_nights=standing.failed_nights + 1)
+    review.notes.append("a later version is its baseline from now on")
+    return standing.but(baseline=standing.judged, cleared_against=None, failed_nights=0)
 
 
 def _follow_metrics(before: Standing | None, after: Standing, night: Night, review: Review) -> Standing:
@@ -294,6 +367,7 @@ def _follow_metrics(before: Standing | None, after: Standing, night: Night, revi
         expected_metrics=sorted(expected - given_up),
         given_up_metrics=sorted(given_up),
         losses={metric: loss for metric, loss in after.losses.items() if metric not in given_up},
+        unresolved={metric: change for metric, change in after.unresolved.items() if metric not in given_up},
     )
 
 
@@ -301,7 +375,8 @@ def _follow_length(standing: Standing, seen: Observation, review: Review) -> Sta
     """Notice that the case needs long launches, or no longer does."""
     if seen.long_launches and not standing.long_launches:
         review.notes.append(seen.long_launches)
-        review.restarted |= set(seen.judged)
+        if not review.is_unjudged:  # Else the stalls may be the new software's, which only history can show.
+            review.restarted |= set(seen.judged)
         return standing.but(long_launches=seen.long_launches)
     took_turns = seen.alone is None
     if standing.long_launches and not seen.long_launches and took_turns and standing.is_settled:

@@ -48,12 +48,14 @@ def earlier_pairs_count(baseline: Baseline, tonight: Software) -> bool:
 
 
 def terms_of(case: Case, baseline: Baseline, tonight: Software) -> Terms:
+    is_follow_up = earlier_pairs_count(baseline, tonight)
     return Terms(
         case.min_change_of,
         noise=baseline.noise,
         known_losses=baseline.known_losses,
         carried=baseline.carried,
-        earlier=baseline.earlier.pairs if baseline.earlier and earlier_pairs_count(baseline, tonight) else {},
+        earlier=baseline.earlier.pairs if baseline.earlier and is_follow_up else {},
+        is_follow_up=is_follow_up,
     )
 
 

@@ -63,6 +63,7 @@ class Terms:
     known_losses: Mapping[str, Estimate] = field(default_factory=dict)
     carried: Mapping[str, float] = field(default_factory=dict)
     earlier: Mapping[str, list[Pair]] = field(default_factory=dict)
+    is_follow_up: bool = False  # an earlier night left this question open, whether or not its pairs still count
 
 
 class Evidence:
@@ -127,6 +128,7 @@ class Evidence:
             threshold=loss_threshold(test.change, test.question),
             is_suspicious=self._is_suspicious(name),
             is_resolved=test.is_resolved,
+            is_follow_up=self._terms.is_follow_up,
         )
 
     def _answer(self, name: str) -> Answer:

@@ -77,6 +77,7 @@ class PairedChange(Document):
     threshold: float  # the log ratio beyond which this much evidence shows a loss
     is_suspicious: bool = False  # the answer is open and points at a loss, which is no pass
     is_resolved: bool = False  # a loss of `min_change` itself is ruled out, so later nights need add no pairs
+    is_follow_up: bool = False  # an earlier night asked the same of this software, but for files that it never reads
 
 
 class OutputsChange(StrEnum):

@@ -21,8 +21,6 @@ from pipeline.suite import Suite
 if TYPE_CHECKING:
     import apprise
 
-MOST_LINES = 20
-
 log = logging.getLogger(__name__)
 
 
@@ -51,10 +49,13 @@ def notify(suite: Suite, run: str | None = None) -> None:
 
 
 def _urls_for(suite: Suite, message: Message) -> list[str]:
-    """The suite's targets hear of everything, and a case's own of what concerns that case."""
+    """The suite's targets hear of every event once, and a case's own of what concerns that case."""
     concerned = set(message.cases)
     cases = [case for case in suite.cases if (case.name, case.executor.name) in concerned]
-    return [*suite.notify, *(url for case in cases for url in case.notify)]
+    own = [url for case in cases for url in case.notify]
+    if message.kind is MessageKind.JOINED:
+        return [url for url in own if url not in suite.notify]
+    return [*suite.notify, *own]
 
 
 def _target(url: str) -> str:
@@ -100,17 +101,15 @@ def _no_answer_message(db: Database, night: Run) -> Message | None:
     if not unanswered:
         return None
     lines = []
-    for outcome in unanswered[:MOST_LINES]:
+    for outcome in unanswered:
         first_line = outcome.reason.partition("\n")[0]
         lines.append(f"{sentences.placed(outcome.case_name, outcome.executor)}: {outcome.state}: {first_line}")
-    if len(unanswered) > MOST_LINES:
-        lines.append(f"and {len(unanswered) - MOST_LINES} more")
     title = f"nightbench: run {night.id} has no answer for {count(len(unanswered), 'case')}"
     return Message(
         key=f"failed {night.id}",
         kind=MessageKind.FAILURE,
         title=title,
-        body="\n".join(lines),
+        body=sentences.listing(lines),
         page=page_names.run(night.id),
         cases=[outcome.placement for outcome in unanswered],
     )
@@ -141,9 +140,10 @@ def sender(url: str) -> "apprise.Apprise":
 
 def _send(url: str, message: Message) -> str | None:
     """Send a message, and return what went wrong, if anything."""
+    kind = MessageKind.FAILURE if message.kind is MessageKind.JOINED else message.kind
     try:
         # Declared as text, so that Apprise escapes it for services that take HTML or Markdown.
-        sent = sender(url).notify(message.body, message.title, message.kind.value, body_format="text")
+        sent = sender(url).notify(message.body, message.title, kind.value, body_format="text")
     except InputError as error:
         return str(error)
     return None if sent else "the delivery failed"

@@ -27,6 +27,7 @@ class _Grounds:
     contest: bool = False
     unexplained: str | None = None
     is_good_the_baseline: bool = False
+    unresolved: set[str] = field(default_factory=set)  # the metrics whose change pairs have left to history
 
 
 def choose(db: Database, suite: Suite, run: Run, judged: Judged) -> list[Suspect]:
@@ -36,7 +37,7 @@ def choose(db: Database, suite: Suite, run: Run, judged: Judged) -> list[Suspect
     grounds: dict[CaseKey, _Grounds] = {}
     for point in history.suspects(db, run.id, [*moved, *proven]):
         review = reviews.get(point.result) or Review()
-        one = grounds.setdefault(point.key, _Grounds(point.result, point.good_result))
+        one = grounds.setdefault(point.key, _Grounds(point.result, point.good_result, unresolved=review.unresolved))
         if point.series in moved or point.has_breach:
             one.references[point.metric] = _expected_value(point, review)
         # A loss that history had found before there were baselines has been explained already.
@@ -80,7 +81,8 @@ def _ask_for_cause(grounds: _Grounds, metric: str, before: Standing) -> None:
 
 def _suspect(case: Case, grounds: _Grounds, documents: dict[str, Result]) -> Suspect:
     result, good = documents[grounds.result], documents.get(grounds.good_result or "")
-    is_judged = causes.is_software_judged(result)
+    is_left_open = bool(grounds.references) and grounds.references.keys() <= grounds.unresolved
+    is_judged = causes.is_software_judged(result) and (bool(grounds.unexplained) or not is_left_open)
     pairs_are_control = grounds.is_good_the_baseline
     if good and is_judged and not grounds.unexplained:
         # History found this loss after the software's part was taken out, so the software is not where to look.

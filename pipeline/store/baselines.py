@@ -81,7 +81,8 @@ def nights(db: Database, runs: list[str], everything: bool, cases: list[str] | N
         JOIN outcome o ON o.run = run.id,
         LATERAL (SELECT * FROM result WHERE id = o.result AND state = 'ok' AND rejected IS NULL OFFSET 0) result,
         LATERAL (
-            SELECT json_object_agg(metric, series.id) AS series, bool_or(accepted) IS TRUE AS is_accepted
+            SELECT json_object_agg(metric, series.id) AS series, bool_or(accepted) IS TRUE AS is_accepted,
+                   array_agg(metric) FILTER (WHERE accepted IS NOT NULL) AS accepted_metrics
             FROM series, LATERAL (
                 SELECT result, (SELECT paired FROM acceptance a WHERE (a.series, a.time) = (point.series, point.time))
                     AS accepted
@@ -98,6 +99,7 @@ def nights(db: Database, runs: list[str], everything: bool, cases: list[str] | N
             params=row["params"],
             observation=Observation.model_validate_json(row["observation"]),
             held_to=HeldTo.model_validate_json(row["held_to"]) if row["held_to"] else None,
+            accepted_metrics=tuple(row["accepted_metrics"] or ()),
             **{flag: row[flag] for flag in flags},
         )
         yield StoredNight(_lineage(row), row["run"], row["time"], row["series"] or {}, night)

@@ -21,6 +21,17 @@ def post(db: Database, message: Message, quietly: bool = False) -> bool:
     return bool(db.insert("message", [{**dict(message), "addressed": quietly}]))
 
 
+def is_latest_heard(db: Database, page: str, kind: MessageKind) -> bool:
+    """Whether the latest message about a page that was not posted quietly is of this kind."""
+    kinds = db.column(
+        "SELECT kind FROM message"
+        " WHERE page = %(page)s AND (NOT addressed OR EXISTS (SELECT FROM delivery WHERE delivery.message = key))"
+        " ORDER BY created_at DESC LIMIT 1",
+        page=page,
+    )
+    return kinds == [kind]
+
+
 def take_unaddressed(db: Database, still_current: Sequence[str] = ()) -> list[Message]:
     """The new messages, which from now on count as addressed, so that a target added later is not sent the past.
 

@@ -22,6 +22,7 @@ class MetricChange(Document):
     threshold: float
     is_suspicious: bool = False
     is_resolved: bool = False
+    is_follow_up: bool = False
 
     @classmethod
     def of(cls, change: PairedChange) -> Self:
@@ -81,9 +82,16 @@ class Observation(Document):
 
 
 def _judged_changes(changes: dict[str, PairedChange], judged: list[str]) -> dict[str, MetricChange]:
-    """A command's `SPEED` has no series of its own, so its suspicion passes to the open metrics that lean its way."""
+    """Return the changes of the judged metrics.
+
+    A command's `SPEED` has no series of its own. So a loss in it, suspected or proven, makes suspects of the open
+    metrics that lean its way. Once one of the command's own metrics shows a proven loss, that speaks for it.
+    """
     kept = {name: MetricChange.of(change) for name, change in changes.items() if name in judged}
-    if SPEED not in judged and SPEED in changes and changes[SPEED].is_suspicious:
+    if SPEED in judged or SPEED not in changes:
+        return kept
+    is_shown = any(change.answer in (Answer.SLOWER, Answer.STILL_SLOWER) for change in kept.values())
+    if changes[SPEED].is_suspicious or (changes[SPEED].answer is Answer.SLOWER and not is_shown):
         for name, change in kept.items():
             if change.answer is Answer.OPEN and change.estimate.log_ratio > 0:
                 kept[name] = change.but(is_suspicious=True)
@@ -101,7 +109,8 @@ class Version(Document):
     result: str
     software: str  # the id of its record
     items: str | float | None = None
-    log_ratios: dict[str, float] = {}  # by metric, against the baseline; a loss is positive
+    # By metric, what pairs have cleared or proven that it costs over the baseline. A loss is positive.
+    log_ratios: dict[str, float] = {}
 
 
 class Loss(Document):
@@ -117,13 +126,14 @@ class Standing(Document):
     # Its `log_ratios` are those carried over from the baseline that it replaced. Usually there are none.
     baseline: Version
     cleared_against: str | None = None  # the software of an excluded baseline that this one was as fast as
-    judged: Version  # the last that was cleared, or whose loss was proven
+    judged: Version  # the last that we stopped pairing: it was cleared or proven slower, or its follow-up ran out
     is_settled: bool = False  # a night that runs `judged` again need not take turns
     pending: Version | None = None  # a later one, on which more evidence is wanted
     pending_nights: int = 0
     failed_nights: int = 0  # in a row, on which the baseline could not be run
 
     losses: dict[str, Loss] = {}
+    unresolved: dict[str, MetricChange] = {}  # the answers that the latest turns left open
     outputs: OutputsChange = OutputsChange.SAME
     noise: dict[str, PairNoise] = {}  # empty until it has taken turns
     is_noise_outdated: bool = False  # it is that of long launches, and the next turns have short ones
@@ -136,6 +146,11 @@ class Standing(Document):
     growth: list[Growth] = []
     expected_metrics: list[str] = []
     given_up_metrics: list[str] = []
+
+    @property
+    def suspicions(self) -> dict[str, MetricChange]:
+        """The open answers that point at a loss."""
+        return {metric: change for metric, change in self.unresolved.items() if change.is_suspicious}
 
     @property
     def latest(self) -> Version:
@@ -177,6 +192,7 @@ class Night:
     is_excluded: bool = False
     is_held_to_excluded: bool = False  # the run that its baseline came from is excluded
     is_accepted: bool = False  # a person accepted the loss that pairs had proven by this night
+    accepted_metrics: tuple[str, ...] = ()  # those whose level a person accepted, whatever proved their loss
     has_given_up: bool = False  # a person accepted that the metrics which it lacks are gone
 
 

@@ -47,7 +47,7 @@ class PairedNights(Nights):
         super().__init__(folder)
         self.commits = {}
         self.evicted = set()  # the commits that cannot be restored
-        self.culprits = {}  # by case; otherwise it is tonight's commit
+        self.culprits = {}  # by case; otherwise it is tonight's commit. None: the search finds none
         self.machine = self.host = 1  # how much slower every step runs, and the host's own loop
         self.hardware = "GPU"
         self.pair_noise, self.most_pairs = 0.002, 40
@@ -80,8 +80,10 @@ class PairedNights(Nights):
         if suspect.references and reruns:
             self.reruns += 1
             rerun = self._side(run, suspect.case, self.head, CONFIRM_LAUNCHES).but(purpose="confirm")
-        if suspect.unexplained:
-            commit = self.culprits.get(suspect.case.name, self.head)
+        commit = self.culprits.get(suspect.case.name, self.head)
+        if suspect.unexplained and commit is None:
+            explanation = Explanation(conclusion="software", reason="the budget is spent")
+        elif suspect.unexplained:
             culprit = Culprit(kind="package", name="app", before="", after=commit, checked=True)
             explanation = Explanation(
                 conclusion="software", reason="", culprit=culprit, what_changed=f"{commit} landed"
@@ -141,7 +143,8 @@ class PairedNights(Nights):
 
     def _take_turns(self, case, metric, loss, baseline, software):
         question = Question(case.min_change_of(metric), baseline.known_losses.get(metric))
-        earlier = baseline.earlier.pairs[metric] if baseline.earlier and baseline.earlier.software == software else []
+        is_follow_up = bool(baseline.earlier) and baseline.earlier.software == software
+        earlier = baseline.earlier.pairs.get(metric, []) if is_follow_up else []
         test = PairedTest(question, baseline.noise.get(metric, PairNoise()), earlier)
         while not test.is_finished and len(test.tonight) < self.most_pairs:
             noise = self.pair_noise * (-1) ** len(test.tonight)  # It cancels, so that no test hangs on a draw.
@@ -154,4 +157,5 @@ class PairedNights(Nights):
             threshold=loss_threshold(test.change, question),
             is_suspicious=test.is_suspicious,
             is_resolved=test.is_resolved,
+            is_follow_up=is_follow_up,
         )
