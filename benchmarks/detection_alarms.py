@@ -117,7 +117,7 @@ class Suite:
         suspects = np.unique(evidence.case[judgement.suspect])
         if len(suspects):
             rows, again = np.isin(evidence.case, suspects), self.measure(suspects, CONFIRM_LAUNCHES, drop)
-            again.confirmed[:], again.first_value = True, evidence.value[rows]
+            again.is_rerun[:], again.first_value = True, evidence.value[rows]
             for field in fields(Evidence):
                 getattr(evidence, field.name)[rows] = getattr(again, field.name)
             judgement, after = judge(state, evidence)
@@ -148,7 +148,7 @@ def simulate(suite, nights):
         tally.update(
             false=cases_with(judgement.opened | judgement.worsened),
             gains=cases_with(judgement.improved),
-            undecided=int(not judgement.settled.all()),
+            undecided=int(judgement.undecided.any()),
             reruns=reruns,
             slow=int(suite.host_ratio > 1),
         )

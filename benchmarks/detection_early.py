@@ -45,7 +45,7 @@ def first_reports(night_sd, launch_sd, loss, first_night, series, random):
         opened = judgement.opened
         if launch_sd is not None and (suspect := judgement.suspect).any():
             again, spread, launches = measure(costs, launch_sd, CONFIRM_LAUNCHES, random)
-            rerun = Evidence(again, spread=spread, launches=launches, confirmed=True, first_value=value, **alone)
+            rerun = Evidence(again, spread=spread, launches=launches, is_rerun=True, first_value=value, **alone)
             judgement, after[suspect] = judge(state[suspect], rerun[suspect])
             opened[suspect] = judgement.opened
         reported[opened & np.isnan(reported)] = night

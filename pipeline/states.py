@@ -20,7 +20,7 @@ class CaseKey(NamedTuple):
 
 class RunKind(StrEnum):
     NIGHT = auto()
-    TRIAL = auto()  # it gives verdicts, but stays out of the baselines
+    TRIAL = auto()  # it gives verdicts, but stays out of the history
     IMPORT = auto()
 
 

@@ -90,12 +90,12 @@ def exclude(
     who: Who = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Take a bad run out of the baselines, and recompute the verdicts. Nothing is deleted."""
+    """Take a bad run out of the history, and recompute the verdicts. Nothing is deleted."""
     from pipeline.history import revising
 
     revising.exclude(run, None if undo else who or getpass.getuser(), why)
     if not as_json:
-        console().print(f"Run {run} is {'back in' if undo else 'out of'} the baselines.\n")
+        console().print(f"Run {run} is {'back in' if undo else 'out of'} the history.\n")
     _print(as_json, states=UNRESOLVED)
 
 

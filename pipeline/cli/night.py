@@ -43,7 +43,7 @@ def run(
     tags: Annotated[list[str] | None, typer.Option("--tag", metavar="TAG", help="Only cases with this tag.")] = None,
     executor: ExecutorOption = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Show the plan and its expected GPU time.")] = False,
-    trial: Annotated[bool, typer.Option("--trial", help="Give verdicts, but stay out of the baselines.")] = False,
+    trial: Annotated[bool, typer.Option("--trial", help="Give verdicts, but stay out of the history.")] = False,
     profile: Annotated[bool, typer.Option("--profile", help="Keep a profiler trace of each case.")] = False,
     tune: Annotated[bool, typer.Option(help="Tune the cases whose throughput dropped.")] = True,
     as_json: JsonOption = False,

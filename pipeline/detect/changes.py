@@ -28,7 +28,7 @@ class Change(NamedTuple):
 def find_change(state: SeriesState, evidence: Evidence, tonight: Tonight, proven_loss: np.ndarray) -> Change:
     """Return each series' change of level. Tonight is already in the window of `state`."""
     sd, min_effect = tonight.noise.run_sd, tonight.thresholds.min_effect
-    is_sudden = proven_loss | (evidence.live & (_is_undone(state, tonight) | _is_clear_gain(state, tonight)))
+    is_sudden = proven_loss | (evidence.has_launches & (_is_undone(state, tonight) | _is_clear_gain(state, tonight)))
     step = find_step(state, sd, min_effect)
     lasting = np.where(step != 0, step, find_drift(state, sd, min_effect))
     size = np.where(is_sudden, _sudden_size(tonight), lasting)
@@ -85,15 +85,15 @@ def _stands(
 ) -> np.ndarray:
     """Check the changes that were `located` for the positions `series`, as the nights since their onset show them."""
     sd, direction = tonight.noise.run_sd[series], np.sign(guess)
-    # Live series can afford the suite's full standard of proof, because their large losses never wait for it.
+    # Series with launches can afford the suite's full standard of proof, because their large losses never wait for it.
     strict = tonight.thresholds.critical_value[series] * _error_with_wander(state[series], located.nights, sd)
     strict += np.clip(
         c.LASTING_MACHINE_SHARE * tonight.machine.effect[series] * direction, 0, c.MOST_LASTING_MACHINE_SDS * sd
     )
-    threshold = np.maximum(tonight.thresholds.min_effect[series], evidence.live[series] * strict)
+    threshold = np.maximum(tonight.thresholds.min_effect[series], evidence.has_launches[series] * strict)
 
     # A second measurement that is nearer to the old level clears a suspect, whatever the nights before it said.
-    rerun_agrees = ~evidence.confirmed[series] | (tonight.residual[series] / guess > 0.5)
+    rerun_agrees = ~evidence.is_rerun[series] | (tonight.residual[series] / guess > 0.5)
     return (located.size * direction > threshold) & rerun_agrees
 
 

@@ -24,7 +24,7 @@ def confirm(state: SeriesState, evidence: Evidence, tonight: Tonight) -> Confirm
     first_residual = evidence.sign * np.log(evidence.first_value) - tonight.level - np.minimum(tonight.host.effect, 0)
     smaller_residual = np.fmin(first_residual, tonight.residual)
     # The first measurement need only lean the same way: another metric may have been the reason for the rerun.
-    slow_twice = evidence.confirmed & (smaller_residual > np.minimum(thresholds.suspect / 2, thresholds.min_effect))
+    slow_twice = evidence.is_rerun & (smaller_residual > np.minimum(thresholds.suspect / 2, thresholds.min_effect))
     if not slow_twice.any():
         return Confirmation(proven=slow_twice, undecided=slow_twice)
 

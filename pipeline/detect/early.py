@@ -84,7 +84,7 @@ def find_early_loss(state: SeriesState, evidence: Evidence, tonight: Tonight) ->
     degrees_of_freedom = np.maximum(degrees_of_freedom, 1)
     pooled_sd = np.sqrt(sum_of_squares / degrees_of_freedom)
     pooled_sd = np.maximum(pooled_sd, np.maximum(np.sqrt(launch_error), c.LEAST_NIGHT_SD))
-    tests = np.where(evidence.live[series], tonight.thresholds.tests[series], c.SMALLEST_SUITE)
+    tests = np.where(evidence.has_launches[series], tonight.thresholds.tests[series], c.SMALLEST_SUITE)
     critical_value = -stdtrit(degrees_of_freedom, c.FALSE_ALARMS_A_NIGHT / tests)
     standard_error = pooled_sd * error_in_sds
     # Real levels wander a little, and many nights would prove that. So the loss must also clearly matter.

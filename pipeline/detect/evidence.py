@@ -12,14 +12,14 @@ from pipeline.detect.constants import FEWEST_LAUNCHES_TO_WINSORIZE
 
 Column = Any  # an array with one entry for each series; a list, or one number for all, becomes such an array
 
-_KINDS = {"higher_is_better": bool, "repeatable": bool, "confirmed": bool, "group": np.int64, "case": np.int64}
+_KINDS = {"higher_is_better": bool, "repeatable": bool, "is_rerun": bool, "group": np.int64, "case": np.int64}
 
 
 @dataclass
 class Evidence:
     """Tonight's measurements, with one entry for each series. NaN means unknown.
 
-    Where `confirmed` is set, every field but `first_value` describes the second measurement alone.
+    Where `is_rerun` is set, every field but `first_value` describes the second measurement alone.
     """
 
     value: Column  # the median over launches; positive
@@ -34,7 +34,7 @@ class Evidence:
     device_time: Column = np.nan  # how long the device is busy in a step; only for metrics of wall time
     case: Column = -1  # equal for the metrics of one case; negative for a series that stands alone
     repeatable: Column = False  # a suspect can be measured again, even if it has one launch
-    confirmed: Column = False  # this is a suspect's second measurement
+    is_rerun: Column = False  # this is a suspect's second measurement, whether it proves or clears it
     first_value: Column = np.nan  # the value that made it a suspect
     control: Column = np.nan  # step time of tonight's software over that of the last good, taking turns
     control_low: Column = np.nan  # the 95% interval of that ratio
@@ -49,9 +49,9 @@ class Evidence:
             raise ValueError("only positive, finite values can be judged")
 
     @property
-    def live(self) -> np.ndarray:
-        """Where there is more to go on than one bare number a night."""
-        return (self.launches > 1) | self.repeatable | self.confirmed
+    def has_launches(self) -> np.ndarray:
+        """Where launches stand behind the value, or can be made: there is more than one bare number a night."""
+        return (self.launches > 1) | self.repeatable | self.is_rerun
 
     @property
     def sign(self) -> np.ndarray:

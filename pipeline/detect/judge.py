@@ -21,7 +21,7 @@ class Judgement:
     statistic: np.ndarray  # above `limit` exactly when the series is a suspect or is regressed
     limit: np.ndarray
     suspect: np.ndarray  # tonight may be news: measure it again, and judge that with the state from before
-    settled: np.ndarray  # false for a suspect that its second measurement neither proved nor cleared
+    undecided: np.ndarray  # a suspect that its rerun neither proved nor cleared; only benchmarks and tests ask
     regressed: np.ndarray  # from the night it opens until it recovers or is accepted
     opened: np.ndarray
     worsened: np.ndarray
@@ -110,7 +110,7 @@ def _report(
 
     looks_slow = (excess > thresholds.suspect) | (residual > thresholds.usual_confirm)
     partly_recovered = regressed & better
-    can_rerun = evidence.live & ~evidence.confirmed
+    can_rerun = evidence.has_launches & ~evidence.is_rerun
     suspect = worse | confirmation.undecided | (can_rerun & (looks_slow | partly_recovered))
 
     # A regressed series must lie above its limit, and its loss is never much less than the smallest effect.
@@ -131,7 +131,7 @@ def _report(
         statistic=np.where(regressed, against_reference, reading),
         limit=limit,
         suspect=suspect,
-        settled=worse | ~confirmation.undecided,
+        undecided=confirmation.undecided & ~worse,
         regressed=regressed,
         opened=worse & ~was_regressed,
         worsened=worse & was_regressed,

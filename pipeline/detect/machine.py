@@ -49,8 +49,8 @@ def fast_night_share(state: SeriesState) -> np.ndarray:
 
 
 def _slowness_by_peers(evidence: Evidence, residual: np.ndarray, total_sd: np.ndarray) -> np.ndarray:
-    """Return m for the live series that have no host loop, and zero for the others."""
-    needs_peers = evidence.live & ~(evidence.host_loop > 0)
+    """Return m for the series with launches but no host loop, and zero for the others."""
+    needs_peers = evidence.has_launches & ~(evidence.host_loop > 0)
     if not needs_peers.any():
         return np.zeros_like(total_sd)
     z_score = np.clip(residual / total_sd, -c.PEER_CLIP_SDS, c.PEER_CLIP_SDS)

@@ -88,13 +88,13 @@ def estimate(state: SeriesState, evidence: Evidence, probe: Probe, min_effect: n
 
 def _variance_bound(state: SeriesState, evidence: Evidence) -> np.ndarray:
     """Return the chi-squared upper confidence bound of Var(r). It is infinite for new series and for bare numbers."""
-    live = evidence.live
-    if not live.any():
+    has_launches = evidence.has_launches
+    if not has_launches.any():
         return np.full(len(state), np.inf, np.float32)
     degrees_of_freedom = np.minimum(state.steady_nights, c.HORIZON).astype(int)
     factor = _bound_factors()[np.maximum(degrees_of_freedom, 1) - 1]
     bound = factor * np.maximum(state.residual_variance, c.LEAST_NIGHT_SD**2)
-    return np.where(live & (degrees_of_freedom > 0), bound, np.inf)
+    return np.where(has_launches & (degrees_of_freedom > 0), bound, np.inf)
 
 
 @cache
@@ -139,7 +139,7 @@ def learn_launches(state: SeriesState, evidence: Evidence) -> None:
     weight = np.where(is_first, 1, 1 / np.minimum(state.nights, c.LAUNCH_HORIZON)) * (evidence.launches > 1)
     ceiling = np.where(is_first, np.inf, c.VARIANCE_CLIP * state.launch_variance + c.VARIANCE_ALLOWANCE)
     state.launch_variance += weight * (np.minimum(evidence.launch_variance, ceiling) - state.launch_variance)
-    has_usual_number = is_first | ~evidence.confirmed
+    has_usual_number = is_first | ~evidence.is_rerun
     state.launches += weight * has_usual_number * (evidence.launches - state.launches)
 
 

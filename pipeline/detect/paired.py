@@ -25,7 +25,8 @@ GAIN_RISK = 1e-3  # A false gain only moves the baseline to software that is as 
 # A proof leans less on earlier nights' noise than a clearing does: a host that has just become busy has heavy tails.
 PRIOR_DEGREES_IN_A_PROOF = 3
 
-FEWEST_PAIRS = 2
+# One pair has no spread. A measurement takes more than the test needs: see `measure.FEWEST_PAIRS`.
+FEWEST_PAIRS_TO_ANSWER = 2
 # One layout in thirty ran a tight loop 18% slower, so two rounds could agree by chance about once in a thousand.
 FEWEST_ROUNDS_TO_PROVE = 3
 # From here on, a round's error is more its layout's than its pairs', so new interpreters are the better buy.
@@ -70,7 +71,7 @@ class PairedTest:
 
     @property
     def answer(self) -> Answer:
-        if self.change is None or self.change.pairs < FEWEST_PAIRS:
+        if self.change is None or self.change.pairs < FEWEST_PAIRS_TO_ANSWER:
             return Answer.OPEN
         if self.question.known_loss:
             return _answer_after_loss(self.change, self.question, self.question.known_loss)
@@ -78,7 +79,7 @@ class PairedTest:
 
     @property
     def is_finished(self) -> bool:
-        if self.answer is Answer.OPEN or len(self.tonight) < FEWEST_PAIRS:
+        if self.answer is Answer.OPEN or len(self.tonight) < FEWEST_PAIRS_TO_ANSWER:
             return False
         is_follow_up = bool(self.earlier) and self.answer is Answer.CLEARED and not self.is_resolved
         return not is_follow_up or len(self.tonight) >= FOLLOW_UP_PAIRS
@@ -103,7 +104,7 @@ class PairedTest:
             self.question.min_effect, self.change.margin(INTERVAL_RISK)
         )
         # A clear difference lacks only the rounds that show that it is not the layouts'.
-        return pairs_in_round >= (FEWEST_PAIRS if is_clear_difference else PAIRS_A_ROUND)
+        return pairs_in_round >= (FEWEST_PAIRS_TO_ANSWER if is_clear_difference else PAIRS_A_ROUND)
 
 
 def loss_threshold(change: Estimate, question: Question) -> float:
@@ -137,7 +138,7 @@ def _answer_after_loss(change: Estimate, question: Question, known_loss: Estimat
 
 
 def _rules_out(change: Estimate, ratio: float) -> bool:
-    return change.pairs >= FEWEST_PAIRS and change.log_ratio + change.margin(CLEARING_RISK) < math.log(ratio)
+    return change.pairs >= FEWEST_PAIRS_TO_ANSWER and change.log_ratio + change.margin(CLEARING_RISK) < math.log(ratio)
 
 
 def _points_at_loss(change: Estimate, question: Question) -> bool:

@@ -69,8 +69,8 @@ def _judge_stored(
     late_suspect = judgement.suspect & circumstances.never_suspected
     if late_suspect.any():
         first_value = np.where(late_suspect, evidence.value, evidence.first_value)
-        as_confirmed = replace(evidence, confirmed=evidence.confirmed | late_suspect, first_value=first_value)
-        judgement, after = judge(start, as_confirmed)
+        as_rerun = replace(evidence, is_rerun=evidence.is_rerun | late_suspect, first_value=first_value)
+        judgement, after = judge(start, as_rerun)
 
     kept = circumstances.counts & ~circumstances.held(judgement.suspect)
     after[~kept] = before[~kept]

@@ -52,7 +52,7 @@ def for_tonight(
 
     usual_confirm = confirm_threshold(usual_launch_variance, 0)
     # A rerun has more launches than all of a new series' nights, and may show that their spread was an underestimate.
-    launch_variance = np.maximum(usual_launch_variance, evidence.launch_variance * evidence.confirmed)
+    launch_variance = np.maximum(usual_launch_variance, evidence.launch_variance * evidence.is_rerun)
     confirm = confirm_threshold(launch_variance, noise.extra_tonight)
     confirm = np.maximum(confirm, c.DISTURBANCE_SDS * np.sqrt(noise.disturbance))
 

@@ -21,7 +21,7 @@ def take_in(db: Database, imported: list[str]) -> None:
 
 
 def exclude(run: str, who: str | None, why: str | None) -> None:
-    """Take a run out of the baselines or, with nobody named, back into them."""
+    """Take a run out of the history or, with nobody named, back into it."""
     with connect() as db, db.lock(VERDICTS), db.transaction():
         if runs.find(db, run) is None:
             raise InputError(f"there is no run {run!r}; {nearest(run, runs.recent(db, _RUNS_SUGGESTED))}")

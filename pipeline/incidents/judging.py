@@ -1,7 +1,7 @@
 """Judges stored points: tonight's onto what each series and case has kept, or the whole past where that has changed.
 
-Turns with the baseline come first. What they measured is taken out of the values that the history detector sees, so it
-can only find a change in the machine or the data.
+Turns with the baseline come first. What they cleared or proved is taken out of the values that the history detector
+sees. So it finds a change in the machine or the data, or in software that pairs could not measure or left unresolved.
 """
 
 from dataclasses import dataclass, replace
@@ -66,7 +66,7 @@ class Judged:
     @property
     def held(self) -> list[int]:
         """The suspects that have not been measured again, and so stay out of their series' history."""
-        return self.live.loc[self.live["lacks_rerun"], "series"].tolist()
+        return self.live.loc[self.live["held_from_history"], "series"].tolist()
 
     def states_over_limit(self, series: list[int]) -> dict[int, CaseState]:
         """The states of the series that the gate found over their limits."""
@@ -93,7 +93,8 @@ def judge(db: Database, runs: list[str], everything: bool = False) -> Judged:
     table = _judge_numbers(history.points(db, runs, everything), series, state, by_pairs)
     if fingerprints := history.fingerprints(db, runs, everything):
         table = pd.concat([table, _judge_outputs(fingerprints)], ignore_index=True)
-    table = table.assign(lacks_rerun=table["held"])
+    # Where pairs decide a point, its verdict no longer waits for a rerun, but history still must not learn from it.
+    table = table.assign(held_from_history=table["held"])
     table = table.assign(**with_paired_evidence(_columns(table), by_pairs.beside(table)))
     history.save_judgements(db, _as_stored(table), everything)
 
@@ -103,7 +104,7 @@ def judge(db: Database, runs: list[str], everything: bool = False) -> Judged:
 
 def remember(db: Database, runs: list[str], judged: Judged) -> None:
     """Let the series keep what these runs taught them."""
-    history.save_standing(db, None if judged.everything else runs, judged.states, detect.VERSION)
+    history.save_series_state(db, None if judged.everything else runs, judged.states, detect.VERSION)
     save_standings(db, judged.standings, replace_all=judged.everything)
 
 
@@ -123,10 +124,10 @@ def _judge_numbers(
     position = np.searchsorted([one.id for one in series], series_ids)
     known = by_pairs.beside(points)
     evidence = _without_software(_evidence(points, series, position), known)
-    evidence = replace(evidence, **peer_columns(evidence.group, times, evidence.live))
+    evidence = replace(evidence, **peer_columns(evidence.group, times, evidence.has_launches))
     circumstances = _circumstances(points, known)
 
-    turns = turns_of(position, times, evidence.live)
+    turns = turns_of(position, times, evidence.has_launches)
     nights = (Night(position[rows], evidence[rows], circumstances[rows]) for rows in turns)
     columns = {name: np.zeros(len(points), kind) for name, kind in _TYPES.items()}
     for rows, (_, judgement) in zip(turns, detect.replay(state, nights), strict=True):
@@ -153,7 +154,7 @@ def _evidence(points: pd.DataFrame, series: list[JudgedSeries], position: np.nda
     columns["min_change"] = np.nan_to_num(columns["min_change"], nan=MIN_CHANGE)
     for name in ("value", "first_value"):
         columns[name] = np.maximum(columns[name], columns["floor"] * _ALMOST_ZERO)
-    return detect.Evidence(**columns, repeatable=points["repeatable"], confirmed=~np.isnan(columns["first_value"]))
+    return detect.Evidence(**columns, repeatable=points["repeatable"], is_rerun=~np.isnan(columns["first_value"]))
 
 
 def _without_software(evidence: detect.Evidence, known: dict[str, np.ndarray]) -> detect.Evidence:

@@ -1,5 +1,6 @@
 """What people are told about a verdict or an incident. The terminal, the pages and the messages share these words."""
 
+import math
 from collections.abc import Sequence
 from datetime import datetime
 from typing import Any, NamedTuple
@@ -8,6 +9,7 @@ from pipeline import page_names
 from pipeline.explain import Explanation
 from pipeline.formatting import count, percent
 from pipeline.results import LOCAL, OUTPUTS, SPEED, Direction, Growth, Repeatability
+from pipeline.results.paired import WIDEST_MARGIN
 from pipeline.states import IncidentState, MessageKind
 from pipeline.store.host_notices import HostNight, HostNotice
 from pipeline.store.incidents import Incident, Member
@@ -17,6 +19,7 @@ from pipeline.tune import Tuning
 
 OF_SPEED = ("step_time", SPEED)
 MOST_LINES = 20  # of a list in a message
+GREATEST_LOSS = math.expm1(WIDEST_MARGIN)  # stands for a change from or to zero, which has no ratio
 LEAST_SHOWN = 0.001  # shares have one decimal, and a bound of "0.0%" would claim too much
 LEARNING = "too few nights so far to see a small change"
 OF_OUTPUTS = {
@@ -47,9 +50,11 @@ class NextStep(NamedTuple):
 
 def as_loss(change: float | None, better: Direction | None) -> float | None:
     """A signed change of value as the one number that people see: half the throughput is 100% slower."""
-    if change is None or change <= -1:
+    if change is None:
         return None
-    return 1 / (1 + change) - 1 if better == "higher" else change
+    if better != "higher":
+        return min(max(change, -1), GREATEST_LOSS)
+    return GREATEST_LOSS if change <= -1 else min(1 / (1 + change) - 1, GREATEST_LOSS)
 
 
 def loss(member: Member) -> float | None:
@@ -59,6 +64,8 @@ def loss(member: Member) -> float | None:
 
 def how_much(metric: str, loss: float) -> str:
     """As in "8.0% slower", or "50.0% worse in peak_memory"."""
+    if metric not in OF_SPEED and math.isclose(loss, GREATEST_LOSS, rel_tol=0.01):
+        return f"far worse in {metric}"
     size = percent(abs(loss), signed=False)
     if metric in OF_SPEED:
         return f"{size} {'slower' if loss > 0 else 'faster'}"

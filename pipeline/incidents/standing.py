@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from pipeline.detect.paired import FOLLOW_UP_NIGHTS
 from pipeline.results import OUTPUTS, SPEED, Answer
+from pipeline.results.metrics import OCCASIONAL_METRICS
 from pipeline.results.paired import INTERVAL_RISK, OutputsChange
 from pipeline.results.result import Growth, Unpaired
 from pipeline.store.standing import Loss, MetricChange, Night, Observation, Standing, Version
@@ -20,8 +21,6 @@ from pipeline.store.standing import Loss, MetricChange, Night, Observation, Stan
 # A baseline is replaced once it could not be run on this many nights in a row. One may be a package index's outage.
 NIGHTS_TO_REPLACE = 2
 
-# These are measured only when there is time or occasion, so their absence means nothing.
-_OCCASIONAL_METRICS = {"device_time", "setup_time", "compile_time_cold", "compile_time_cached", "energy"}
 _LOSSES = (Answer.SLOWER, Answer.STILL_SLOWER)
 _NO_LOSS = (Answer.CLEARED, Answer.FASTER)
 _STEP_TIME = "step_time"
@@ -168,7 +167,7 @@ def _report_unresolved(standing: Standing, review: Review) -> None:
         finding = Finding(change, suspicious=change.is_suspicious, unresolved=not change.is_suspicious)
         review.findings.setdefault(metric, finding)
 
-    named = {metric for metric in changes if review.findings[metric].unresolved} - _OCCASIONAL_METRICS
+    named = {metric for metric in changes if review.findings[metric].unresolved} - OCCASIONAL_METRICS
     if SPEED in named:
         named.discard(_STEP_TIME)
     if named:
@@ -350,7 +349,7 @@ def _follow_metrics(before: Standing | None, after: Standing, night: Night, revi
     has_same_params = before is not None and before.params == night.params
     expected = {*seen.judged, *seen.baseline_judged, *(after.expected_metrics if has_same_params else [])}
     given_up = set(after.given_up_metrics).difference(seen.judged)
-    missing = expected.difference(_OCCASIONAL_METRICS, given_up, seen.judged, seen.shown)
+    missing = expected.difference(OCCASIONAL_METRICS, given_up, seen.judged, seen.shown)
     if night.has_given_up:
         given_up, missing = given_up | missing, set()
     review.missing = sorted(missing)

@@ -25,7 +25,7 @@ def nightly_form(suite: Suite) -> Form:
         "cases": Param([], "Empty: all of them.", type=["array", "null"], examples=choices, items=known_or_glob),
         "profile": Param(False, "Keep a profiler trace of each case.", type="boolean"),
         "tune": Param(True, "Tune the cases whose throughput dropped.", type="boolean"),
-        "trial": Param(False, "Give verdicts, but stay out of the baselines.", type="boolean"),
+        "trial": Param(False, "Give verdicts, but stay out of the history.", type="boolean"),
     }
 
 

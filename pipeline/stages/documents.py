@@ -35,7 +35,7 @@ class PlannedJob(Document):
 
 
 class NightOptions(Document):
-    trial: bool = False  # give verdicts, but stay out of the baselines
+    trial: bool = False  # give verdicts, but stay out of the history
     profile: bool = False  # keep a profiler trace of each case
     tune: bool = True  # tune the cases whose throughput dropped
 

@@ -1,7 +1,7 @@
 """The two validate stages. Each takes the run's results through the gate and the detector.
 
 `find_suspects` comes first, and asks for more evidence. `conclude` comes with that evidence, and has the last word:
-only then do points join the baselines, and do incidents open.
+only then do points join their series' history, and do incidents open.
 """
 
 from dataclasses import dataclass
@@ -46,7 +46,10 @@ def find_suspects(suite: Suite, run: str) -> list[Suspect]:
 
 
 def conclude(suite: Suite, run: str, investigations: list[Investigation]) -> None:
-    """Make the night's verdicts final. A suspect that was not measured again is `inconclusive`.
+    """Make the night's verdicts final.
+
+    A suspect of history's that was not measured again is `inconclusive`, unless pairs have cleared or proven its
+    software's change: `incidents.deciding` has the order.
 
     For a night that is concluded already and has nothing new, this does nothing.
     """

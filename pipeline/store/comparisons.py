@@ -1,4 +1,4 @@
-"""The A/B comparisons that were started from Airflow's form. None of them enters a baseline."""
+"""The A/B comparisons that were started from Airflow's form. None of them enters a series' history."""
 
 from datetime import datetime
 

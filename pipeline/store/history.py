@@ -55,7 +55,7 @@ class SuspectPoint(VariantRecord):
 
 
 def nth_before(series: str, time: str, skipped: str) -> str:
-    """SQL for the point of a series' baseline that lies `skipped` points before the one before `time`."""
+    """SQL for the counted point of a series that lies `skipped` points before the one before `time`."""
     return f"""(
         SELECT p.* FROM point p
         WHERE p.series = {series} AND p.time < {time} AND NOT p.held AND (SELECT counts FROM run WHERE id = p.run)
@@ -153,7 +153,7 @@ def fingerprints(db: Database, runs: list[str], everything: bool) -> list[Finger
 
 
 def readings(db: Database) -> "pd.DataFrame":
-    """The baselines, in the shape of a file's readings. What else tells series apart is written into the case."""
+    """The counted points, in the shape of a file's readings. What else tells series apart is written into the case."""
     import pandas as pd
 
     series = db.rows(
@@ -188,7 +188,7 @@ def save_breaches(db: Database, run: str, breaches: Mapping[int, str]) -> None:
 
 
 def hold_back(db: Database, run: str, series: list[int]) -> None:
-    """Keep this run's points of these series out of their baselines."""
+    """Mark this run's points of these series as `held`: suspects that were not measured again, and do not count."""
     _set_for_run(db, "point", "held", run, dict.fromkeys(series, True))
 
 
@@ -206,8 +206,11 @@ def _set_for_run(db: Database, table: str, column: str, run: str, values: Mappin
     )
 
 
-def save_standing(db: Database, runs: list[str] | None, states: dict[int, bytes], version: int) -> None:
-    """Record where the series of these runs, or all series, stand after their latest points."""
+def save_series_state(db: Database, runs: list[str] | None, states: dict[int, bytes], version: int) -> None:
+    """Store the detector's state and the latest point of the series of these runs, or of all series.
+
+    This also sets `series.regressed`, by which incidents open and recover.
+    """
     db.execute(
         """
         UPDATE series SET

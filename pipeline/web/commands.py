@@ -41,7 +41,7 @@ def acknowledge(incident: int) -> Offer:
 def accept(incident: int) -> Offer:
     return Offer(
         "Accept",
-        "Make the slower level the baseline.",
+        "Make the slower software the baseline, and its level the reference.",
         f"nightbench incidents accept {incident} --why REASON",
         "accept",
         {"incident": incident},
@@ -54,7 +54,7 @@ def exclude_or_include(run: Run) -> Offer:
     if run.excluded_by:
         effect = "Let it count again, and work out the verdicts anew."
         return Offer("Take it back in", effect, f"{command} --undo", "include", {"run": run.run})
-    effect = "Take this run out of the baselines, and work out the verdicts anew. Nothing is deleted."
+    effect = "Take this run out of the history, and work out the verdicts anew. Nothing is deleted."
     return Offer("Exclude", effect, f"{command} --why REASON", "exclude", {"run": run.run}, Reason.REQUIRED)
 
 

@@ -27,7 +27,7 @@ class Nights:
         if (suspect := judge(self.memory, evidence)[0].suspect).any():
             self.reruns += suspect.sum()
             again = night * np.asarray(value if rerun is None else rerun)
-            second = self.measure(again, CONFIRM_LAUNCHES, confirmed=True, first_value=evidence.value, **more)
+            second = self.measure(again, CONFIRM_LAUNCHES, is_rerun=True, first_value=evidence.value, **more)
             for field in fields(Evidence):
                 getattr(evidence, field.name)[suspect] = getattr(second, field.name)[suspect]
         judgement, self.memory = judge(self.memory, evidence)

@@ -124,7 +124,7 @@ def test_any_evidence_gives_finite_numbers_and_a_statistic_that_matches_the_stat
 
     for level in np.exp(size * (random.normal(size=(60, 12)) * (random.random((60, 12)) < 0.15)).cumsum(axis=0)):
         value, first, host, device = level * np.exp(random.normal(0, size / 10, (4, 12)))
-        confirmed = random.random(12) < 0.3
+        is_rerun = random.random(12) < 0.3
         evidence = Evidence(
             value,
             higher,
@@ -133,8 +133,8 @@ def test_any_evidence_gives_finite_numbers_and_a_statistic_that_matches_the_stat
             launches=random.choice([1, 3, 10], 12),
             host_loop=sometimes(host),
             device_time=sometimes(device),
-            confirmed=confirmed,
-            first_value=np.where(confirmed, first, np.nan),
+            is_rerun=is_rerun,
+            first_value=np.where(is_rerun, first, np.nan),
         )
         one, memory = judge(memory, evidence)
         assert all(np.isfinite(getattr(one, field.name)).all() for field in fields(Judgement))

@@ -27,7 +27,7 @@ class Host:
 
 
 def has_news(judgements):
-    return any((one.opened | one.worsened | one.improved | ~one.settled).any() for one in judgements)
+    return any((one.opened | one.worsened | one.improved | one.undecided).any() for one in judgements)
 
 
 def test_the_slow_spell_recorded_on_an_h200_passes_with_a_note():

@@ -21,14 +21,14 @@ def test_one_slow_reading_then_a_normal_rerun_tells_nobody_and_leaves_no_mark(ni
     before = bench.run(1).detectable
     cleared = bench.run(1.5, rerun=1)
     assert bench.reruns >= 1
-    assert not cleared.suspect[0] and cleared.settled[0] and not cleared.regressed[0]
+    assert not cleared.suspect[0] and not cleared.undecided[0] and not cleared.regressed[0]
     assert bench.run(1).detectable < 1.3 * before
 
 
 def test_a_slow_rerun_after_a_normal_reading_is_a_spike_too(nights):
     bench = nights()
     bench.events([1] * 20)
-    judgement, _ = judge(bench.memory, bench.measure(1.3, 10, confirmed=True, first_value=1.0))
+    judgement, _ = judge(bench.memory, bench.measure(1.3, 10, is_rerun=True, first_value=1.0))
     assert not judgement.opened[0]
 
 
@@ -109,9 +109,9 @@ def test_a_loss_that_came_on_a_night_with_a_slow_host_is_reported_once_and_whole
 def test_an_undecided_second_night_does_not_become_the_reference(nights):
     bench = nights(spread=0.02)
     bench.run(1)
-    wild = Evidence([1.3], False, 0.02, spread=0.2, launches=10, confirmed=True, first_value=1.3)
+    wild = Evidence([1.3], False, 0.02, spread=0.2, launches=10, is_rerun=True, first_value=1.3)
     judgement, bench.memory = judge(bench.memory, wild)
-    assert not judgement.settled[0]
+    assert judgement.undecided[0]
     assert bench.events([1.3] * 3) == [(0, "opened")]
 
 
@@ -134,16 +134,16 @@ def test_a_witness_proves_a_loss_that_noise_would_hide(nights, witness, opens):
     bench = nights(spread=0.03, shared=0.04)
     bench.events([1] * 60, device_time=0.01)
     bench.shared = 0
-    second = Evidence([1.14], False, 0.02, spread=0.03, launches=10, confirmed=True, first_value=1.14, **witness)
+    second = Evidence([1.14], False, 0.02, spread=0.03, launches=10, is_rerun=True, first_value=1.14, **witness)
     assert judge(bench.memory, second)[0].opened[0] == opens
 
 
 def test_a_large_loss_among_wild_launches_is_undecided(nights):
     bench = nights()
     bench.events([1] * 10)
-    second = Evidence([1.4], False, 0.02, spread=0.3, launches=10, confirmed=True, first_value=1.4)
+    second = Evidence([1.4], False, 0.02, spread=0.3, launches=10, is_rerun=True, first_value=1.4)
     judgement, _ = judge(bench.memory, second)
-    assert not judgement.settled[0] and not judgement.opened[0] and judgement.statistic > judgement.limit
+    assert judgement.undecided[0] and not judgement.opened[0] and judgement.statistic > judgement.limit
 
 
 def test_a_mode_that_keeps_coming_back_stops_opening(nights):

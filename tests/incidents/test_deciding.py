@@ -22,6 +22,8 @@ from pipeline.store.outcomes import Attempt, SeriesReport
         ([("step_time", "regressed", 0.25), ("throughput", "regressed", -0.2)], "regressed", "25.0% slower"),
         ([("a", "regressed", 0.1), ("b", "regressed", 0.3)], "regressed", "30.0% worse in b"),
         ([("a", "inconclusive", 0.1)], "inconclusive", "10.0% worse in a, and it could not be measured again"),
+        ([("errors", "regressed", 5e19)], "regressed", "far worse in errors"),
+        ([("throughput", "regressed", -1)], "regressed", "99"),
         ([], "inconclusive", "another result"),
     ],
 )
