@@ -120,9 +120,15 @@ class SiblingPoint(Document):
     min_change: float | None
 
 
-_IS_RETIRED_SETTING = """(series.variant = 'tuned' AND NOT EXISTS (
-    SELECT FROM tuning WHERE (tuning.case_name, tuning.executor) = (series.case_name, series.executor)
-      AND promoted_at IS NOT NULL AND retired_at IS NULL AND document -> 'tuned' = series.tuned))"""
+# A tuned series ends when its setting is retired, or when its case goes on with other parameters.
+_IS_RETIRED_SETTING = """(series.variant = 'tuned' AND (
+    NOT EXISTS (
+        SELECT FROM tuning WHERE (tuning.case_name, tuning.executor) = (series.case_name, series.executor)
+          AND promoted_at IS NOT NULL AND retired_at IS NULL AND document -> 'tuned' = series.tuned)
+    OR EXISTS (
+        SELECT FROM series later
+        WHERE (later.case_name, later.executor, later.hardware) = (series.case_name, series.executor, series.hardware)
+          AND later.variant = 'default' AND later.params <> series.params AND later.latest_at > series.latest_at)))"""
 
 
 def _explanation_since(onset: str, order: str) -> str:

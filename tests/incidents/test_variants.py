@@ -134,3 +134,13 @@ def test_two_stores_never_order_a_tuning_under_one_id(nights, new_database, monk
     win(4, id=ordered[1])
     with pytest.raises(InputError, match="is done"):
         ordering.request_for(nights.suite, ordered[1])
+
+
+def test_a_tuned_variant_that_no_longer_runs_with_the_new_parameters_goes_with_its_default(nights):
+    nights.write("a", each="params = { workers = 1 }\ntune = { workers = [1, 4] }")
+    win(4, params={"workers": 1})
+    nights.steady(step={"a+": 0.05}, params={"workers": 1})
+    nights.run({"a": 0.2, "a+": 0.1}, params={"workers": 1})
+    assert len(nights.run({"a+": 0.08}, params={"workers": 1}).incidents) == 1
+    nights.write("a", each="params = { workers = 4 }\ntune = { workers = [1, 4] }")
+    assert [nights.run(0.05, params={"workers": 4}).incidents for _ in range(2)] == [[], []]
