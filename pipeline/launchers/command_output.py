@@ -1,5 +1,6 @@
 """From what a command wrote to the metrics of one launch."""
 
+import math
 import statistics
 from pathlib import Path
 from typing import NamedTuple
@@ -9,7 +10,7 @@ from pipeline.errors import InputError
 from pipeline.faults import Fault, FaultKind
 from pipeline.launchers.metrics import Measured
 from pipeline.launchers.warmup import warmup_steps
-from pipeline.results import MEAN_STEP, METRICS, SPEED, Metric, now
+from pipeline.results import MEAN_STEP, METRICS, SPEED, Metric, Result, now
 from pipeline.suite import Case
 
 # The key of a case that does what each option of `import` does.
@@ -145,6 +146,27 @@ def summarize(series: dict[str, Series], many_benchmarks: bool, items: float, wa
         added[MEAN_STEP] = mean_step, METRICS[MEAN_STEP].but(better="lower")
     own = {name: (statistics.median(each.values), each.metric) for name, each in series.items()}
     return Run(added | own, mean_step, steps=readings if readings > 1 else None)
+
+
+def log_ratio_of_shared_benchmarks(a: Result, b: Result, items_ratio: float) -> float | None:
+    """Return B's step against A's over the benchmarks that both ran, or None unless only one side ran some.
+
+    A command's speed is the mean of all its benchmarks, so a new slow one would look like a loss, and a fast one
+    would hide one.
+    """
+    before, after = _benchmark_times(a, items=1), _benchmark_times(b, items=items_ratio)
+    shared = before.keys() & after.keys()
+    if not shared or before.keys() == after.keys():
+        return None
+    return statistics.fmean(math.log(after[name] / before[name]) for name in shared)
+
+
+def _benchmark_times(result: Result, items: float) -> dict[str, float]:
+    """The step time by each rate and time of a single benchmark. Those are named like `matmul/real_time`."""
+    of_benchmarks = {
+        name: Series(result.readings(name), metric) for name, metric in result.metrics.items() if "/" in name
+    }
+    return {name: each.median_step(items) for name, each in of_benchmarks.items() if each.is_rate or each.is_time}
 
 
 def _overall(step_times: list[float]) -> float:

@@ -16,6 +16,7 @@ from typing import NamedTuple
 from pipeline.formatting import percent
 from pipeline.gpus import telemetry
 from pipeline.launchers import metrics
+from pipeline.launchers.command_output import log_ratio_of_shared_benchmarks
 from pipeline.launchers.forked import ForkedLaunch
 from pipeline.launchers.servers import Server
 from pipeline.measure.bench import Bench, import_frameworks
@@ -194,7 +195,7 @@ class PairRunner:
         for a, b in zip(launches[self.a], launches[self.b], strict=False):
             # The scatter of a long launch's steps is mostly its own stalls, which are no error.
             error = 0 if request.lengths.is_long else math.hypot(error_of_mean(a.steady), error_of_mean(b.steady))
-            speed = Pair(log_ratio=_log_ratio(a.steady, b.steady), error=error, interpreters=round_name)
+            speed = Pair(log_ratio=self._log_ratio_alone(a, b), error=error, interpreters=round_name)
             pairs.append(
                 MeasuredPair(
                     a.result,
@@ -207,6 +208,11 @@ class PairRunner:
                 )
             )
         return Taken(pairs, timed_seconds), disagreement
+
+    def _log_ratio_alone(self, a: _Alone, b: _Alone) -> float:
+        is_command = not self.b.side.case.target.stepwise
+        of_shared = log_ratio_of_shared_benchmarks(a.result, b.result, self._items_ratio) if is_command else None
+        return _log_ratio(a.steady, b.steady) if of_shared is None else of_shared
 
     def _run_alone(self, side: SideRunner, request: Request) -> tuple[list[_Alone], str]:
         """Return the side's launch, or each run of its service, and how a long launch disagrees with its beginning."""

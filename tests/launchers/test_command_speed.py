@@ -1,12 +1,14 @@
 """Commands that print every step or use `logging`, and services that stay up for several runs."""
 
+import math
 import sys
 
 import pytest
 
+from pipeline.launchers.command_output import log_ratio_of_shared_benchmarks
 from pipeline.launchers.side import Side
 from pipeline.measure import compare, measure
-from pipeline.results import MEAN_STEP
+from pipeline.results import MEAN_STEP, Launch, Metric, Result
 from pipeline.suite import Case
 
 SERVER = """
@@ -98,3 +100,15 @@ def test_a_loss_must_show_on_several_servers(served):
     mine = served(reset="/reset", runs=2)
     found = compare(Side(mine), Side(mine, {"ms": 12}), budget=120)
     assert (found.verdict, len(found.b.launches), len(found.b.readings("setup_time"))) == ("slower", 6, 3)
+
+
+def test_a_benchmark_that_only_one_side_has_is_no_change_of_speed():
+    def result(**seconds):
+        values = {f"{name}/real_time": value for name, value in seconds.items()}
+        metrics = dict.fromkeys(values, Metric(unit="s", better="lower"))
+        return Result(case="suite", metrics=metrics, launches=[Launch(metrics=values)])
+
+    old = result(x=1, y=2)
+    assert log_ratio_of_shared_benchmarks(old, result(x=1, y=2, slow=900), 1) == 0
+    assert log_ratio_of_shared_benchmarks(old, result(x=2, y=4, fast=0.001), 1) == pytest.approx(math.log(2))
+    assert log_ratio_of_shared_benchmarks(old, result(x=2, y=4), 1) is None
