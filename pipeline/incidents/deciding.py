@@ -100,6 +100,8 @@ def decide(attempt: Attempt) -> Decision:
         return Decision(CaseState.INCONCLUSIVE, "another result of the same moment took its place", no_answer=True)
     worst = min(speaking, key=_precedence)
     state = _state(worst)
+    if attempt.unanswered and state is not CaseState.REGRESSED:
+        return Decision(CaseState.INCONCLUSIVE, "; ".join([*attempt.notes, attempt.unanswered]), no_answer=True)
     clauses = [_reason(worst, attempt), *attempt.notes]
     if host_ratio := worst.slow_host or max(series.slow_host or 0 for series in speaking):
         clauses.append(sentences.slow_host(host_ratio))

@@ -88,7 +88,7 @@ def judge(db: Database, runs: list[str], everything: bool = False) -> Judged:
         if stored.run in runs:
             reviews.append((stored, review))
         if review.missing or review.notes:
-            remarks[stored.night.result] = Remarks(review.missing, review.notes)
+            remarks[stored.night.result] = Remarks(review.missing, review.notes, review.unanswered)
 
     table = _judge_numbers(history.points(db, runs, everything), series, state, by_pairs)
     if fingerprints := history.fingerprints(db, runs, everything):

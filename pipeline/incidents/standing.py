@@ -45,6 +45,7 @@ class Remarks(NamedTuple):
 
     missing: list[str]
     notes: list[str]
+    unanswered: str
 
 
 @dataclass
@@ -63,6 +64,7 @@ class Review:
     gains: dict[str, float] = field(default_factory=dict)  # that moved the baseline tonight
     unresolved: set[str] = field(default_factory=set)  # the metrics whose change pairs have left to history
     is_unjudged: bool = False  # the software may be new, and no pairs that count have measured it
+    unanswered: str = ""  # why history cannot judge that software either, and what ends that
     restarted: set[str] = field(default_factory=set)  # the metrics that mean something else from tonight on
 
     missing: list[str] = field(default_factory=list)  # judged metrics that have stopped arriving
@@ -80,6 +82,7 @@ def advance(standing: Standing | None, night: Night) -> tuple[Standing | None, R
 
     after = _judge(before, night, review) if before else _first_standing(night)
     after = _follow_metrics(before, after, night, review)
+    after = _follow_unanswered(before, after, night, review)
     review.baseline_cost, review.software_cost = after.accepted, after.latest.log_ratios
     review.has_taken_turns = bool(after.noise)
 
@@ -368,6 +371,30 @@ def _follow_metrics(before: Standing | None, after: Standing, night: Night, revi
         losses={metric: loss for metric, loss in after.losses.items() if metric not in given_up},
         unresolved={metric: change for metric, change in after.unresolved.items() if metric not in given_up},
     )
+
+
+def _follow_unanswered(before: Standing | None, after: Standing, night: Night, review: Review) -> Standing:
+    """Notice new software that took no turns and that came with a new series, where history has no earlier night."""
+    alone = night.observation.alone
+    if not (before and alone and alone.why.leaves_change_unjudged):
+        return after.but(is_unanswered=False) if after.is_unanswered else after
+    # A standing that was made from the first release's results has seen no night, and its series go on.
+    has_seen_a_night = bool(before.expected_metrics)
+    is_new_series = has_seen_a_night and (review.is_first or before.params != night.params)
+    if not (is_new_series or before.is_unanswered):
+        return after
+
+    if alone.why is Unpaired.OUT_OF_TIME:
+        way_out = "raise its `timeout`"
+    else:
+        way_out = (
+            "check the change by hand, or make it apart from the change to the suite; "
+            f"a baseline that fails on {NIGHTS_TO_REPLACE} nights in a row is replaced, which ends this"
+        )
+    review.unanswered = (
+        f"its software changed, and its history began with that change, so a loss would not show: {way_out}"
+    )
+    return after.but(is_unanswered=True)
 
 
 def _follow_length(standing: Standing, seen: Observation, review: Review) -> Standing:

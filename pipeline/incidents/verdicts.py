@@ -58,7 +58,7 @@ def settle(db: Database, run_ids: list[str] | None, remarks: Mapping[str, Remark
         for stored in batch:
             attempt = stored.attempt
             if its_remarks := remarks.get(stored.result):
-                attempt = replace(attempt, missing=its_remarks.missing, notes=its_remarks.notes)
+                attempt = replace(attempt, **its_remarks._asdict())
             if (decision := decide(attempt)) != stored.decision:
                 changed[stored.run, stored.key] = decision
         outcomes.save_decisions(db, changed)

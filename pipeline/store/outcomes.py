@@ -119,6 +119,7 @@ class Attempt:
     # From its standing against its baseline.
     missing: Sequence[str] = ()  # judged metrics that have stopped arriving
     notes: Sequence[str] = ()
+    unanswered: str = ""  # why neither pairs nor history could judge its new software
 
 
 class Decision(NamedTuple):

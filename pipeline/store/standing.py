@@ -130,6 +130,7 @@ class Standing(Document):
     is_settled: bool = False  # a night that runs `judged` again need not take turns
     pending: Version | None = None  # a later one, on which more evidence is wanted
     pending_nights: int = 0
+    is_unanswered: bool = False  # its series began with software that has not been able to take turns
     failed_nights: int = 0  # in a row, on which the baseline could not be run
 
     losses: dict[str, Loss] = {}

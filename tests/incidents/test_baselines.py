@@ -237,6 +237,18 @@ def test_a_baseline_that_is_gone_hands_its_ratio_to_a_successor(team):
     assert (baseline_of(team), case.state, case.loss) == ("c1", "regressed", pytest.approx(0.028, abs=0.003))
 
 
+@pytest.mark.parametrize("edit", ["a parameter", "a rename"])
+def test_new_software_that_neither_pairs_nor_history_can_judge_is_no_pass(team, edit):
+    team.night()
+    names, keys = EDITS[edit]
+    team.write(*names, **keys)
+    team.evicted = {"c0"}
+    for night in (team.after(3), team.night()):
+        [case] = night.cases
+        assert (case.state, night.status) == ("inconclusive", 3) and "a loss would not show" in case.reason
+    assert (team.night().status, baseline_of(team)) == (0, "c1")
+
+
 def test_a_trial_takes_turns_and_moves_nothing(team, db):
     team.night()
     for cost, state in [(0.5, "improved"), (1.08, "regressed")]:
