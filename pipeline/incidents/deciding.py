@@ -103,6 +103,8 @@ def decide(attempt: Attempt) -> Decision:
     if attempt.unanswered and state is not CaseState.REGRESSED:
         return Decision(CaseState.INCONCLUSIVE, "; ".join([*attempt.notes, attempt.unanswered]), no_answer=True)
     clauses = [_reason(worst, attempt), *attempt.notes]
+    if attempt.left_as_it_came:
+        clauses.append(sentences.perhaps_renamed(attempt.left_as_it_came))
     if host_ratio := worst.slow_host or max(series.slow_host or 0 for series in speaking):
         clauses.append(sentences.slow_host(host_ratio))
     return Decision(

@@ -19,6 +19,7 @@ from pipeline.tune import Tuning
 
 OF_SPEED = ("step_time", SPEED)
 MOST_LINES = 20  # of a list in a message
+MOST_NAMES = 3  # of a list in a verdict
 GREATEST_LOSS = math.expm1(WIDEST_MARGIN)  # stands for a change from or to zero, which has no ratio
 LEAST_SHOWN = 0.001  # shares have one decimal, and a bound of "0.0%" would claim too much
 LEARNING = "too few nights so far to see a small change"
@@ -81,6 +82,14 @@ def missing_metrics(metrics: Sequence[str]) -> str:
     return (
         f"it no longer reports {', '.join(metrics)}; "
         "if that is meant, say so with `nightbench incidents accept-missing CASE --why REASON`"
+    )
+
+
+def perhaps_renamed(left: Sequence[str]) -> str:
+    names = ", ".join(left[:MOST_NAMES]) + (f" and {len(left) - MOST_NAMES} more" if len(left) > MOST_NAMES else "")
+    return (
+        f"it is new and has no baseline, and {names} left the suite as it came; "
+        "if it was renamed, put its old name in `previous_names`, and the next night compares the two"
     )
 
 

@@ -69,9 +69,9 @@ def check_all(
     checks: dict[int, CaseCheck] = {}
     for index, sides in enumerate(pairs):
         for side in sides:
-            if side.revision and _lacks_case(side, suite_at(suite.path, side.revision)):
-                note = f"Revision {side.revision} has no such case."
-                checks[index] = CaseCheck(side.case.name, Status.SKIPPED, notes=[note])
+            if side.revision and _lacks_case(side, earlier := suite_at(suite.path, side.revision)):
+                notes = [f"Revision {side.revision} has no such case.", *_notes_on_renaming(earlier, suite)]
+                checks[index] = CaseCheck(side.case.name, Status.SKIPPED, notes=notes)
 
     left = budget
     spent: dict[int, float] = {}
@@ -103,6 +103,18 @@ def _lacks_case(side: Side, suite: Suite | None) -> bool:
     if not suite or cases.same_case_in(suite, side.case):
         return False
     return not versions.is_of_the_source(side.case, side.revision or "", False, versions.todays_workspace(side.case))
+
+
+def _notes_on_renaming(earlier: Suite | None, today: Suite) -> list[str]:
+    """Name the cases that only the earlier suite has, since a case that it lacks may be one of them."""
+    known = {name for case in today.cases for name in (case.name, *case.previous_names)}
+    left = sorted({case.name for case in earlier.cases} - known) if earlier else []
+    if not left:
+        return []
+    return [
+        f"It has {', '.join(left)}, which the suite no longer has. "
+        "If this case was renamed, put its old name in `previous_names` to compare the two."
+    ]
 
 
 def _needs_more_time(check: CaseCheck) -> bool:

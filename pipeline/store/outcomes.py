@@ -116,6 +116,7 @@ class Attempt:
     has_rerun: bool = False
     ran_before: bool = False  # on this executor; it is looked up only for an unsupported case
     repeatability: Repeatability = Repeatability.UNKNOWN
+    left_as_it_came: Sequence[str] = ()  # for a case with no baseline: those that have just left its suite
     # From its standing against its baseline.
     missing: Sequence[str] = ()  # judged metrics that have stopped arriving
     notes: Sequence[str] = ()
@@ -190,12 +191,34 @@ def attempts(db: Database, runs: list[str] | None) -> Iterator[list[Decided]]:
         yield [_decided(row) for row in db.rows(_ATTEMPTS, runs=batch)]
 
 
+# The cases that left the suite of the outcome `o` with no successor, and since its last whole night. A night is whole
+# if it planned all that stayed in the suite.
+_JUST_LEFT = """
+    SELECT array_agg(DISTINCT gone.case_name)
+    FROM tracked own
+    JOIN tracked gone ON gone.suite = own.suite AND gone.dropped AND gone.variant = 'default'
+    JOIN run last ON last.id = gone.run
+    JOIN run tonight ON tonight.id = o.run AND tonight.started_at > last.started_at
+    WHERE (own.case_name, own.executor, own.variant) = (o.case_name, o.executor, o.variant)
+      AND gone.case_name <> o.case_name
+      AND (gone.case_name, gone.executor) NOT IN (SELECT old_case_name, old_executor FROM succession)
+      AND NOT EXISTS (
+          SELECT FROM run night
+          WHERE night.kind = 'night' AND night.started_at > last.started_at AND night.started_at < tonight.started_at
+            AND EXISTS (SELECT FROM outcome JOIN tracked USING (case_name, executor, variant)
+                        WHERE outcome.run = night.id AND tracked.suite = own.suite)
+            AND NOT EXISTS (
+                SELECT case_name, executor FROM outcome JOIN tracked USING (case_name, executor, variant)
+                WHERE outcome.run = last.id AND NOT tracked.dropped
+                EXCEPT SELECT case_name, executor FROM outcome WHERE outcome.run = night.id))"""
+
 # OFFSET and LIMIT keep each step a look-up by key, whatever the planner believes about a run that it has not seen.
-_ATTEMPTS = """
+_ATTEMPTS = f"""
     SELECT o.run, o.case_name, o.executor, o.variant, o.state, o.reason, o.fault, o.unchecked, o.result,
            o.evidence, o.loss, o.ratio, o.ratio_low, o.ratio_high, result.repeatability,
            o.rerun IS NOT NULL AS has_rerun, result.state AS result_state, result.reason AS result_reason,
            result.rejected, reports.*,
+           CASE WHEN o.held_to = '{{}}' AND o.variant = 'default' THEN ({_JUST_LEFT}) END AS left_as_it_came,
            result.state = 'unsupported' AND EXISTS (
                SELECT FROM result earlier JOIN run ON run.id = earlier.run AND run.counts
                WHERE (earlier.case_name, earlier.executor, earlier.state) = (o.case_name, o.executor, 'ok')
@@ -223,6 +246,7 @@ def _decided(row: Row) -> Decided:
         unchecked=row["unchecked"],
         has_rerun=row["has_rerun"],
         ran_before=row["ran_before"],
+        left_as_it_came=row["left_as_it_came"] or (),
         repeatability=Repeatability(row["repeatability"] or Repeatability.UNKNOWN),
     )
     key = CaseKey(row["case_name"], row["executor"], row["variant"])

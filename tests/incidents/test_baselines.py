@@ -11,6 +11,7 @@ from pipeline.incidents.verdicts import verdicts
 from pipeline.results import Growth
 from pipeline.stages import ordering
 from pipeline.store import connect, incidents, transfer
+from pipeline.suite import load_suite
 from tests.nights import states, told
 
 TUNABLE = "tune = { workers = [1, 2] }"
@@ -247,6 +248,26 @@ def test_new_software_that_neither_pairs_nor_history_can_judge_is_no_pass(team, 
         [case] = night.cases
         assert (case.state, night.status) == ("inconclusive", 3) and "a loss would not show" in case.reason
     assert (team.night().status, baseline_of(team)) == (0, "c1")
+
+
+def test_a_case_that_comes_as_another_leaves_says_so_and_a_late_previous_name_finds_its_loss(team):
+    def write(*names, each=""):
+        tables = [f'[cases.{name}]\nworkload = "bench.py:{name}"\n' for name in names]
+        team.path.write_text("".join(tables) + each)
+        team.suite = load_suite(team.path)
+
+    write("a", "old")
+    team.night()
+    write("a", "new")
+    stayed, new = team.after({"new": 3}).cases
+    assert "old left the suite" in new.reason and "`previous_names`" in new.reason and "left" not in stayed.reason
+    write("a", "new", each='previous_names = ["old"]')
+    assert states(team.night()) == {"a": "pass", "new": "regressed"}
+
+    write("new")
+    team.night()
+    write("new", "unrelated")
+    assert "left the suite" not in team.night().cases[1].reason
 
 
 def test_a_trial_takes_turns_and_moves_nothing(team, db):

@@ -8,6 +8,7 @@ import pytest
 import yaml
 
 from pipeline.launchers.side import Side
+from pipeline.measure import pull_request
 from pipeline.measure.pull_request import Status, check_all, exit_status, judge
 from pipeline.measure.pull_request_report import report
 from pipeline.results import METRICS, Comparison, Launch, Metric, Result
@@ -81,6 +82,14 @@ def test_cases_share_one_budget_and_the_worst_comes_first():
     assert spent == [30, 5, 5, 40]
     assert [check.case for check in checks] == ["bad", "hard|one", "quick"]
     assert "| hard\\|one | failed | +10.0% |" in report(checks, [], [])
+
+
+def test_a_skipped_case_names_those_that_it_may_have_replaced(monkeypatch):
+    old, new = (sides(name)[0].case for name in ("old", "new"))
+    monkeypatch.setattr(pull_request, "_suite_at", lambda path, ref: Suite(cases=[old]))
+    monkeypatch.setattr(pull_request, "_lacks_case", lambda side, suite: True)
+    checks = check_all(Suite(cases=[new]), [(Side(new, revision="main"), Side(new))], compare=None, budget=1)
+    assert "It has old, which" in report(checks, [], []) and "previous" in report(checks, [], [])
 
 
 def test_a_muted_case_does_not_fail_the_others_and_nothing_compared_is_no_pass():
