@@ -126,7 +126,7 @@ def _print_verdicts(verdicts: "Verdicts") -> None:
                 quantity(case.metrics.get(SPEED), case.units.get(SPEED, "")),
                 quantity(case.metrics.get(MEAN_STEP) or case.metrics.get("step_time"), "s"),
                 quantity(case.steps_in_a_row, "count"),
-                percent(case.ratio - 1) if case.ratio else "",
+                _against_baseline(case),
                 _note(case),
             )
             for case in verdicts.cases
@@ -152,6 +152,12 @@ def _at_commit(verdicts: "Verdicts") -> str:
     if ran is None or ran.commit is None:
         return ""
     return f" at commit {ran.commit[:10]}{' with uncommitted changes' if ran.dirty else ''}"
+
+
+def _against_baseline(case: "Verdict") -> str:
+    from pipeline.incidents.sentences import is_through_zero
+
+    return percent(case.ratio - 1) if case.ratio and not is_through_zero(case.ratio - 1) else ""
 
 
 def _note(case: "Verdict") -> str:

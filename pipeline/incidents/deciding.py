@@ -157,7 +157,7 @@ def _reason(series: SeriesReport, attempt: Attempt) -> str:
 
     change = sentences.how_much(series.metric, _loss(series) or 0)
     if series.state is not CaseState.INCONCLUSIVE:
-        return change
+        return sentences.movement(series.metric, series.change, series.value, series.unit) or change
     if series.paired:
         return f"it may be {change}, and the time ran out before turns with its baseline settled that"
     ending = "measuring again did not settle it" if attempt.has_rerun else "it could not be measured again"

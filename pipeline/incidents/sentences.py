@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from pipeline import page_names
 from pipeline.explain import Explanation
-from pipeline.formatting import count, percent
+from pipeline.formatting import count, percent, quantity
 from pipeline.results import LOCAL, OUTPUTS, SPEED, Direction, Growth, Repeatability
 from pipeline.results.paired import WIDEST_MARGIN
 from pipeline.states import IncidentState, MessageKind
@@ -63,9 +63,28 @@ def loss(member: Member) -> float | None:
     return None if member.breach else as_loss(member.change, member.better)
 
 
+def is_through_zero(loss: float) -> bool:
+    """Whether a loss is no measurement, and only stands for a change from or to zero."""
+    return math.isclose(loss, GREATEST_LOSS, rel_tol=0.01)
+
+
+def movement(metric: str, change: float | None, value: float | None, unit: str) -> str | None:
+    """Give the two values of a metric other than speed, as in "accuracy fell from 0.9 to 0.5".
+
+    The earlier one follows from the signed `change`. Return None where only a share can say what happened.
+    """
+    if metric in OF_SPEED or not change or value is None:
+        return None
+    verb, after = "rose" if change > 0 else "fell", quantity(value, unit)
+    if not value or change <= -1 or is_through_zero(min(max(change, 1 / (1 + change) - 1), GREATEST_LOSS)):
+        return f"{metric} {verb} to {after}"
+    before = quantity(value / (1 + change), unit)
+    return f"{metric} {verb} from {before} to {after}" if before != after else None
+
+
 def how_much(metric: str, loss: float) -> str:
     """As in "8.0% slower", or "50.0% worse in peak_memory"."""
-    if metric not in OF_SPEED and math.isclose(loss, GREATEST_LOSS, rel_tol=0.01):
+    if metric not in OF_SPEED and is_through_zero(loss):
         return f"far worse in {metric}"
     size = percent(abs(loss), signed=False)
     if metric in OF_SPEED:
@@ -139,6 +158,8 @@ def _what_happened(member: Member) -> str:
     if member.metric == OUTPUTS:
         by_repeatability = {Repeatability.RANDOM: "random", Repeatability.NO_OUTPUTS: "no"}
         return f"{name} began to give {by_repeatability.get(member.repeatability, 'different')} outputs"
+    if moved := movement(member.metric, member.change, member.value, member.unit):
+        return f"{name}'s {moved}"
     return f"{name} became {how_much(member.metric, loss(member) or 0)}"
 
 

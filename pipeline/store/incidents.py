@@ -81,6 +81,7 @@ class Member(VariantRecord):
 
     # As of its latest regressed point.
     change: float | None  # signed, of the value
+    value: float | None
     breach: str | None
     paired: bool  # turns with the baseline proved it
 
@@ -256,6 +257,11 @@ def members(db: Database, incident: int) -> list[Member]:
                        WHERE point.series = series.id AND point.time >= held.onset_at
                          AND (state = 'regressed' OR point.breach IS NOT NULL)
                          AND (SELECT counts FROM run WHERE id = point.run)) AS is_still_shown,
+               (SELECT value FROM point JOIN judgement USING (series, time)
+                WHERE point.series = series.id AND point.time >= held.onset_at AND state = 'regressed'
+                  AND (held.ended_at IS NULL OR point.time <= held.ended_at)
+                  AND (SELECT counts FROM run WHERE id = point.run)
+                ORDER BY point.time DESC LIMIT 1) AS value,
                {_explanation_since("held.onset_at", "ASC")} AS explanation,
                {_explanation_since("held.onset_at", "DESC")} AS latest_explanation
         FROM incident_series held

@@ -102,6 +102,8 @@ class SeriesReport(NamedTuple):
     ratio_low: float | None = None
     ratio_high: float | None = None
     slow_host: float | None = None  # the host's loop over its usual time, where that accounts for a loss
+    value: float | None = None
+    unit: str = ""
 
 
 @dataclass(frozen=True)
@@ -228,9 +230,10 @@ _ATTEMPTS = f"""
              FROM result WHERE id = o.result OFFSET 0) result,
     LATERAL (
         SELECT json_agg(json_build_array(metric, state, nullif(change, 'NaN'), breach, better, paired IS TRUE,
-                                         point.ratio, point.ratio_low, point.ratio_high, slow_host)) AS series
+                                         point.ratio, point.ratio_low, point.ratio_high, slow_host,
+                                         point.value, series.unit)) AS series
         FROM series, LATERAL (
-            SELECT result, breach, judgement.* FROM point LEFT JOIN judgement USING (series, time)
+            SELECT result, breach, value, judgement.* FROM point LEFT JOIN judgement USING (series, time)
             WHERE (point.series, point.time) = (series.id, (SELECT started_at FROM run WHERE id = o.run)) LIMIT 1) point
         WHERE (series.case_name, series.executor, point.result) = (o.case_name, o.executor, o.result)) reports
     WHERE o.run = ANY(%(runs)s)"""

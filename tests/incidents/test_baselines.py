@@ -309,7 +309,10 @@ def test_each_metric_has_its_own_smallest_change_and_only_speed_is_tuned(team):
     team.write("a", each=f'min_change = {{ default = "5%", accuracy = "0.5%" }}\n{TUNABLE}')
     team.after(metrics={"accuracy": 80})
     night = team.after(1.02, metrics={"accuracy": 79})
-    assert (night.cases[0].reason, night.incidents[0].metrics) == ("1.3% worse in accuracy", ["accuracy"])
+    assert (night.cases[0].reason, night.incidents[0].metrics) == (
+        "accuracy fell from 80 points to 79 points",
+        ["accuracy"],
+    )
     assert ordering.order(team.suite, night.run) == []
 
 

@@ -37,6 +37,21 @@ def test_the_worst_series_speaks_for_its_case(series, state, reason):
     assert decision.reason.startswith(reason)
 
 
+@pytest.mark.parametrize(
+    ("change", "value", "better", "reason"),
+    [
+        (0.5 / 0.9 - 1, 0.5, "higher", "score fell from 0.9 to 0.5"),
+        (-0.999, 0, "higher", "score fell to 0"),
+        (999, 50, "lower", "score rose to 50"),
+        (5e19, 50, "lower", "score rose to 50"),
+        (0.002, 100.2, "lower", "0.2% worse in score"),
+    ],
+)
+def test_a_metric_other_than_speed_is_told_by_its_values(change, value, better, reason):
+    report = SeriesReport("score", CaseState.REGRESSED, change, better=better, value=value)
+    assert decide(Attempt(State.OK, "", [report])).reason == reason
+
+
 def test_a_breach_counts_even_for_a_metric_that_is_only_shown():
     reports = [SeriesReport("throughput", CaseState.PASS, 0), SeriesReport("p99", breach="over its limit")]
     assert decide(Attempt(State.OK, "", reports))[:3] == ("regressed", "over its limit", False)

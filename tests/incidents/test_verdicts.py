@@ -113,8 +113,8 @@ def test_outputs_that_change_again_reopen_an_acknowledged_incident(nights, night
 def test_memory_is_judged_too(nights):
     nights.steady(extra={"peak_memory": 2e9})
     night = nights.run(extra={"peak_memory": 3e9})
-    assert night.cases[0].reason == "50.0% worse in peak_memory"
-    assert "50.0% worse in peak_memory" in night.incidents[0].summary
+    assert night.cases[0].reason == "peak_memory rose from 1.86 GiB to 2.79 GiB"
+    assert "a's peak_memory rose from 1.86 GiB to 2.79 GiB on " in night.incidents[0].summary
 
 
 def test_a_trial_gives_verdicts_and_leaves_no_mark(nights, db):
