@@ -169,10 +169,12 @@ def _deserves_an_incident(regression: Regression, family: _Family) -> bool:
 
 def describe(db: Database, incident: Incident) -> Incident:
     """Write the incident's leading sentence, size and explanation anew, and return it with those."""
-    members = incidents.members(db, incident.id)
-    members = [member for member in members if member.ended_at is None] or members
+    ever_held = incidents.members(db, incident.id)
+    members = [member for member in ever_held if member.ended_at is None] or ever_held
     members.sort(key=sentences.weight, reverse=True)
     explanation = next((member.explanation for member in members if member.explanation), incident.explanation)
+    if _began_with_a_variant(members[0], ever_held):  # whose cause is not that of the default's later loss
+        explanation = next((one.explanation for one in members if one.explanation and not one.is_tuned), None)
     its_tunings = [one.document for one in tunings.finished(db, incident=incident.id) if not one.retired_at]
 
     summary = sentences.summary(
@@ -183,6 +185,14 @@ def describe(db: Database, incident: Incident) -> Incident:
     size = sentences.loss(members[0])
     incidents.describe(db, incident.id, summary, size, explanation)
     return incident.but(summary=summary, size=size, explanation=explanation)
+
+
+def _began_with_a_variant(lead: Member, members: list[Member]) -> bool:
+    """Whether a default variant speaks for an incident that at first held only tuned ones."""
+    if lead.is_tuned:
+        return False
+    first_default = min(member.onset_at for member in members if not member.is_tuned)
+    return any(member.onset_at < first_default for member in members)
 
 
 def acknowledge(incident: int, who: str, why: str | None) -> None:

@@ -388,7 +388,7 @@ def _follow_unanswered(before: Standing | None, after: Standing, night: Night, r
         way_out = "raise its `timeout`"
     else:
         way_out = (
-            "check the change by hand, or make it apart from the change to the suite; "
+            "check the change by hand; "
             f"a baseline that fails on {NIGHTS_TO_REPLACE} nights in a row is replaced, which ends this"
         )
     review.unanswered = (

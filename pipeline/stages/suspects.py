@@ -43,7 +43,7 @@ def choose(db: Database, suite: Suite, run: Run, judged: Judged) -> list[Suspect
         # A loss that history had found before there were baselines has been explained already.
         is_news = point.series in proven and not (review.is_first and point.was_regressed)
         if is_news and review.before and (one.unexplained is None or point.metric == SPEED):
-            _ask_for_cause(one, point.metric, review.before)
+            _ask_for_cause(one, point.metric, review.before, point.good_result)
     grounds = {key: one for key, one in grounds.items() if one.references or one.unexplained}
     if run.kind is RunKind.NIGHT:
         grounds = _without_a_cause(db, run) | grounds
@@ -66,7 +66,7 @@ def _expected_value(point: SuspectPoint, review: Review) -> float | None:
     return point.reference and point.reference * math.exp(-cost if point.better == "higher" else cost)
 
 
-def _ask_for_cause(grounds: _Grounds, metric: str, before: Standing) -> None:
+def _ask_for_cause(grounds: _Grounds, metric: str, before: Standing, last_good: str | None) -> None:
     """A first loss is sought since the baseline, and a further one since the version that had the first."""
     grounds.unexplained = metric
     grounds.is_good_the_baseline = metric not in before.losses
@@ -74,7 +74,9 @@ def _ask_for_cause(grounds: _Grounds, metric: str, before: Standing) -> None:
         grounds.good_result = before.baseline.result
         # Most nights leave their software pending. The search checks that the loss came after it.
         latest = before.pending or before.judged
-        grounds.cleared_result = latest.result if latest != before.baseline else None
+        # After an exclusion, the last good night's pairs may no longer count. It is still the best place to start.
+        start = latest.result if latest != before.baseline else last_good
+        grounds.cleared_result = start if start != before.baseline.result else None
     else:
         grounds.good_result, grounds.cleared_result = before.judged.result, None
 

@@ -104,6 +104,16 @@ def test_the_search_for_a_cause_starts_from_a_night_that_passed_with_a_bound_abo
     assert suspect.cleared.run == cleared.run
 
 
+def test_the_search_for_a_cause_starts_from_the_last_good_night_although_its_baseline_was_excluded(team):
+    first = team.night()
+    team.after(1.3)
+    reverted = team.after(1)
+    revising.exclude(first.run, "ops", None)
+    team.after(2)
+    [suspect] = team.suspects
+    assert suspect.cleared.run == reverted.run
+
+
 def test_evidence_builds_up_over_nights_and_a_suspicion_is_no_pass(team):
     first = team.night()
     team.pair_noise, team.most_pairs = 0.02, 6

@@ -1,6 +1,7 @@
 import pytest
 
 from pipeline.errors import InputError
+from pipeline.explain import Blame, Explanation
 from pipeline.history import revising
 from pipeline.incidents import variants
 from pipeline.incidents.verdicts import verdicts
@@ -61,6 +62,16 @@ def test_a_slower_tuned_variant_is_an_incident_but_orders_no_tuning(nights):
     nights.steady(step={"a+": 0.05})
     night = nights.run({"a+": 0.07})
     assert (states(night), ordering.order(nights.suite, night.run)) == ({"a": "pass", "a+": "regressed"}, [])
+
+
+def test_a_variants_earlier_cause_is_not_given_for_a_later_loss_of_the_default(nights):
+    win(4)
+    nights.steady(step={"a+": 0.05})
+    nights.run({"a+": 0.07})
+    cause = Explanation(conclusion=Blame.SOFTWARE, reason="shown", what_changed="the old commit landed")
+    assert "the old commit" in nights.run({"a+": 0.07}, explanation=cause).incidents[0].summary
+    [incident] = nights.run({"a": 0.2, "a+": 0.07}).incidents
+    assert incident.summary.startswith("a became") and "the old commit" not in incident.summary
 
 
 @pytest.mark.parametrize(("verdict", "ratio", "left"), [("slower", 1.2, {"a"}), ("faster", 0.9, {"a", "a+"})])
