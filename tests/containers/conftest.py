@@ -1,5 +1,7 @@
 import os
 import shutil
+import tempfile
+from pathlib import Path
 
 import pytest
 
@@ -19,9 +21,10 @@ def require(*programs):
 
 
 @pytest.fixture(scope="session")
-def podman_settings(tmp_path_factory):
+def podman_settings():
     require("podman", "runc")
-    folder = tmp_path_factory.mktemp("podman")
+    # Pytest's own folders are too deep. Past 50 characters Podman's clean-up fails, and each container ends 20 s late.
+    folder = Path(tempfile.mkdtemp(prefix="podman-"))
     settings = podman.settings(folder)
     with pytest.MonkeyPatch.context() as patch:
         use(settings, patch)
@@ -30,6 +33,7 @@ def podman_settings(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         use(settings, patch)
         podman.remove_all(folder)
+    shutil.rmtree(folder, ignore_errors=True)
 
 
 def use(settings, patch):
