@@ -133,23 +133,6 @@ def mask_params(params: Mapping[str, Any]) -> dict[str, Any]:
     return {name: _mask_param(name, value) for name, value in params.items()}
 
 
-def mask_case_name(name: str) -> str:
-    """Mask the matrix values in a name such as "serve[api_key=...,batch=8]", as `mask_params` would."""
-    stem, bracket, cell = name.partition("[")
-    if not bracket or not cell.endswith("]"):
-        return name
-    labels = []
-    for label in re.split(r",(?=[\w.-]+=)", cell[:-1]):
-        key, _, text = label.partition("=")
-        try:
-            value = json.loads(text)
-        except ValueError:
-            value = text
-        is_changed = _mask_param(key, value) != value and not _MASKED.fullmatch(text)
-        labels.append(matrix_label(key, value) if is_changed else mask_by_place(label))
-    return f"{stem}[{','.join(labels)}]"
-
-
 def matrix_label(key: str, value: Any) -> str:
     """How one value of a matrix stands in a case's name. The store masks names by place, which must not change it."""
     masked = _mask_param(key, value)

@@ -3,8 +3,9 @@ import json
 import pytest
 
 from pipeline import masking
-from pipeline.masking import Mask, mask_by_place, mask_case_name, mask_document, mask_params, mask_text
+from pipeline.masking import Mask, mask_by_place, mask_document, mask_params, mask_text
 from pipeline.results import Launch, Metric, Result, Software
+from pipeline.store.old_secrets import masked_case_names
 from pipeline.suite import load_suite
 
 
@@ -112,9 +113,9 @@ def test_a_name_that_was_stored_with_a_secret_becomes_the_one_that_the_suite_giv
     matrix = 'matrix = { api_key = ["open sesame"], url = ["https://h/?token=sesame"], max_tokens = [8] }'
     (tmp_path / "suite.toml").write_text(f'[cases.a]\ncommand = ["x"]\n{matrix}')
     [case] = load_suite(tmp_path / "suite.toml").cases
-    assert case.name == "a[api_key=***,url=https://h/?token=***,max_tokens=8]" == mask_case_name(case.name)
-    assert mask_case_name("a[api_key=open sesame,url=https://h/?token=sesame,max_tokens=8]") == case.name
-    assert mask_case_name("a[api_key=***2]") == "a[api_key=***2]"
+    assert case.name == "a[api_key=***,url=https://h/?token=***,max_tokens=8]"
+    stored = "a[api_key=open sesame,url=https://h/?token=sesame,max_tokens=8]"
+    assert masked_case_names([stored, case.name, "a[api_key=***2]"]) == {stored: case.name}
 
 
 @pytest.mark.parametrize("values", ["token = [1234567, 7654321]", 'db = ["Uid=me;Pwd=sesame", "Uid=me;Pwd=rotated"]'])

@@ -1,15 +1,13 @@
-"""An A/B as people write and read it: the words that name a side, and the outcome as Markdown."""
+"""An A/B as people write and read it: the words that name a side, and its metrics as text."""
 
 import json
 from dataclasses import replace
 
 from pipeline.errors import InputError, nearest
-from pipeline.formatting import percent, quantity
+from pipeline.formatting import quantity
 from pipeline.launchers.side import Side
 from pipeline.masking import mask_text
-from pipeline.measure.pull_request import CaseCheck, Status
-from pipeline.measure.pull_request_report import report
-from pipeline.results import Comparison, Params, Result
+from pipeline.results import Params, Result
 from pipeline.suite import Case, Suite
 
 SHOWN = ("step_time", "throughput", "device_time", "peak_memory", "setup_time")
@@ -60,14 +58,3 @@ def _read_value(text: str, declared: object) -> object:
 def format_metric(result: Result, metric: str) -> str:
     """The metric's value with its unit, or nothing where the result lacks it."""
     return quantity(result.value(metric), result.metrics[metric].unit) if metric in result.metrics else ""
-
-
-def describe_ratio(ratio: float) -> str:
-    """A ratio of step times in words: 0.991 is "0.9% faster"."""
-    return f"{percent(abs(ratio - 1), signed=False)} {'faster' if ratio < 1 else 'slower'}"
-
-
-def markdown(found: Comparison, a: list[str], b: list[str]) -> str:
-    """One comparison's report. `a` and `b` are the words of the sides."""
-    status = {"slower": Status.FAILED, "undecided": Status.UNDECIDED}.get(found.verdict, Status.PASSED)
-    return report([CaseCheck(found.a.case, status, found)], a, b)

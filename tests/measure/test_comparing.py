@@ -8,7 +8,9 @@ from pipeline.errors import InputError
 from pipeline.launchers import servers
 from pipeline.launchers.side import Side
 from pipeline.measure import compare, measure, open_bench
-from pipeline.measure.comparison_text import markdown, read_side
+from pipeline.measure.comparison_text import read_side
+from pipeline.measure.pull_request import CaseCheck, Status
+from pipeline.measure.pull_request_report import report
 from pipeline.suite import Suite
 
 
@@ -227,8 +229,8 @@ def test_a_typo_is_refused_by_the_launch_where_the_file_does_not_show_the_functi
 def test_a_secret_in_a_side_is_in_neither_the_report_nor_the_results(case):
     mine, words = case("def make(api_key=''): return int"), ["api_key=open sesame"]
     found = compare(Side(mine), read_side(Suite(cases=[mine]), mine, words), budget=60, threshold=0.9)
-    report = markdown(found, [], words)
-    assert "api" in report and "sesame" not in report + found.model_dump_json()
+    text = report([CaseCheck(mine.name, Status.PASSED, found)], [], words)
+    assert "api" in text and "sesame" not in text + found.model_dump_json()
 
 
 @pytest.mark.parametrize(("zone", "muted"), [("UTC", True), ("Asia/Tokyo", False)])
