@@ -15,6 +15,12 @@ def test_help_begins_with_what_a_new_user_needs(nightbench):
     assert [line.split()[0] for line in listed if line[2] != " "][:3] == ["init", "doctor", "run"]
 
 
+def test_help_imports_no_heavy_library():
+    script = "import sys; from pipeline.cli import build_app; build_app(); print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    assert not {"pydantic", "numpy", "psycopg2", "airflow"} & set(loaded)
+
+
 @pytest.mark.parametrize("words", [["--help"], ["init"], ["init", "--json"], ["database", "schema"]])
 def test_a_closed_pipe_is_no_regression_and_no_traceback(tmp_path, words):
     reader, writer = os.pipe()

@@ -18,7 +18,6 @@ from pipeline.cli.common import (
 from pipeline.cli.incidents import print_incident
 from pipeline.errors import InputError
 from pipeline.formatting import count, percent, quantity
-from pipeline.results import MEAN_STEP, SPEED
 from pipeline.states import CaseState
 
 if TYPE_CHECKING:
@@ -116,6 +115,8 @@ def _print_verdicts(verdicts: "Verdicts") -> None:
     from collections import Counter
 
     from rich.text import Text
+
+    from pipeline.results import MEAN_STEP, SPEED
 
     print_table(
         ["case", "state", ">throughput", ">step", ">in a row", ">vs baseline", "note"],
