@@ -7,6 +7,7 @@ only then do points join their series' history, and do incidents open.
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from pipeline import background
 from pipeline.errors import InputError
 from pipeline.history import revising
 from pipeline.incidents import gating, judging, lifecycle, notices, variants, verdicts
@@ -27,6 +28,11 @@ class _Evaluation:
     run: Run
     gate: "Gate"
     judged: judging.Judged
+
+
+def prepare() -> None:
+    """Begin to import Great Expectations, so that it is ready when the results are. Measuring waits for that."""
+    background.start_import("pipeline.validate")
 
 
 def find_suspects(suite: Suite, run: str) -> list[Suspect]:
