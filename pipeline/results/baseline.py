@@ -26,3 +26,4 @@ class Baseline(Document):
     carried: dict[str, float] = {}
     earlier: EarlierPairs | None = None
     long_launches: str = ""  # why the case needs them, once a result has said so
+    usual_step: float | None = None  # the mean step that history expects of the settled software, in seconds

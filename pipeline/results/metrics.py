@@ -33,10 +33,14 @@ METRICS = {
     "setup_time": Metric(unit="s", better="lower", floor=2),
     "compile_time_cold": Metric(unit="s", better="lower", floor=5),
     "compile_time_cached": Metric(unit="s", better="lower", floor=2),
+    # The processor's seconds in a cold compile. Unlike its duration, this can be measured beside other compiles.
+    "compile_cpu_time": Metric(unit="s", better="lower", floor=10),
     "energy": Metric(unit="J/item"),
     "tflops": Metric(unit="TFLOP/s"),
     "share_of_peak": Metric(unit="ratio"),
 }
 
+COLD_COMPILE_METRICS = {"compile_time_cold", "compile_cpu_time"}  # these need an empty compile cache
+START_UP_METRICS = {"setup_time", "compile_time_cached", *COLD_COMPILE_METRICS}
 # These are measured only when there is time or occasion, so their absence means nothing.
-OCCASIONAL_METRICS = {"device_time", "setup_time", "compile_time_cold", "compile_time_cached", "energy"}
+OCCASIONAL_METRICS = {"device_time", "energy", *START_UP_METRICS}
