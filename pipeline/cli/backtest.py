@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from pipeline.cli import reading_options as options
-from pipeline.cli.common import JsonOption, console, print_json, print_table
+from pipeline.cli.common import JsonOption, console, print_json, print_table, share
 from pipeline.errors import InputError
 from pipeline.formatting import count, percent, quantity
 
@@ -38,23 +38,19 @@ def backtest(
     as_json: JsonOption = False,
 ) -> None:
     """Replay a history night by night, and list what would have been reported."""
-    from pipeline.formats import Hints
     from pipeline.history import backtest as replaying
-    from pipeline.suite.model import share
 
-    try:
-        smallest = share(min_change)
-    except ValueError as error:
-        raise InputError(f"--min-change: {error}") from None
-    hints = Hints(
+    smallest = share("--min-change", min_change)
+    hints = options.hints(
         format=format,
         time=time,
-        higher_is_better=higher_is_better,
         pattern=pattern,
-        settings=tuple(setting or ()),
-        values=tuple(value or ()),
-        ignored=tuple(ignore or ()),
-    ).with_units(unit or [])
+        units=unit,
+        higher_is_better=higher_is_better,
+        settings=setting,
+        values=value,
+        ignored=ignore,
+    )
     result = replaying.backtest(_read(file, hints) if file else _stored(), smallest)
     if as_json:
         print_json(result)

@@ -66,7 +66,18 @@ def print_table(columns: Sequence[str], rows: Iterable[Sequence[object]], title:
     console().print(table, soft_wrap=False)
 
 
+def share(option: str, text: str) -> float:
+    """Read an option's value, such as "5%"."""
+    from pipeline.suite import model
+
+    try:
+        return model.share(text)
+    except ValueError:
+        raise InputError(f'{option}: {text!r} is not a share below 100%; write it like "5%"') from None
+
+
 def duration(option: str, text: str) -> float:
+    """Read an option's value, such as "15m", as seconds."""
     from pipeline.suite import seconds
 
     try:

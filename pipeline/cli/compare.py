@@ -7,7 +7,6 @@ import typer
 from pipeline.cli import common
 from pipeline.cli.common import ExecutorOption, JsonOption, SuiteOption
 from pipeline.cli.measure import summary
-from pipeline.errors import InputError
 
 if TYPE_CHECKING:
     from pipeline.measure.pull_request import CaseCheck
@@ -38,16 +37,12 @@ def compare(
     from pipeline.measure.comparison_text import read_sides
     from pipeline.measure.pull_request_report import report
     from pipeline.suite import load_suite
-    from pipeline.suite.model import share
 
     loaded, patterns = load_suite(suite), cases or []
     selected = loaded.select(patterns)
     named_exactly = [case for case in selected if [case.name] == patterns]
     chosen = common.on_one_executor(named_exactly or selected, executor)
-    try:
-        threshold = share(fail_above) if fail_above else None
-    except ValueError:
-        raise InputError(f'--fail-above: {fail_above!r} is not a share below 100%; write it like "5%"') from None
+    threshold = common.share("--fail-above", fail_above) if fail_above else None
     pairs = [read_sides(loaded, case, a or [], b or []) for case in chosen]
 
     checks = pull_request.check_all(loaded, pairs, dispatch.compare, common.duration("--budget", budget), threshold)

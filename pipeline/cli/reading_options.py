@@ -4,11 +4,14 @@ import shlex
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from pipeline.errors import InputError
+
+if TYPE_CHECKING:
+    from pipeline.formats import Hints
 
 Format = Annotated[str | None, typer.Option("--format", help="Where it is not recognised.")]
 Time = Annotated[str | None, typer.Option("--time", help="Of readings that have none; UTC unless it has an offset.")]
@@ -33,6 +36,35 @@ Ignored = Annotated[
     list[str] | None,
     typer.Option("--ignore", metavar="COLUMN", help="A column or a tool's setting to leave out. Repeatable."),
 ]
+
+
+def hints(
+    *,
+    format: str | None,
+    time: str | None,
+    pattern: str | None,
+    units: list[str] | None,
+    higher_is_better: bool | None,
+    settings: list[str] | None,
+    values: list[str] | None,
+    ignored: list[str] | None,
+    case: str | None = None,
+    hardware: str | None = None,
+) -> "Hints":
+    """Gather the options into what the readers take."""
+    from pipeline.formats import Hints
+
+    return Hints(
+        format=format,
+        case=case,
+        hardware=hardware,
+        time=time,
+        higher_is_better=higher_is_better,
+        pattern=pattern,
+        settings=tuple(settings or ()),
+        values=tuple(values or ()),
+        ignored=tuple(ignored or ()),
+    ).with_units(units or [])
 
 
 @contextmanager

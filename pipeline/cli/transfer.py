@@ -46,21 +46,21 @@ def import_command(
 ) -> None:
     """Load results, ours or another tool's: all or nothing, each once, and with no alerts."""
     from pipeline.cli import import_report
-    from pipeline.formats import Hints
     from pipeline.history import import_files, importing
     from pipeline.suite import load_suite
 
-    hints = Hints(
+    hints = options.hints(
         format=format,
+        time=time,
+        pattern=pattern,
+        units=unit,
+        higher_is_better=higher_is_better,
+        settings=setting,
+        values=value,
+        ignored=ignore,
         case=case,
         hardware=hardware,
-        time=time,
-        higher_is_better=higher_is_better,
-        pattern=pattern,
-        settings=tuple(setting or ()),
-        values=tuple(value or ()),
-        ignored=tuple(ignore or ()),
-    ).with_units(unit or [])
+    )
     # The store reads an export as a stream. It is read here only to be shown.
     largest_export_read = LARGEST_EXPORT_LISTED if as_json else 0
     with options.remedies_as_commands():

@@ -9,6 +9,7 @@ from pipeline.demo.measuring import Bench
 from pipeline.demo.story import DemoCase
 from pipeline.history import revising
 from pipeline.incidents import gating, lifecycle, variants
+from pipeline.progress import Progress
 from pipeline.results import MIN_CHANGE, SPEED, STALE_AFTER, Answer, Comparison, Result, now
 from pipeline.stages.planning import run_id
 from pipeline.states import CaseKey, IncidentState, RunKind
@@ -36,6 +37,7 @@ def fill(cases: Sequence[DemoCase] = story.CASES) -> None:
         schema.empty(db)
         schema.migrate(db)
         team = _Team(db, cases)
+        progress = Progress("Making up nights", story.NIGHTS)
         for first, end in itertools.pairwise(_STRETCHES):
             _judge(db, [team.run_night(night) for night in range(first, end)])
             if end == story.ROUTER_ACCEPTED:
@@ -43,6 +45,7 @@ def fill(cases: Sequence[DemoCase] = story.CASES) -> None:
             if end == story.TUNED:
                 team.tune()
             team.backdate(end - 1)
+            progress.advance(end - first)
         team.compare()
 
 

@@ -12,6 +12,7 @@ from pipeline.detect import Evidence, SeriesState, replay
 from pipeline.detect.points import peer_columns, points_of, turns_of
 from pipeline.detect.replay import Night
 from pipeline.errors import InputError
+from pipeline.progress import track
 from pipeline.results import METRICS, MIN_CHANGE
 from pipeline.states import Event
 
@@ -63,7 +64,7 @@ def backtest(readings: pd.DataFrame, min_change: float = MIN_CHANGE) -> Backtest
     turns = turns_of(series, times, launched=points["launches"].to_numpy() > 1)
     judgements = replay(SeriesState.blank(series_count), _nights(points, times, turns, min_change))
     found = []
-    for rows, (_, judgement) in zip(turns, judgements, strict=True):
+    for rows, (_, judgement) in zip(track("Replaying nights", turns), judgements, strict=True):
         for event in Event:
             for at in np.flatnonzero(getattr(judgement, event)):
                 found.append(
