@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from pipeline.results import OUTPUTS, Document, Params
 from pipeline.store.database import Database, jsonb
+from pipeline.store.records import SeriesRecord
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -21,24 +22,14 @@ class Origin(Document):
     file: str
 
 
-class Series(Document):
+class Series(SeriesRecord):
     id: int
-    case_name: str
-    executor: str
-    hardware: str
-    metric: str
-    unit: str
     better: str | None
     live: bool  # nights measure it
     origin: Origin | None
 
 
-class NewSeries(Document):
-    case_name: str
-    executor: str
-    hardware: str
-    metric: str
-    unit: str
+class NewSeries(SeriesRecord):
     better: str | None
     floor: float
     params: Params

@@ -2,33 +2,23 @@
 
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
-from typing import NamedTuple
 
 from pipeline.results import Params
 from pipeline.store.database import Database, jsonb
+from pipeline.store.records import SeriesRecord
 
 
-class NewReading(NamedTuple):
+class NewReading(SeriesRecord):
     """A reading whose key no series has."""
 
-    case_name: str
-    executor: str
-    hardware: str
-    metric: str
-    unit: str
     params: Params
     tuned: Params
     defaults: Params  # of its function
     has_run_before: bool  # another run has a sound result of its case on its hardware
 
 
-class OldSeries(NamedTuple):
+class OldSeries(SeriesRecord):
     id: int
-    case_name: str
-    executor: str
-    hardware: str
-    metric: str
-    unit: str
     params: Params
     tuned: Params
 
@@ -133,7 +123,7 @@ def series_of_cases(db: Database, names: Collection[str]) -> list[OldSeries]:
     """Those with the latest points come first."""
     return db.records(
         OldSeries,
-        f"SELECT {', '.join(OldSeries._fields)} FROM series WHERE case_name = ANY(%(names)s)"
+        f"SELECT {', '.join(OldSeries.model_fields)} FROM series WHERE case_name = ANY(%(names)s)"
         " ORDER BY latest_at DESC NULLS LAST, id",
         names=list(names),
     )

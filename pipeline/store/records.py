@@ -15,6 +15,14 @@ class PlacedRecord(Document):
         return self.case_name, self.executor
 
 
+class SeriesRecord(PlacedRecord):
+    """A row about one metric of such a case, on one model of hardware."""
+
+    hardware: str
+    metric: str
+    unit: str
+
+
 class VariantRecord(PlacedRecord):
     """A row about one variant of such a case."""
 
