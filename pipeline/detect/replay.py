@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pipeline.detect import constants as c
 from pipeline.detect.evidence import Evidence
 from pipeline.detect.judge import Judgement, accept, judge
 from pipeline.detect.state import SeriesState
@@ -13,21 +14,27 @@ from pipeline.detect.state import SeriesState
 
 @dataclass(frozen=True)
 class Circumstances:
-    """What a store knows of each point besides its numbers. All but `gain` are arrays of flags."""
+    """What a store knows of each point besides its numbers."""
 
-    counts: np.ndarray  # it belongs to its series' history: its run is no trial, and is not excluded
-    lacks_rerun: np.ndarray  # its night is in progress, and it has not been measured again
+    # Flags.
+    counts: np.ndarray  # its run is no trial, and is not excluded
+    was_held: np.ndarray  # it was held back on its own night
+    cannot_prove: np.ndarray  # it has not been measured again yet, or was measured in another way than its history
     never_suspected: np.ndarray  # its night is over, and nobody saw a reason to measure it again
     accepted: np.ndarray  # a person made its level the reference
     restarts: np.ndarray  # the metric means something else from here on, so its history starts anew
-    gain: np.ndarray  # a fall in cost that pairs have proven, as a negative log; usually zero
+
+    # Costs, which are usually zero.
+    gain: np.ndarray  # that pairs have proven tonight; it is negative
+    unmeasured_loss: np.ndarray  # is taken out of the value, although pairs could not check tonight that it is there
+    handed_over: np.ndarray  # a loss that pairs had proven. It is no longer taken out, and history holds it from now on
 
     def __getitem__(self, index: np.ndarray) -> "Circumstances":
         return Circumstances(*(getattr(self, field.name)[index] for field in fields(self)))
 
     def held(self, suspect: np.ndarray) -> np.ndarray:
-        """Return which points are suspects that were not measured again. Those stay out of their series' history."""
-        return suspect & self.lacks_rerun
+        """Return which points are suspects that cannot be proven. Those stay out of their series' history."""
+        return self.was_held | (suspect & self.cannot_prove)
 
 
 class Night(NamedTuple):
@@ -72,8 +79,12 @@ def _judge_stored(
         as_rerun = replace(evidence, is_rerun=evidence.is_rerun | late_suspect, first_value=first_value)
         judgement, after = judge(start, as_rerun)
 
-    kept = circumstances.counts & ~circumstances.held(judgement.suspect)
-    after[~kept] = before[~kept]
+    # A value that has lost an unmeasured loss looks like a gain. To learn it would raise the reference by that loss.
+    log_loss = evidence.sign * np.log1p(judgement.change)
+    may_have_recovered = (circumstances.unmeasured_loss > 0) & (log_loss < -circumstances.unmeasured_loss / 2)
+    kept = circumstances.counts & ~circumstances.held(judgement.suspect) & ~may_have_recovered
+    after[~kept] = start[~kept]
+    after[~circumstances.counts] = before[~circumstances.counts]
 
     accepted = circumstances.accepted
     if accepted.any():
@@ -92,11 +103,22 @@ def _with_known_steps(state: SeriesState, circumstances: Circumstances) -> Serie
     A regressed series keeps its level: for it, the gain may be the recovery that it is waiting for. A series that
     restarts forgets all but its loss, so its new reference lies that far below its next value.
     """
-    if not (circumstances.restarts.any() or circumstances.gain.any()):
+    if not (circumstances.restarts.any() or circumstances.gain.any() or circumstances.handed_over.any()):
         return state
     moved = SeriesState(state.table.copy())
     moved.level += np.where(moved.loss > 0, 0, circumstances.gain)
+    _take_over(moved, circumstances.handed_over)
     restarts = circumstances.restarts
+    loss, loss_age = moved.loss[restarts], moved.loss_age[restarts]
     moved.table[:, restarts] = 0
-    moved.loss[restarts], moved.loss_age[restarts] = state.loss[restarts], state.loss_age[restarts]
+    moved.loss[restarts], moved.loss_age[restarts] = loss, loss_age
     return moved
+
+
+def _take_over(state: SeriesState, loss: np.ndarray) -> None:
+    """Make these series regressed by a loss that was proven elsewhere. Their references stay where they are."""
+    state.loss_age[(loss > 0) & (state.loss == 0)] = 0
+    state.level += loss
+    state.loss += loss
+    # The level is held from now on. To go on estimating it could wear a small loss away with noise.
+    state.level_age[(loss > 0) & (state.nights >= c.LEARNING_NIGHTS)] = c.SETTLED_AGE

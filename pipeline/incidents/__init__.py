@@ -4,6 +4,8 @@ gating         takes results and points through Great Expectations
 admitting      which results stand for a night, and which series they go on in
 
 standing       how a night moves a case's baseline, and what is known against it
+continuity     whether its numbers go on from the earlier ones
+review         what those two find
 succession     which case a new one took the place of
 baselines      keeps the standings, and tells a night's jobs what they are held to
 

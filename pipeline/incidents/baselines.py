@@ -1,17 +1,19 @@
 """Keeps each case's standing in the store, and tells a night's jobs what they are held to."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from pipeline.detect.paired import FOLLOW_UP_NIGHTS
 from pipeline.incidents import succession
-from pipeline.incidents.standing import Review, advance
+from pipeline.incidents.review import Review
+from pipeline.incidents.standing import advance
 from pipeline.masking import mask_params
-from pipeline.results import Baseline, EarlierPairs, Pair, Params, Software
+from pipeline.results import SPEED, Baseline, EarlierPairs, Pair, Params, Software
 from pipeline.states import CaseKey, Placement
 from pipeline.store import Database, baselines
-from pipeline.store.baselines import EarlierResult, Ran, StoredStanding
+from pipeline.store.baselines import EarlierResult, Ran, Speed, StoredStanding
 from pipeline.store.standing import HeldTo, Lineage, Standing, StoredNight
 from pipeline.suite import Case
 
@@ -78,9 +80,10 @@ def for_jobs(
     every = [standing for by_hardware in standings.values() for standing in by_hardware.values()]
     ran = baselines.what_ran(db, [version.result for one in every for version in (one.baseline, one.latest)])
     pairs = baselines.pairs_of(db, [one.pending.result for one in every if one.pending])
+    speeds = baselines.speeds(db, [one.latest.result for one in every if one.is_settled])
     return {
         key: Held(
-            [_baseline(hardware, standing, case, ran, pairs) for hardware, standing in standings[key].items()],
+            [_baseline(hardware, standing, case, ran, pairs, speeds) for hardware, standing in standings[key].items()],
             held_to[key],
         )
         for key, (case, _) in jobs.items()
@@ -99,7 +102,12 @@ def _to_inherit(standing: Standing) -> Standing:
 
 
 def _baseline(
-    hardware: str, standing: Standing, case: Case, ran: Mapping[str, Ran], pairs: Mapping[str, dict[str, list[Pair]]]
+    hardware: str,
+    standing: Standing,
+    case: Case,
+    ran: Mapping[str, Ran],
+    pairs: Mapping[str, dict[str, list[Pair]]],
+    speeds: Mapping[str, Speed],
 ) -> Baseline:
     baseline, latest = ran[standing.baseline.result], ran[standing.latest.result].software
     held = Baseline(
@@ -115,11 +123,21 @@ def _baseline(
     # A question that stays open for so long starts over, or each night would carry ever more pairs.
     starts_over = standing.pending_nights % (FOLLOW_UP_NIGHTS + 1) == 0
     earlier_pairs = {} if starts_over else pairs.get(standing.latest.result, {})
+    speed = speeds.get(standing.latest.result) if standing.is_settled else None
     return held.but(
+        usual_step=speed and _usual_step(speed, standing.latest.log_ratios),
         settled=latest if standing.is_settled else None,
         known_losses={metric: loss.proven for metric, loss in standing.losses.items()},
         earlier=EarlierPairs(software=latest, pairs=earlier_pairs) if standing.pending else None,
     )
+
+
+def _usual_step(speed: Speed, costs: Mapping[str, float]) -> float:
+    """Return the mean step that history expects: its reference, plus what the software is known to cost."""
+    if not (speed.metric and speed.value and speed.reference):
+        return speed.mean_step
+    to_reference = speed.value / speed.reference if speed.metric == SPEED else speed.reference / speed.value
+    return speed.mean_step * to_reference * math.exp(costs.get(speed.metric, 0))
 
 
 def _has_params_of(software: Software, case: Case) -> bool:

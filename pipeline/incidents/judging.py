@@ -15,7 +15,7 @@ from pipeline.detect.replay import Circumstances, Night
 from pipeline.incidents import baselines
 from pipeline.incidents.deciding import series_states, with_paired_evidence
 from pipeline.incidents.paired_points import PairedPoints
-from pipeline.incidents.standing import Remarks, Review
+from pipeline.incidents.review import Remarks, Review
 from pipeline.results import MIN_CHANGE, same_outputs
 from pipeline.states import CaseState, Event
 from pipeline.store import Database, history
@@ -142,7 +142,7 @@ def _judge_numbers(
     columns["series"] = series_ids
     columns["time"] = times.astype("datetime64[us]")
     columns["live"] = points["live"].to_numpy(bool)
-    columns["held"] = points["held"].to_numpy(bool) | circumstances.held(columns["suspect"])
+    columns["held"] = circumstances.held(columns["suspect"])
     return pd.DataFrame(columns, copy=False)
 
 
@@ -171,14 +171,17 @@ def _without_software(evidence: detect.Evidence, known: dict[str, np.ndarray]) -
 
 
 def _circumstances(points: pd.DataFrame, known: dict[str, np.ndarray]) -> Circumstances:
-    live, counts, has_rerun = (points[name].to_numpy(bool) for name in ("live", "counts", "rerun"))
+    live, counts, held, has_rerun = (points[name].to_numpy(bool) for name in ("live", "counts", "held", "rerun"))
     return Circumstances(
         counts=counts,
-        lacks_rerun=live & ~has_rerun,
-        never_suspected=points["repeatable"].to_numpy(bool) & counts & ~live & ~has_rerun,
+        was_held=held,
+        cannot_prove=(live & ~has_rerun) | known["awaits_turns"],
+        never_suspected=points["repeatable"].to_numpy(bool) & counts & ~held & ~live & ~has_rerun,
         accepted=points["accepted"].to_numpy(bool),
         restarts=known["restarts"],
         gain=known["gain"],
+        unmeasured_loss=known["unmeasured_loss"],
+        handed_over=known["handed_over"],
     )
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from pipeline.incidents.standing import Finding, Review
+from pipeline.incidents.review import Finding, Review
 from pipeline.results import OUTPUTS
 from pipeline.store.standing import StoredNight
 
@@ -28,6 +28,9 @@ class PairedPoint(NamedTuple):
     baseline_cost: float = 0.0  # the baseline's part of `cost`
     gain: float = 0.0
     restarts: bool = False
+    unmeasured_loss: float = 0.0
+    handed_over: float = 0.0
+    awaits_turns: bool = False
 
     is_first: bool = False
     is_outputs: bool = False
@@ -103,6 +106,9 @@ def _points(night: StoredNight, review: Review) -> Iterator[PairedPoint]:
             baseline_cost=review.baseline_cost.get(metric, 0.0),
             gain=review.gains.get(metric, 0.0),
             restarts=metric in review.restarted,
+            unmeasured_loss=review.unmeasured_loss(metric),
+            handed_over=review.handed_over.get(metric, 0.0),
+            awaits_turns=review.awaits_turns,
             is_first=review.is_first,
             is_outputs=metric == OUTPUTS,
             has_taken_turns=review.has_taken_turns,

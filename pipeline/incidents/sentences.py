@@ -1,7 +1,7 @@
 """What people are told about a verdict or an incident. The terminal, the pages and the messages share these words."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import Any, NamedTuple
 
@@ -14,7 +14,7 @@ from pipeline.states import IncidentState, MessageKind
 from pipeline.store.host_notices import HostNight, HostNotice
 from pipeline.store.incidents import Incident, Member
 from pipeline.store.messages import Message
-from pipeline.store.standing import StoredNight
+from pipeline.store.standing import MetricChange, StoredNight
 from pipeline.tune import Tuning
 
 OF_SPEED = ("step_time", SPEED)
@@ -68,18 +68,25 @@ def is_through_zero(loss: float) -> bool:
     return math.isclose(loss, GREATEST_LOSS, rel_tol=0.01)
 
 
-def movement(metric: str, change: float | None, value: float | None, unit: str) -> str | None:
-    """Give the two values of a metric other than speed, as in "accuracy fell from 0.9 to 0.5".
+def from_to(metric: str, change: float | None, value: float | None, unit: str) -> str | None:
+    """Give the two values of a metric other than speed, as in "from 0.9 to 0.5".
 
-    The earlier one follows from the signed `change`. Return None where only a share can say what happened.
+    The earlier one follows from the signed `change`, and is left out for a change through zero. Return None where only
+    a share can say what happened.
     """
     if metric in OF_SPEED or not change or value is None:
         return None
-    verb, after = "rose" if change > 0 else "fell", quantity(value, unit)
+    after = quantity(value, unit)
     if not value or change <= -1 or is_through_zero(min(max(change, 1 / (1 + change) - 1), GREATEST_LOSS)):
-        return f"{metric} {verb} to {after}"
+        return f"to {after}"
     before = quantity(value / (1 + change), unit)
-    return f"{metric} {verb} from {before} to {after}" if before != after else None
+    return f"from {before} to {after}" if before != after else None
+
+
+def movement(metric: str, change: float | None, value: float | None, unit: str) -> str | None:
+    """Make a clause of `from_to`, as in "accuracy fell from 0.9 to 0.5"."""
+    values = from_to(metric, change, value, unit)
+    return f"{metric} {'rose' if change > 0 else 'fell'} {values}" if values and change else None
 
 
 def how_much(metric: str, loss: float) -> str:
@@ -104,10 +111,31 @@ def missing_metrics(metrics: Sequence[str]) -> str:
     )
 
 
+def _first_few(names: Sequence[str]) -> str:
+    shown = ", ".join(names[:MOST_NAMES])
+    return f"{shown} and {len(names) - MOST_NAMES} more" if len(names) > MOST_NAMES else shown
+
+
+def unresolved(changes: Mapping[str, MetricChange]) -> str:
+    """Name the metrics that pairs have left open, worst first, each with the loss that it may hide."""
+    worst_first = sorted(changes, key=lambda metric: (-changes[metric].estimate.log_ratio, metric))
+    names = [f"{metric} ({_possible_loss(changes[metric])})" for metric in worst_first]
+    return f"turns with its baseline left {_first_few(names)} unresolved, so history goes on judging that"
+
+
+def _possible_loss(change: MetricChange) -> str:
+    seen, bound = change.estimate.ratio - 1, change.high - 1
+    if change.estimate.pairs == 1 or bound >= GREATEST_LOSS / 2:
+        return "too noisy for a bound"
+    at_most = percent(max(bound, LEAST_SHOWN), signed=False)
+    if seen < LEAST_SHOWN:
+        return f"at most {at_most} worse"
+    return f"it looks {percent(seen, signed=False)} worse, and may be {at_most}"
+
+
 def perhaps_renamed(left: Sequence[str]) -> str:
-    names = ", ".join(left[:MOST_NAMES]) + (f" and {len(left) - MOST_NAMES} more" if len(left) > MOST_NAMES else "")
     return (
-        f"it is new and has no baseline, and {names} left the suite as it came; "
+        f"it is new and has no baseline, and {_first_few(left)} left the suite as it came; "
         "if it was renamed, put its old name in `previous_names`, and the next night compares the two"
     )
 

@@ -8,15 +8,15 @@ An answer that pairs leave open is unresolved. It takes nothing out of history, 
 """
 
 import math
-from dataclasses import dataclass, field
-from typing import NamedTuple
 
 from pipeline.detect.paired import FOLLOW_UP_NIGHTS
-from pipeline.results import OUTPUTS, SPEED, Answer
+from pipeline.incidents import continuity, sentences
+from pipeline.incidents.review import Finding, Review
+from pipeline.results import MIN_CHANGE, OUTPUTS, SPEED, Answer
 from pipeline.results.metrics import OCCASIONAL_METRICS
 from pipeline.results.paired import INTERVAL_RISK, OutputsChange
-from pipeline.results.result import Growth, Unpaired
-from pipeline.store.standing import Loss, MetricChange, Night, Observation, Standing, Version
+from pipeline.results.result import Unpaired
+from pipeline.store.standing import Loss, MetricChange, Night, Standing, Version
 
 # A baseline is replaced once it could not be run on this many nights in a row. One may be a package index's outage.
 NIGHTS_TO_REPLACE = 2
@@ -24,52 +24,6 @@ NIGHTS_TO_REPLACE = 2
 _LOSSES = (Answer.SLOWER, Answer.STILL_SLOWER)
 _NO_LOSS = (Answer.CLEARED, Answer.FASTER)
 _STEP_TIME = "step_time"
-
-
-@dataclass(frozen=True)
-class Finding:
-    """What turns with the baseline say of one metric, on this night or on an earlier one with the same software."""
-
-    change: MetricChange | None = None  # None for outputs, and where the baseline's own software is back
-    regressed: bool = False
-    opened: bool = False
-    worsened: bool = False
-    recovered: bool = False
-    improved: bool = False
-    suspicious: bool = False  # it points at a loss that is not proven
-    unresolved: bool = False  # it is open and points at none, so it gives a bound and leaves the verdict to history
-
-
-class Remarks(NamedTuple):
-    """The part of a `Review` that goes into the case's verdict."""
-
-    missing: list[str]
-    notes: list[str]
-    unanswered: str
-
-
-@dataclass
-class Review:
-    """What a night's standing means for its verdict. Its tables are by metric, and its costs are log ratios."""
-
-    findings: dict[str, Finding] = field(default_factory=dict)
-    onset: int = 0  # how many nights ago tonight's software first ran, where it took that long to judge
-    is_first: bool = False  # the standing was inherited tonight
-    has_taken_turns: bool = False  # on this night or an earlier one
-    before: Standing | None = None
-
-    # For the history detector, which must not find again what pairs have measured.
-    baseline_cost: dict[str, float] = field(default_factory=dict)  # of all that people have accepted
-    software_cost: dict[str, float] = field(default_factory=dict)  # over the baseline, as far as cleared or proven
-    gains: dict[str, float] = field(default_factory=dict)  # that moved the baseline tonight
-    unresolved: set[str] = field(default_factory=set)  # the metrics whose change pairs have left to history
-    is_unjudged: bool = False  # the software may be new, and no pairs that count have measured it
-    unanswered: str = ""  # why history cannot judge that software either, and what ends that
-    restarted: set[str] = field(default_factory=set)  # the metrics that mean something else from tonight on
-
-    missing: list[str] = field(default_factory=list)  # judged metrics that have stopped arriving
-    notes: list[str] = field(default_factory=list)
-    new_growth: list[Growth] = field(default_factory=list)  # what the baseline does not show
 
 
 def advance(standing: Standing | None, night: Night) -> tuple[Standing | None, Review]:
@@ -81,8 +35,7 @@ def advance(standing: Standing | None, night: Night) -> tuple[Standing | None, R
     review.before = before
 
     after = _judge(before, night, review) if before else _first_standing(night)
-    after = _follow_metrics(before, after, night, review)
-    after = _follow_unanswered(before, after, night, review)
+    after = continuity.follow(before, after, night, review)
     review.baseline_cost, review.software_cost = after.accepted, after.latest.log_ratios
     review.has_taken_turns = bool(after.noise)
 
@@ -170,12 +123,17 @@ def _report_unresolved(standing: Standing, review: Review) -> None:
         finding = Finding(change, suspicious=change.is_suspicious, unresolved=not change.is_suspicious)
         review.findings.setdefault(metric, finding)
 
-    named = {metric for metric in changes if review.findings[metric].unresolved} - OCCASIONAL_METRICS
-    if SPEED in named:
-        named.discard(_STEP_TIME)
-    if named:
-        metrics = ", ".join(sorted(named))
-        review.notes.append(f"turns with its baseline left {metrics} unresolved, so history goes on judging that")
+    left_open = {metric: change for metric, change in changes.items() if review.findings[metric].unresolved}
+    if SPEED in left_open:
+        left_open.pop(_STEP_TIME, None)
+    if named := {metric: change for metric, change in left_open.items() if _is_worth_naming(metric, change)}:
+        review.notes.append(sentences.unresolved(named))
+
+
+def _is_worth_naming(metric: str, change: MetricChange) -> bool:
+    """An occasional metric usually has one pair, which never settles it. It gets more only if it looks worse."""
+    looks_worse = change.estimate.pairs > 1 and change.estimate.ratio > 1 + MIN_CHANGE
+    return metric not in OCCASIONAL_METRICS or looks_worse
 
 
 def _after_turns(standing: Standing, night: Night, review: Review) -> Standing:
@@ -222,7 +180,11 @@ def _after_turns(standing: Standing, night: Night, review: Review) -> Standing:
     )
     if seen.left_out:
         review.notes.append(f"its baseline ran without {', '.join(seen.left_out)}")
-    return _settle(after, _version(night, log_ratios), changes, review)
+    if seen.had_earlier_params:
+        review.notes.append("its baseline does not run with these parameters, so both took turns with the earlier ones")
+        # What the loss had cost with tonight's parameters was never measured, so history cannot allow for its end.
+        review.restarted |= {metric for metric, finding in review.findings.items() if finding.recovered} - {OUTPUTS}
+    return _settle(after, _version(night, log_ratios), changes, review, is_outgrown=seen.had_earlier_params)
 
 
 def _cost_while_open(change: MetricChange, earlier_cost: float) -> float:
@@ -254,8 +216,14 @@ def _judge_outputs(known: OutputsChange, tonight: OutputsChange, review: Review)
     return tonight
 
 
-def _settle(standing: Standing, tonight: Version, changes: dict[str, MetricChange], review: Review) -> Standing:
-    """Decide whether tonight's software is the new baseline, is judged, or needs more pairs on later nights."""
+def _settle(
+    standing: Standing, tonight: Version, changes: dict[str, MetricChange], review: Review, is_outgrown: bool
+) -> Standing:
+    """Decide whether tonight's software is the new baseline, is judged, or needs more pairs on later nights.
+
+    A baseline `is_outgrown` if it cannot run the case's parameters. It gives way to the first software that is cleared,
+    so that later pairs measure what the case really runs.
+    """
     is_follow_up = any(change.is_follow_up for change in changes.values())
     if standing.pending and (is_follow_up or standing.pending.software == tonight.software):
         review.onset = standing.pending_nights
@@ -265,8 +233,9 @@ def _settle(standing: Standing, tonight: Version, changes: dict[str, MetricChang
         change.answer is Answer.OPEN and (change.is_suspicious or metric in standing.losses)
         for metric, change in changes.items()
     )
-    if Answer.FASTER in answers.values() and not (is_regressed or is_in_doubt or answers.get(SPEED) is Answer.OPEN):
-        return _after_gain(standing, tonight, changes, review)
+    is_cleared = not (is_regressed or is_in_doubt or answers.get(SPEED) is Answer.OPEN)
+    if is_cleared and (is_outgrown or Answer.FASTER in answers.values()):
+        return _move_baseline(standing, tonight, changes, review)
 
     is_resolved = is_regressed or all(change.is_resolved for change in changes.values())
     if not is_in_doubt and (is_resolved or review.onset >= FOLLOW_UP_NIGHTS):
@@ -279,8 +248,8 @@ def _settled_on(standing: Standing, version: Version) -> Standing:
     return standing.but(judged=version, is_settled=True, pending=None, pending_nights=0)
 
 
-def _after_gain(standing: Standing, tonight: Version, changes: dict[str, MetricChange], review: Review) -> Standing:
-    """Move the baseline. A small loss in another metric is carried over, so that no gain can wash it away."""
+def _move_baseline(standing: Standing, tonight: Version, changes: dict[str, MetricChange], review: Review) -> Standing:
+    """Make tonight's software the baseline. A small loss is carried over, so that no move can wash it away."""
     carried = {}
     for metric, change in changes.items():
         if change.answer is Answer.FASTER:
@@ -292,7 +261,7 @@ def _after_gain(standing: Standing, tonight: Version, changes: dict[str, MetricC
         for metric, log_ratio in tonight.log_ratios.items()
         if metric not in review.gains
     }
-    return _new_baseline(standing, tonight.but(log_ratios=forgiven), carried)
+    return _new_baseline(standing, tonight.but(log_ratios=forgiven), carried).but(unresolved=standing.unresolved)
 
 
 def _new_baseline(standing: Standing, version: Version, carried: dict[str, float] | None = None) -> Standing:
@@ -324,14 +293,31 @@ def _after_baseline_failed(standing: Standing, night: Night, review: Review) -> 
         return standing.but(failed_nights=standing.failed_nights + 1)
     if standing.suspicions:
         return _without_clearing_suspect(standing, review)
+    review.notes.append("a later version is its baseline from now on")
     successor = standing.latest
     if successor.software == standing.baseline.software:  # there is none, so tonight's change stays with history
-        successor = _version(night, successor.log_ratios)
-        if standing.losses:
-            review.notes.append("its loss is carried over from earlier software, and could not be measured again")
-    review.notes.append("a later version is its baseline from now on")
+        return _start_over(standing, night, review)
+    return _replaced_by(standing, successor)
+
+
+def _replaced_by(standing: Standing, successor: Version) -> Standing:
     settled = _settled_on(standing, successor)
     return settled.but(baseline=successor, cleared_against=None, unresolved={}, failed_nights=0)
+
+
+def _start_over(standing: Standing, night: Night, review: Review) -> Standing:
+    """Make tonight's software the baseline although it was never measured against the old one.
+
+    Pairs could never show whether it still has a proven loss. So history takes that loss over, and ends it when the
+    values are back where they were.
+    """
+    costs = standing.latest.log_ratios
+    review.handed_over = {metric: costs[metric] for metric in standing.losses if costs.get(metric, 0) > 0}
+    if review.handed_over:
+        review.notes.append("no earlier version can be run, so history judges its loss from now on")
+    carried = {metric: cost for metric, cost in costs.items() if metric not in review.handed_over}
+    losses = {metric: loss for metric, loss in standing.losses.items() if metric not in review.handed_over}
+    return _replaced_by(standing, _version(night, carried)).but(losses=losses)
 
 
 def _without_clearing_suspect(standing: Standing, review: Review) -> Standing:
@@ -344,79 +330,3 @@ def _without_clearing_suspect(standing: Standing, review: Review) -> Standing:
         return standing.but(failed_nights=standing.failed_nights + 1)
     review.notes.append("a later version is its baseline from now on")
     return standing.but(baseline=standing.judged, cleared_against=None, failed_nights=0)
-
-
-def _follow_metrics(before: Standing | None, after: Standing, night: Night, review: Review) -> Standing:
-    """Notice the metrics that stopped arriving, those that changed their meaning, and those that keep growing."""
-    seen = night.observation
-    has_same_params = before is not None and before.params == night.params
-    expected = {*seen.judged, *seen.baseline_judged, *(after.expected_metrics if has_same_params else [])}
-    given_up = set(after.given_up_metrics).difference(seen.judged)
-    missing = expected.difference(OCCASIONAL_METRICS, given_up, seen.judged, seen.shown)
-    if night.has_given_up:
-        given_up, missing = given_up | missing, set()
-    review.missing = sorted(missing)
-
-    after = _follow_length(after, seen, review)
-    if before and not review.is_first and seen.items != before.items:
-        review.restarted |= {_STEP_TIME} if seen.alone else {_STEP_TIME, SPEED}
-
-    growth = _growth(after, seen, review)
-    return after.but(
-        params=night.params,
-        items=seen.items,
-        growth=growth,
-        expected_metrics=sorted(expected - given_up),
-        given_up_metrics=sorted(given_up),
-        losses={metric: loss for metric, loss in after.losses.items() if metric not in given_up},
-        unresolved={metric: change for metric, change in after.unresolved.items() if metric not in given_up},
-    )
-
-
-def _follow_unanswered(before: Standing | None, after: Standing, night: Night, review: Review) -> Standing:
-    """Notice new software that took no turns and that came with a new series, where history has no earlier night."""
-    alone = night.observation.alone
-    if not (before and alone and alone.why.leaves_change_unjudged):
-        return after.but(is_unanswered=False) if after.is_unanswered else after
-    # A standing that was made from the first release's results has seen no night, and its series go on.
-    has_seen_a_night = bool(before.expected_metrics)
-    is_new_series = has_seen_a_night and (review.is_first or before.params != night.params)
-    if not (is_new_series or before.is_unanswered):
-        return after
-
-    if alone.why is Unpaired.OUT_OF_TIME:
-        way_out = "raise its `timeout`"
-    else:
-        way_out = (
-            "check the change by hand; "
-            f"a baseline that fails on {NIGHTS_TO_REPLACE} nights in a row is replaced, which ends this"
-        )
-    review.unanswered = (
-        f"its software changed, and its history began with that change, so a loss would not show: {way_out}"
-    )
-    return after.but(is_unanswered=True)
-
-
-def _follow_length(standing: Standing, seen: Observation, review: Review) -> Standing:
-    """Notice that the case needs long launches, or no longer does."""
-    if seen.long_launches and not standing.long_launches:
-        review.notes.append(seen.long_launches)
-        if not review.is_unjudged:  # Else the stalls may be the new software's, which only history can show.
-            review.restarted |= set(seen.judged)
-        return standing.but(long_launches=seen.long_launches)
-    took_turns = seen.alone is None
-    if standing.long_launches and not seen.long_launches and took_turns and standing.is_settled:
-        # Tonight's long launches gave what short ones would have, so the history goes on.
-        review.notes.append("its long launches now agree with their beginnings, so the next are short")
-        return standing.but(long_launches="", is_noise_outdated=True)
-    return standing
-
-
-def _growth(standing: Standing, seen: Observation, review: Review) -> list[Growth]:
-    """Growth is looked for only when the software is new, so an unchanged night repeats the last finding."""
-    is_unchanged = seen.alone is not None and seen.alone.why is Unpaired.SETTLED
-    growth = seen.growth or (standing.growth if is_unchanged else [])
-    known = {*seen.baseline_growth, *(finding.what for finding in standing.growth)}
-    review.new_growth = [finding for finding in growth if finding.what not in known]
-    review.notes += [finding.sentence for finding in growth]
-    return growth

@@ -14,7 +14,7 @@ from pipeline.store.outcomes import Outcome
 from pipeline.store.tunings import FingerprintPair, Winner
 from pipeline.suite import Case, Suite
 from pipeline.tune import Tuning, earlier_trials
-from pipeline.tune.session import TuneRequest
+from pipeline.tune.request import TuneRequest
 
 CLEAR_LEAD = 0.05  # a tuned variant that leads its default by less tonight has to win an A/B
 _REPLACED = "a later tuning beat it"

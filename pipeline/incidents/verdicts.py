@@ -6,7 +6,7 @@ from dataclasses import replace
 from pipeline.errors import FINE, NO_ANSWER, REGRESSED, InputError
 from pipeline.incidents import succession
 from pipeline.incidents.deciding import decide
-from pipeline.incidents.standing import Remarks
+from pipeline.incidents.review import Remarks
 from pipeline.results import Document, Params
 from pipeline.states import UNRESOLVED, CaseKey, CaseState, Evidence, Placement
 from pipeline.store import Database, connect, incidents, outcomes, runs, successions, tunings
@@ -35,6 +35,7 @@ class Verdict(Document):
     ratio: float | None  # to its baseline; above 1 is a loss
     ratio_low: float | None
     ratio_high: float | None  # the bound that a pass states
+    speed_ratio: float | None  # of its speed to its baseline's, whichever metric speaks for the case
     hardware: str | None
     steps_in_a_row: int | None
     commit: str | None

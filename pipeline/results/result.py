@@ -131,6 +131,9 @@ class Pairing(Document):
     changes: dict[str, PairedChange]
     outputs: OutputsChange
     left_out: list[str] = []  # tonight's parameters that the baseline's code does not take
+    # Where the baseline cannot run with tonight's parameters, both sides ran with its own. This is then tonight's side
+    # of the pairs, and the result's own launches were taken alone.
+    candidate: "Result | None" = None
 
 
 class Result(Document):
@@ -187,6 +190,13 @@ class Result(Document):
     @property
     def variant(self) -> Variant:
         return "tuned" if self.tuned else "default"
+
+    @property
+    def as_paired(self) -> "Result":
+        """This result with the launches and parameters that took turns with its baseline."""
+        if self.pairing and self.pairing.candidate:
+            return self.pairing.candidate.but(id=self.id, case=self.case, pairing=self.pairing.but(candidate=None))
+        return self
 
     def save(self, folder: Path) -> Path:
         return write_durably(folder / f"{self.id}.json", self.model_dump_json())

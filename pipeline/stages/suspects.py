@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from pipeline.incidents import causes, lifecycle, sentences, variants
 from pipeline.incidents.judging import Judged
-from pipeline.incidents.standing import Review
+from pipeline.incidents.review import Review
 from pipeline.results import SPEED, Answer, Result, Software
 from pipeline.stages.documents import Suspect
 from pipeline.states import UNRESOLVED, CaseKey, CaseState, RunKind
@@ -83,6 +83,9 @@ def _ask_for_cause(grounds: _Grounds, metric: str, before: Standing, last_good: 
 
 def _suspect(case: Case, grounds: _Grounds, documents: dict[str, Result]) -> Suspect:
     result, good = documents[grounds.result], documents.get(grounds.good_result or "")
+    cleared = documents.get(grounds.cleared_result or "")
+    if grounds.unexplained:  # The cause is sought with the parameters that showed the loss.
+        result, good, cleared = result.as_paired, good and good.as_paired, cleared and cleared.as_paired
     is_left_open = bool(grounds.references) and grounds.references.keys() <= grounds.unresolved
     is_judged = causes.is_software_judged(result) and (bool(grounds.unexplained) or not is_left_open)
     pairs_are_control = grounds.is_good_the_baseline
@@ -95,7 +98,7 @@ def _suspect(case: Case, grounds: _Grounds, documents: dict[str, Result]) -> Sus
         case=case,
         result=result,
         good=good and _restorable(good),
-        cleared=documents.get(grounds.cleared_result or ""),
+        cleared=cleared,
         is_software_judged=is_judged,
         references=grounds.references,
         contest=grounds.contest,

@@ -25,6 +25,16 @@ class Ran(Document):
     params: Params
 
 
+class Speed(NamedTuple):
+    """How fast one result was, and how fast its series is expected to be."""
+
+    result: str
+    mean_step: float
+    metric: str | None  # "throughput", or else "step_time". This and the rest are None if neither is judged
+    value: float | None  # of that metric, in this result
+    reference: float | None  # of its series, as of the latest point
+
+
 class EarlierResult(NamedTuple):
     """A lineage's latest result from before it had a standing."""
 
@@ -115,6 +125,33 @@ def what_ran(db: Database, results: list[str]) -> dict[str, Ran]:
     return {
         row["id"]: Ran(software=Software.model_validate_json(row["document"]), params=row["params"]) for row in rows
     }
+
+
+def speeds(db: Database, results: list[str]) -> dict[str, Speed]:
+    """The speed of those of these results that have a step time, by id."""
+    found = db.records(
+        Speed,
+        """
+        SELECT result.id AS result, step.value AS mean_step, judged.*
+        FROM result
+        JOIN run ON run.id = result.run
+        JOIN LATERAL (
+            SELECT value FROM reading WHERE reading.result = result.id AND metric IN ('step_time_mean', 'step_time')
+            ORDER BY metric = 'step_time_mean' DESC LIMIT 1) step ON true
+        LEFT JOIN LATERAL (
+            SELECT series.metric, reading.value, judgement.reference
+            FROM series
+            JOIN point ON (point.series, point.time, point.result) = (series.id, run.started_at, result.id)
+            JOIN reading ON (reading.result, reading.metric) = (result.id, series.metric)
+            JOIN judgement ON (judgement.series, judgement.time) = (series.id, series.latest_at)
+            WHERE (series.case_name, series.executor) = (result.case_name, result.executor)
+              AND series.metric IN ('throughput', 'step_time')
+            ORDER BY series.metric = 'throughput' DESC LIMIT 1) judged ON true
+        WHERE result.id = ANY(%(ids)s)
+        """,
+        ids=results,
+    )
+    return {speed.result: speed for speed in found}
 
 
 def pairs_of(db: Database, results: list[str]) -> dict[str, dict[str, list[Pair]]]:

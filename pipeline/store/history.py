@@ -13,8 +13,8 @@ from pipeline.store.records import VariantRecord
 if TYPE_CHECKING:
     import pandas as pd
 
-# A point of the runs being judged counts although its run has not finished.
-_COUNTS = "(run.kind <> 'trial' AND run.excluded_at IS NULL AND NOT held AND (run.counts OR run.id = ANY(%(runs)s)))"
+# A run that is being judged counts although it has not finished.
+_COUNTS = "(run.kind <> 'trial' AND run.excluded_at IS NULL AND (run.counts OR run.id = ANY(%(runs)s)))"
 _WANTED = "(%(everything)s OR point.run = ANY(%(runs)s))"
 
 
@@ -132,7 +132,7 @@ def fingerprints(db: Database, runs: list[str], everything: bool) -> list[Finger
                     WHERE p.series = point.series AND p.time < point.time ORDER BY p.time DESC LIMIT 1),
                    (SELECT p.result FROM point p
                     WHERE p.series = point.series AND p.time <= point.time
-                      AND (SELECT {_COUNTS} FROM run WHERE id = p.run)
+                      AND NOT p.held AND (SELECT {_COUNTS} FROM run WHERE id = p.run)
                       AND (SELECT outputs <> '{{}}' FROM result WHERE id = p.result)
                     ORDER BY p.time LIMIT 1),
                    point.result)) AS expected

@@ -55,6 +55,7 @@ class Outcome(VariantRecord):
     ratio: float | None
     ratio_low: float | None
     ratio_high: float | None
+    speed_ratio: float | None  # the same for its speed, whichever metric speaks for it
     # The rest comes from its result, if it has one.
     commit: str | None
     dirty: bool | None
@@ -313,7 +314,13 @@ def of_run(db: Database, run: str, only_tuned_cases: bool = False) -> list[Outco
         SELECT o.case_name, o.executor, o.variant, o.tuned, o.state, o.reason, o.fault AS no_answer, o.muted,
                o.speedup_over, o.result, result.params, coalesce(result.document -> 'defaults', '{}') AS defaults,
                result.hardware, result.document ->> 'bound' AS bound, measured.*, o.owner, o.tags, o.evidence,
-               o.loss, o.ratio, o.ratio_low, o.ratio_high, result.commit, result.dirty, result.steps_in_a_row
+               o.loss, o.ratio, o.ratio_low, o.ratio_high, result.commit, result.dirty, result.steps_in_a_row,
+               (SELECT judgement.ratio FROM series JOIN point ON point.series = series.id
+                JOIN judgement USING (series, time)
+                WHERE (series.case_name, series.executor, point.result) = (o.case_name, o.executor, o.result)
+                  AND point.time = (SELECT started_at FROM run WHERE id = o.run)
+                  AND metric IN ('throughput', 'step_time') AND judgement.ratio IS NOT NULL
+                ORDER BY metric = 'throughput' DESC LIMIT 1) AS speed_ratio
         FROM outcome o
         LEFT JOIN result ON result.id = o.result,
         LATERAL (

@@ -45,6 +45,7 @@ class Observation(Document):
     median_step_change: float | None = None  # the log ratio of the two sides' `step_time`
     outputs: OutputsChange = OutputsChange.UNCHECKED
     left_out: list[str] = []
+    had_earlier_params: bool = False  # both sides, since the baseline cannot run with tonight's
     baseline_judged: list[str] = []
     baseline_growth: list[Growing] = []
 
@@ -65,14 +66,19 @@ class Observation(Document):
         )
         if not (pairing := result.pairing):
             return observation
-        step, baseline_step = result.value("step_time") or 0, pairing.baseline.value("step_time") or 0
+        paired = result.as_paired
+        step, baseline_step = paired.value("step_time") or 0, pairing.baseline.value("step_time") or 0
         has_steps = 0 < step < math.inf and 0 < baseline_step < math.inf
+        only_with_earlier_params = set(_judged_metrics(paired)).difference(judged)
         return observation.but(
             changes=_judged_changes(pairing.changes, judged),
             median_step_change=math.log(step / baseline_step) if has_steps else None,
             outputs=pairing.outputs,
             left_out=pairing.left_out,
-            baseline_judged=_judged_metrics(pairing.baseline),
+            had_earlier_params=pairing.candidate is not None,
+            baseline_judged=[
+                name for name in _judged_metrics(pairing.baseline) if name not in only_with_earlier_params
+            ],
             baseline_growth=[finding.what for finding in pairing.baseline.growth],
         )
 
@@ -144,6 +150,7 @@ class Standing(Document):
     params: Params = {}
     items: str | float | None = None
     long_launches: str = ""
+    has_short_history: bool = False  # its launches have become long, and its series have not started anew for that yet
     growth: list[Growth] = []
     expected_metrics: list[str] = []
     given_up_metrics: list[str] = []

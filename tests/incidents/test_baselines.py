@@ -62,6 +62,15 @@ def test_small_losses_add_up_and_the_control_is_never_a_night_that_had_them(team
     assert (suspect.good.run, suspect.pairs_are_control, suspect.references) == (first.run, True, {})
 
 
+def test_a_job_is_told_the_step_that_history_expects_of_its_settled_software(team):
+    for _ in range(4):
+        team.night()
+    team.machine, team.host = 1.55, 2
+    team.after(1.1)  # Its own launches met a slow host.
+    team.night()
+    assert team.jobs[0].baselines[0].usual_step == pytest.approx(0.11, rel=0.02)
+
+
 def test_a_gain_moves_the_baseline_and_is_told_once(team, db):
     team.night()
     team.night()
@@ -260,6 +269,32 @@ def test_new_software_that_neither_pairs_nor_history_can_judge_is_no_pass(team, 
     assert (team.night().status, baseline_of(team)) == (0, "c1")
 
 
+def refuse_a_new_batch(team):
+    team.write("a", each="params = { batch = 1 }")
+    team.night()
+    team.refusing = {"c0": {"batch": 1}}
+    team.write("a", each="params = { batch = 4 }")
+
+
+def test_a_loss_that_comes_with_a_value_that_the_baseline_refuses_is_proven_with_the_earlier_one(team, db):
+    refuse_a_new_batch(team)
+    [case] = team.after(1.1).cases
+    assert (case.state, case.loss) == ("regressed", pytest.approx(0.1, abs=0.005)) and "earlier ones" in case.reason
+    assert case.metrics["step_time"] == pytest.approx(0.44, rel=0.02)
+    [suspect] = team.suspects
+    assert (suspect.result.id, suspect.result.params) == (team.results[0].id, {"batch": 1})
+    assert [team.night().status, team.after(1).status, team.night().status, team.reruns] == [1, 0, 0, 0]
+    assert (baseline_of(team), told(db)) == ("c2", ["incident 1 opened", "incident 1 recovered"])
+
+
+def test_a_baseline_that_refuses_the_parameters_gives_way_to_cleared_software_with_its_small_loss(team):
+    refuse_a_new_batch(team)
+    assert states(team.after(1.014)) == {"a": "pass"}
+    [case] = team.after(1.03).cases
+    assert (baseline_of(team), team.results[0].pairing.candidate) == ("c1", None)
+    assert (case.state, case.loss) == ("regressed", pytest.approx(0.03, abs=0.004))
+
+
 def test_a_case_that_comes_as_another_leaves_says_so_and_a_late_previous_name_finds_its_loss(team):
     def write(*names, each=""):
         tables = [f'[cases.{name}]\nworkload = "bench.py:{name}"\n' for name in names]
@@ -323,6 +358,7 @@ def test_each_metric_has_its_own_smallest_change_and_only_speed_is_tuned(team):
         "accuracy fell from 80 points to 79 points",
         ["accuracy"],
     )
+    assert night.cases[0].speed_ratio == pytest.approx(1.02, abs=0.003)
     assert ordering.order(team.suite, night.run) == []
 
 

@@ -5,12 +5,13 @@ import math
 import pytest
 
 from pipeline.detect.paired import FOLLOW_UP_NIGHTS
+from pipeline.history import revising
 from pipeline.incidents import lifecycle
 from pipeline.incidents.standing import advance
 from pipeline.results import SPEED, Answer, Estimate, PairedChange, PairNoise, Unpaired
 from pipeline.results.result import MeasuredAlone
 from pipeline.store.standing import MetricChange, Night, Observation, _judged_changes
-from tests.incidents.test_baselines import baseline_of
+from tests.incidents.test_baselines import baseline_of, everything_derived
 from tests.nights import states, told
 
 LONG = {"long_launches": "it stalls now and then"}
@@ -121,8 +122,50 @@ def test_a_loss_that_history_proved_outlasts_a_restart_and_can_still_recover(tea
     assert (team.night().status, told(db)) == (0, ["incident 1 opened", "incident 1 recovered"])
 
 
-def test_history_does_not_start_anew_on_a_night_when_it_is_the_only_judge(team):
+def test_long_launches_on_a_night_with_no_pairs_wait_for_the_baseline(team, db):
+    for _ in range(4):
+        team.night()
+    team.evicted, team.machine = {"c0"}, 1.5  # Every version has the stalls that long launches meet.
+    night = team.after(result=LONG)
+    assert (states(night), night.incidents) == ({"a": "inconclusive"}, [])
+    team.evicted = set()
+    assert [team.night().status for _ in range(3)] == [0, 0, 0]
+    before = everything_derived(db)
+    revising.take_in(db, [])
+    assert everything_derived(db) == before
+
+
+def test_history_judges_the_step_to_long_launches_once_it_is_the_only_judge(team):
     for _ in range(4):
         team.night()
     team.evicted = {"c0"}
-    assert states(team.after(1.5, result=LONG)) == {"a": "regressed"}
+    nights = [team.after(1.5, result=LONG), team.night(), team.night()]
+    assert [states(night)["a"] for night in nights] == ["inconclusive", "regressed", "regressed"]
+
+
+@pytest.mark.parametrize("quiet_nights", [1, 5])
+@pytest.mark.parametrize("is_reverted_at_once", [True, False])
+def test_a_revert_is_seen_although_no_earlier_version_can_be_run(team, db, quiet_nights, is_reverted_at_once):
+    for _ in range(quiet_nights):
+        team.night()
+    team.after(1.3)
+    team.evicted = {"c0", "c1"}
+    team.commit(1 if is_reverted_at_once else 1.3)
+    assert [states(team.night())["a"] for _ in range(3)] == ["regressed"] * 3
+    if not is_reverted_at_once:
+        for night in (team.night(), team.night(), team.after(1.3)):
+            assert (night.cases[0].state, night.cases[0].loss) == ("regressed", pytest.approx(0.3, abs=0.02))
+        team.commit(1)
+    assert [team.night().status for _ in range(3)] == [0, 0, 0]
+    assert told(db) == ["incident 1 opened", "incident 1 recovered"]
+    before = everything_derived(db)
+    revising.take_in(db, [])
+    assert everything_derived(db) == before
+
+
+@pytest.mark.parametrize("metric", ["latency", "device_time"])
+@pytest.mark.parametrize("speed", [change(Answer.CLEARED, 1, is_resolved=True), change(Answer.FASTER, 0.5)])
+def test_a_small_loss_in_a_noisy_metric_is_named_with_its_bound(metric, speed):
+    noisy = night("new", throughput=speed, **{metric: change(Answer.OPEN, 1.04)})
+    _, review = follow(noisy)
+    assert f"left {metric} (it looks 4.0% worse, and may be 24.5%) unresolved" in review.notes[0]

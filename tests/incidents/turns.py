@@ -47,6 +47,7 @@ class PairedNights(Nights):
         super().__init__(folder)
         self.commits = {}
         self.evicted = set()  # the commits that cannot be restored
+        self.refusing = {}  # the commits that run only with these parameters
         self.culprits = {}  # by case; otherwise it is tonight's commit. None: the search finds none
         self.machine = self.host = 1  # how much slower every step runs, and the host's own loop
         self.hardware = "GPU"
@@ -133,13 +134,18 @@ class PairedNights(Nights):
         if old in self.evicted:
             return tonight.but(alone=measured_alone(Unpaired.CANNOT_RESTORE, "its packages are gone"))
 
+        candidate = None
+        if self.refusing.get(old, case.params) != case.params:
+            case = case.but(params=baseline.params)
+            candidate = self._side(run, case, self.head)
         before, after = self._values(case, old), self._values(case, self.head)
         changes = {}
         for metric in before.keys() & after.keys() - {"step_time", "host_loop"}:
             loss = math.log(after[metric] / before[metric]) * (-1 if MEANINGS[metric].better == "higher" else 1)
             changes[metric] = self._take_turns(case, metric, loss, baseline, tonight.software)
         other = self._side(run, case, old)
-        return tonight.but(pairing=Pairing(baseline=other, changes=changes, outputs=outputs_change(other, tonight)))
+        outputs = outputs_change(other, candidate or tonight)
+        return tonight.but(pairing=Pairing(baseline=other, changes=changes, outputs=outputs, candidate=candidate))
 
     def _take_turns(self, case, metric, loss, baseline, software):
         question = Question(case.min_change_of(metric), baseline.known_losses.get(metric))
