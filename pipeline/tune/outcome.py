@@ -4,6 +4,7 @@ import math
 
 from pipeline.results import Comparison, Params, Result, State
 from pipeline.tune.documents import Recovery, Trial, Tuning
+from pipeline.tune.request import TuneRequest
 
 # Shares of the loss, in logarithms of the step time.
 LITTLE_WON_BACK = 0.25
@@ -19,6 +20,17 @@ def gain_in(comparison: Comparison, items_ratio: float, lower_bound: bool = Fals
     if not time_ratio or not comparison.a.state == comparison.b.state == State.OK:
         return None
     return items_ratio / time_ratio - 1
+
+
+def throughput_to_win_back(request: TuneRequest) -> float:
+    """The throughput at which an incident's loss is won back: that of the last good night, to within `min_change`.
+
+    It is infinite where there is no such level: with no incident, or where a tuned setting was already faster.
+    """
+    good_throughput = request.good.value("throughput") if request.good else None
+    if not good_throughput or request.current:
+        return math.inf
+    return good_throughput / (1 + request.case.min_change)
 
 
 def recovery(tuning: Tuning, good: Result, gain_before_loss: float | None, history: list[Trial]) -> Recovery:

@@ -52,6 +52,7 @@ class Search:
     left: Callable[[], float] = lambda: 1e9  # GPU seconds
     max_trials: float = math.inf
     patience: float = math.inf
+    target: float = math.inf  # a throughput that is enough: the search ends once its leader has it
     seed: int = 0
     precompile: Precompile | None = None
     ended: str = field(default="", init=False)  # why it stopped
@@ -66,6 +67,10 @@ class Search:
         """The fastest trial that is ok."""
         passed = [trial for trial in self.trials if trial.state == TrialState.OK]
         return max(passed, key=lambda trial: trial.throughput or 0, default=None)
+
+    @property
+    def reached_target(self) -> bool:
+        return (self._to_beat() or 0) >= self.target
 
     def trial_of(self, params: Params) -> Trial | None:
         point = self.space.point(params)
@@ -120,6 +125,8 @@ class Search:
         return self._acquire([point for point in candidates if point not in tried])
 
     def _limit_reached(self) -> _Stop | None:
+        if self.reached_target:
+            return _Stop("the loss was won back")
         if len(self.trials) + len(self._running) >= self.max_trials:
             return _Stop(f"the limit of {count(int(self.max_trials), 'trial')} was reached")
         if (fruitless := self._trials_since_gain()) >= self.patience:

@@ -1,6 +1,8 @@
 """The tune stage: search, hold the leader to fresh A/Bs, and say what that did for the loss. It uses no database."""
 
+import contextlib
 import logging
+import math
 import zlib
 
 from pipeline.errors import SetupError, nearest
@@ -20,7 +22,7 @@ from pipeline.tune.forecast import predict
 from pipeline.tune.journal import Journal
 from pipeline.tune.knobs import changes, describe_setting, knobs_of, secret_knob, space_of
 from pipeline.tune.leads import first_settings
-from pipeline.tune.outcome import gain_in, recovery
+from pipeline.tune.outcome import gain_in, recovery, throughput_to_win_back
 from pipeline.tune.outputs import Reference, run_reference
 from pipeline.tune.precompile import Precompiler
 from pipeline.tune.promotion import Promotion
@@ -43,10 +45,11 @@ def tunable(case: Case, measured: Result | None = None) -> bool:
     return bool(knobs_of(case, case.gpus))
 
 
-def tune(request: TuneRequest) -> Tuning:
+def tune(request: TuneRequest, bench: Bench | None = None) -> Tuning:
     """Run a tuning, or go on with it if this very request was interrupted. One that has ended is measured afresh.
 
     A fault of the workload, the environment or the machine becomes the tuning's reason, and is never raised.
+    A caller that holds the case's bench must pass it, and the whole of its lease then counts against the budget.
     """
     case = request.case
     tuning = Tuning(id=request.id, case=case.name, executor=case.executor.name, params=case.target.series_params())
@@ -60,7 +63,7 @@ def tune(request: TuneRequest) -> Tuning:
     else:
         journal = Journal(request)
         with journal.lock:
-            tuning = _Session(request, journal.read() or tuning, journal).run()
+            tuning = _Session(request, journal.read() or tuning, journal).run(bench)
     return tuning.without_secrets()
 
 
@@ -72,18 +75,15 @@ class _Session:
         self._tuning, self._journal = tuning, journal
         self._budget = Budget(request.budget, request.deadline, already_spent=tuning.gpu_seconds)
 
-    def run(self) -> Tuning:
+    def run(self, held: Bench | None) -> Tuning:
         request, run = self._request, self._journal.run
         items_ratio = 1.0  # of the leader's step over the default's
         try:
             opening = open_bench(self._case, deadline=request.deadline, run=run, revision=request.revision)
-            with self._budget.holding(opening) as bench:
+            with self._budget.holding(contextlib.nullcontext(held) if held else opening) as bench:
                 reference = self._run_default(bench)
-                promotion = Promotion(request, bench, self._budget, reference, run)
-                search = self._search(bench, reference, promotion)
-                self._tuning = promotion.decide(self._tuning, search)
-                if search.leader:
-                    items_ratio = search.leader.items / reference.items
+                if leader := self._find_winner(bench, reference):
+                    items_ratio = leader.items / reference.items
         except (Fault, OSError, SetupError) as error:
             self._tuning = self._tuning.but(reason=f"Nothing was tuned: {error}.")
         if request.good:
@@ -139,12 +139,28 @@ class _Session:
         log.info("tuning %s", ", ".join(knob.name for knob in space.knobs if len(knob.values) > 1))
         return space
 
-    def _search(self, bench: Bench, reference: Reference, promotion: Promotion) -> Search:
-        request = self._request
+    def _find_winner(self, bench: Bench, reference: Reference) -> Trial | None:
+        """Search, decide the tuning by fresh A/Bs, and return the search's leader."""
         space = self._space(bench, reference)
         default = {knob.name: reference.params.get(knob.name) for knob in space.knobs}
-        self._save(default=default, best=default | request.current)
-        leads = first_settings(space, self._tuning.best, request.changed_operations)
+        self._save(default=default, best=default | self._request.current)
+
+        promotion = Promotion(self._request, bench, self._budget, reference, self._journal.run)
+        search = self._search(space, promotion, target=throughput_to_win_back(self._request))
+        decided = promotion.decide(self._tuning, search)
+        if search.reached_target and not decided.promoted:
+            # The host may just be faster today than on the good night, so that any setting seems to be enough.
+            search = self._search(space, promotion, target=math.inf)
+            decided = promotion.decide(self._tuning, search)
+        self._tuning = decided
+        return search.leader
+
+    def _search(self, space: Space, promotion: Promotion, target: float) -> Search:
+        request, bench, reference = self._request, promotion.bench, promotion.reference
+        default, present = self._tuning.default, self._tuning.best
+        leads = first_settings(space, present, request.changed_operations)
+        # A lead that reaches the target meets the default in its A/B, which saves the default's trial.
+        starts = [*leads, default] if math.isfinite(target) else [present, default, *leads]
 
         with self._budget.with_free_gpus(bench, most=space.size) as benches:
             precompiler = Precompiler(bench, reference)
@@ -152,13 +168,14 @@ class _Session:
             runner = TrialRunner(benches, reference, precompiler, self._journal.run, long_launches)
             search: Search = Search(
                 space,
-                starts=[self._tuning.best, default, *leads],
+                starts=starts,
                 trials=[trial for trial in in_terms_of(default, self._tuning.trials) if space.point(trial.params)],
                 history=in_terms_of(default, request.history),
                 memory=self._memory_limit(bench),
                 left=lambda: self._budget.left - promotion.reserve(search),
                 max_trials=request.max_trials,
                 patience=request.patience,
+                target=target,
                 seed=zlib.crc32(request.id.encode()),
                 # Compiles beside a trial on another GPU would take its cores, and disturb its timing.
                 precompile=precompiler.compile if len(benches) == 1 else None,

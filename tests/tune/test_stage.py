@@ -9,7 +9,7 @@ import pynvml
 import pytest
 
 from pipeline.measure import Bench, measure
-from pipeline.results import now
+from pipeline.results import Software, now
 from pipeline.suite import Case
 from pipeline.tune import knobs
 from pipeline.tune.journal import Journal, interrupted
@@ -246,6 +246,34 @@ def test_a_recovered_loss_is_told_from_a_setting_that_was_always_faster(case, wa
     good = measure(case(way, body=usual), run="good", launches=1)
     tuning = tuned(case(way, body=usual + fault), good=good)
     assert (tuning.tuned, tuning.recovery) == ({"way": way}, expected)
+
+
+def incident(case, *attention, body):
+    """A request to win back what `body` costs, whose kernel diff points at the knob `attention`."""
+    knobs = {"attention": list(attention), "batch": [1, 2]}
+
+    def with_attention(body):
+        mine = case(body=body, tune=knobs)
+        file = mine.root / "bench.py"
+        file.write_text(file.read_text().replace("batch=1", 'batch=1, attention="plain"'))
+        return mine
+
+    good = measure(with_attention("pass"), run="good", launches=1)
+    good = good.but(software=Software())  # This saves the A/B on the good night's software.
+    return TuneRequest(case=with_attention(body), good=good, changed_operations=["fused attention"])
+
+
+def test_a_lead_goes_first_and_the_search_ends_once_the_loss_is_won_back(case):
+    request = incident(case, "fused", body='if attention == "plain": time.sleep(0.03)')
+    tuning = tune(request.but(case=request.case.but(min_change=0.5)))
+    assert [trial.params for trial in tuning.trials] == [{"attention": "fused", "batch": 1}]
+    assert tuning.tuned == {"attention": "fused"}
+
+
+def test_the_search_goes_on_if_a_lead_only_seemed_to_win_the_loss_back(case):
+    request = incident(case, "fused", body="pass")
+    tuning = tune(request.but(case=request.case.but(min_change=0.5)))
+    assert not tuning.promoted and len(tuning.trials) == 4
 
 
 def test_free_gpus_run_trials_side_by_side_and_never_two_on_one(case, two_cards):
