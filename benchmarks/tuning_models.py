@@ -68,7 +68,7 @@ class _Pictures(Dataset):
 
     def __init__(self, side: int) -> None:
         self._side = side
-        self._originals = torch.randint(256, (16, 3, 2 * side, 2 * side), dtype=torch.uint8)
+        self._originals = torch.randint(256, (16, 3, 4 * side, 4 * side), dtype=torch.uint8)
 
     def __len__(self) -> int:
         return 10**6
@@ -82,7 +82,7 @@ class _Pictures(Dataset):
 
 def loader(tiny: bool = False) -> Step:
     """A small network that waits for its data loader."""
-    batch, side, widths = (4, 16, [8]) if tiny else (64, 128, [32, 64, 128])
+    batch, side, widths = (4, 16, [8]) if tiny else (64, 64, [16, 32])
     batches = iter(DataLoader(_Pictures(side), batch))
     model = _resnet(widths).to(_device())
 

@@ -1,47 +1,89 @@
 """Tune plain models that declare no knobs, and hold the result to an exhaustive search of the same knobs.
 
     python benchmarks/tuning_unaided.py record DIR [MODEL ...]     # on a GPU, with no database
-    python benchmarks/tuning_unaided.py report DIR                 # anywhere
+    python benchmarks/tuning_unaided.py report DIR                 # anywhere; it needs Optuna
 
-`record` writes a model's tuning, and then a grid of all its settings in the form that `tuning.py` reads. It keeps what
-DIR already holds, so it can be stopped and run again. The goal is a setting within 3% of the grid's best, in 3 minutes.
+`record` keeps one file for each model, and writes it after every stage. It can be stopped, and goes on where it was.
+The models share their imports of torch, which no tuning's GPU time includes.
 
-The model `planted` is GPT-2 with its attention held to the plain back end. Its kernel diff against the sound model is
-recorded too. `report` replays nightbench and Optuna's TPE on its grid until each has won the loss back, to within 3% of
-the sound model's step. Both pay for the default's trial first. The goal is a quarter of TPE's GPU time.
+A plain model is tuned, and then every setting of its knobs is timed (`tuning_exhaustive.py`). If another setting is the
+fastest, it meets the tuner's in fresh launches, since the best of many is partly lucky. The goal is to be within 3% of
+it, in 3 minutes.
+
+The model `planted` is GPT-2 with its attention held to the plain back end. It is tuned as an incident would have it,
+with the kernel diff against the sound model. Then a trial of every setting is recorded. `report` replays nightbench
+and Optuna's TPE on those until each has won the loss back. Both pay for the start-up and the steps of their trials,
+and neither pays for repeats, checks of outputs or an A/B. The goal is a quarter of TPE's GPU time.
 """
 
 import argparse
-import csv
+import contextlib
 import itertools
-import json
 import logging
+import math
 import statistics
-from collections.abc import Callable
+import tempfile
+import time
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
+
+from tuning_exhaustive import Heat, heats, race
 
 from pipeline.explain import diff_profiles
 from pipeline.faults import Fault
-from pipeline.launchers.side import Side
-from pipeline.measure import Bench, measure, open_bench
-from pipeline.measure.record import ResultBuilder
-from pipeline.results import Params, Software, new_id
+from pipeline.formats.traces import read_trace
+from pipeline.launchers.servers import Servers
+from pipeline.launchers.side import PreparedSide, Side
+from pipeline.measure import Bench
+from pipeline.measure.bench import import_frameworks, leased
+from pipeline.measure.record import TRACED_STEPS, ResultBuilder
+from pipeline.results import Document, Params, Result, Software
 from pipeline.suite import Case, load_suite
 from pipeline.suite.model import Environment
+from pipeline.time_limit import TimeLimit
 from pipeline.tune import Tuning
 from pipeline.tune.knobs import changes, describe_setting, space_of
 from pipeline.tune.launching import launch
 from pipeline.tune.leads import first_settings
+from pipeline.tune.outcome import throughput_to_win_back
 from pipeline.tune.outputs import Reference, output_mismatch, run_for_outputs, run_reference
 from pipeline.tune.session import TuneRequest, tune
 from pipeline.tune.space import Space
 from pipeline.tune.unaided import including, offered_knobs
 from pipeline.workloads.params import Knob
 
-MODELS = ("convolutional", "transformer", "loader", "planted")
-BUDGET = 180  # GPU seconds
-SHARE_OF_TPE = 0.25
+log = logging.getLogger("benchmark")
+
+MODELS = ("planted", "transformer", "convolutional", "loader")
+GOAL_SECONDS, GOAL_OVER_BEST, GOAL_SHARE_OF_TPE = 180, 0.03, 0.25
 SEEDS = 100
+FINAL_LAUNCHES = 5  # of each of the two settings
+T_95 = 2.31  # Student's t for a two-sided 95% interval, with the 8 degrees of freedom that those launches give
+TRIAL_SECONDS = 0.7  # of steady steps. A replayed tuner asks for fewer.
+
+
+class RecordedTrial(Document):
+    setting: Params
+    setup: float = 0  # the seconds of its launch that were not steps
+    steps: list[float] = []  # none if it failed
+
+
+class Recording(Document):
+    """All that was measured of one model. A setting names only the knobs that it changes."""
+
+    tuning: Tuning | None = None
+    knobs: dict[str, list[Any]] = {}
+    is_complete: bool = False
+    # Of a plain model:
+    heats: list[Heat] = []
+    fastest: Params = {}
+    final: Heat = []  # several launches of the fastest setting and of the tuner's, if they differ
+    # Of the planted one:
+    changed_operations: list[str] = []
+    good_step: float | None = None
+    step_to_win_back: float | None = None
+    trials: list[RecordedTrial] = []
 
 
 def case_of(function: str, python: str | None, **params: object) -> Case:
@@ -53,130 +95,218 @@ def case_of(function: str, python: str | None, **params: object) -> Case:
     return Case(name=function, workload=workload, params=params, root=root, environment=environment)
 
 
-def record(folder: Path, model: str, python: str | None, tiny: bool) -> None:
-    planted = model == "planted"
-    case = case_of("gpt2", python, tiny=tiny, planted=True) if planted else case_of(model, python, tiny=tiny)
-    incident_file, tuning_file = folder / "unaided_incident.json", folder / f"unaided_{model}.json"
-    if planted and not incident_file.exists():
-        incident_file.write_text(json.dumps(measure_incident(case)))
-    if not tuning_file.exists():
-        operations = json.loads(incident_file.read_text())["changed_operations"] if planted else []
-        tuning = tune(TuneRequest(case=case, budget=BUDGET, changed_operations=operations))
+def file_of(folder: Path, model: str) -> Path:
+    return folder / f"unaided_{model}.json"
+
+
+def read(path: Path) -> Recording:
+    return Recording.model_validate_json(path.read_text()) if path.exists() else Recording()
+
+
+class Recorder:
+    """Measures one model, and writes its file after every stage."""
+
+    def __init__(self, case: Case, path: Path, servers: Servers) -> None:
+        self._case, self._path, self._servers = case, path, servers
+        self._recording = read(path)
+        self._is_planted = bool(case.params.get("planted"))
+
+    def record(self, budget: float) -> None:
+        if self._recording.is_complete:
+            return
+        tuning = self._recording.tuning or self._tune(budget)
+        with self._bench() as bench:
+            reference = run_reference(bench, bench.limit, ResultBuilder(Side(self._case)))
+            if not self._recording.knobs:
+                # A knob near its threshold is offered by one profile and not by the next, so both profiles count.
+                offered = including(offered_knobs(reference.survey), [trial.params for trial in tuning.trials])
+                space = space_of(self._case, len(bench.lease.cards), reference.params, reference.has_outputs, offered)
+                self._save(knobs={knob.name: list(knob.values) for knob in space.knobs})
+            settings = all_settings(self._recording.knobs)
+            log.info("timing all %d settings", len(settings))
+            if self._is_planted:
+                self._record_trials(bench, settings)
+            else:
+                self._search_exhaustively(bench, reference, settings, tuning.tuned)
+        self._save(is_complete=True)
+
+    def _save(self, **fields: object) -> None:
+        self._recording = self._recording.but(**fields)
+        self._path.write_text(self._recording.model_dump_json())
+
+    @contextlib.contextmanager
+    def _bench(self) -> Iterator[Bench]:
+        plan = PreparedSide.make(Side(self._case), None, TimeLimit())
+        with leased(plan, self._servers, TimeLimit()) as bench:
+            yield bench
+
+    def _tune(self, budget: float) -> Tuning:
+        request = TuneRequest(case=self._case, budget=budget)
+        if self._is_planted:
+            request = self._as_after_an_incident(request)
+        with self._bench() as bench:
+            tuning = tune(request, bench)
+        log.info("%s It took %.0f GPU seconds.", tuning.reason, tuning.gpu_seconds)
         if not tuning.has_answer:
-            raise SystemExit(f"{model}: {tuning.reason}")
+            raise Fault(tuning.reason)
         # The names of this host and of its files would say nothing to a reader of the recording.
         trials = [trial.but(log="") for trial in tuning.trials]
         hardware, software = tuning.hardware.but(host=""), Software(packages=tuning.software.packages)
-        tuning_file.write_text(tuning.but(trials=trials, hardware=hardware, software=software).model_dump_json())
-    grid_file = tuning_file.with_suffix(".csv")
-    if not grid_file.exists():  # Only a whole grid gets that name, as a part of one would flatter the tuner.
-        part = tuning_file.with_suffix(".part")
-        record_grid(case, part, Tuning.model_validate_json(tuning_file.read_text()))
-        part.rename(grid_file)
+        self._save(tuning=tuning.but(trials=trials, hardware=hardware, software=software))
+        return tuning
+
+    def _as_after_an_incident(self, request: TuneRequest) -> TuneRequest:
+        """Add what a night would know of the planted change."""
+        with self._bench() as bench:
+            good, bad = (_profiled(bench, tuned) for tuned in ({"planted": False}, {}))
+        operations = diff_profiles(good.profile, bad.profile).changed_operations
+        log.info("a step went from %.4f s to %.4f s; changed: %s", good.mean_step, bad.mean_step, operations)
+        # The change is a parameter, so there is no older software on which to try the winner.
+        request = request.but(good=good.but(software=Software()), changed_operations=operations)
+        step_to_win_back = 1 / throughput_to_win_back(request)
+        self._save(changed_operations=operations, good_step=good.mean_step, step_to_win_back=step_to_win_back)
+        return request
+
+    def _record_trials(self, bench: Bench, settings: list[Params]) -> None:
+        for setting in settings[len(self._recording.trials) :]:
+            self._save(trials=[*self._recording.trials, _trial_of(bench, setting)])
+
+    def _search_exhaustively(self, bench: Bench, reference: Reference, settings: list[Params], tuned: Params) -> None:
+        self._save(heats=[])
+        for heat in heats(bench, settings):
+            self._save(heats=[*self._recording.heats, heat])
+            _log_heat(heat)
+        ranking = [setting for setting, _ in self._recording.heats[-1]]
+        fastest = next(each for each in ranking if each == tuned or _gives_same_outputs(bench, reference, each))
+        self._save(fastest=fastest)
+        if fastest != tuned:
+            self._save(final=race(bench, [fastest, tuned] * FINAL_LAUNCHES))
+            _log_heat(self._recording.final)
 
 
-def measure_incident(case: Case) -> dict[str, object]:
-    """What a night would know of the planted change."""
-    sides = (case.with_params({"planted": False}), case)
-    good, bad = (measure(each, run=new_id(), launches=1, trace=True) for each in sides)
-    if not good.profile or not bad.profile:
-        raise SystemExit(f"no profile: {good.reason}; {bad.reason}")
-    operations = diff_profiles(good.profile, bad.profile).changed_operations
-    return {"good_step_time": good.value("step_time"), "changed_operations": operations}
+def all_settings(knobs: dict[str, list[Any]]) -> list[Params]:
+    return [changes(dict(zip(knobs, values, strict=True)), {}) for values in itertools.product(*knobs.values())]
 
 
-def record_grid(case: Case, path: Path, tuning: Tuning) -> None:
-    """Time every setting of the tuning's knobs that the file lacks, the default first."""
-    knobs_file = path.with_suffix(".knobs")
-    with open_bench(case) as bench, path.open("a", newline="", buffering=1) as file:
-        reference = run_reference(bench, bench.limit, ResultBuilder(Side(case)))
-        if not knobs_file.exists():
-            # A knob near its threshold is offered by one profile and not by the next, so the grid has those of both.
-            offered = including(offered_knobs(reference.survey), [trial.params for trial in tuning.trials])
-            space = space_of(case, len(bench.lease.cards), reference.params, reference.has_outputs, offered)
-            knobs_file.write_text(json.dumps({knob.name: knob.values for knob in space.knobs}))
-        knobs = json.loads(knobs_file.read_text())
-        done = {tuple(row[: len(knobs)]) for row in csv.reader(path.read_text().splitlines())}
-        writer = csv.writer(file, lineterminator="\n")
-        if not done:
-            writer.writerow([*knobs, "peak_gib", "setup_s", "step_ms"])
-        settings = [dict(zip(knobs, values, strict=True)) for values in itertools.product(*knobs.values())]
-        for setting in sorted(settings, key=lambda setting: len(changes(setting, tuning.default))):
-            if (cells := cells_of(setting, knobs)) not in done:
-                writer.writerow([*cells, *measure_setting(bench, reference, setting)])
+def _profiled(bench: Bench, tuned: Params) -> Result:
+    with tempfile.TemporaryDirectory() as folder, launch(bench, tuned, bench.limit) as running:
+        running.run_for(bench.shortest)
+        result, trace = running.finish(), Path(folder, "trace.json")
+        running.trace(TRACED_STEPS, trace)
+        return result.but(profile=read_trace(trace))
 
 
-def measure_setting(bench: Bench, reference: Reference, setting: Params) -> list[str]:
-    """A grid's measurements. A setting that fails, or changes the outputs, has no step times."""
-    tuned = changes(setting, reference.params)
+def _trial_of(bench: Bench, setting: Params) -> RecordedTrial:
+    began, steps = time.monotonic(), []
     try:
-        if reference.has_outputs and output_mismatch(reference.result, run_for_outputs(bench, tuned, bench.limit)[1]):
-            return ["", "", ""]
-        held_before = bench.lease.gpu_seconds
-        with launch(bench, tuned, bench.limit) as running:
-            setup = bench.lease.gpu_seconds - held_before
-            running.run_for(bench.shortest)
-            step_ms = " ".join(f"{1000 * seconds:.3f}" for seconds in running.samples)
-            return [f"{running.peak_memory / 2**30:.2f}", f"{setup:.2f}", step_ms]
+        with launch(bench, setting, bench.limit) as running:
+            running.run_for(TRIAL_SECONDS)
+            steps = [round(seconds, 6) for seconds in running.samples]
     except Fault as fault:
-        print(f"{describe_setting(tuned)}: {fault}")
-        return ["", "", ""]
+        log.info("%s: %s", describe_setting(setting), fault)
+    return RecordedTrial(setting=setting, setup=round(time.monotonic() - began - sum(steps), 3), steps=steps)
 
 
-def cells_of(setting: Params, knobs: dict[str, list]) -> tuple[str, ...]:
-    """A setting as the grid's file has it. A knob that the setting lacks is left alone."""
-    return tuple(json.dumps(setting.get(name)) for name in knobs)
+def _gives_same_outputs(bench: Bench, reference: Reference, setting: Params) -> bool:
+    if not setting or not reference.has_outputs:
+        return True
+    _, result = run_for_outputs(bench, setting, bench.limit)
+    return output_mismatch(reference.result, result) is None
+
+
+def _log_heat(heat: Heat) -> None:
+    log.info("in turns:%s", "".join(f"\n{1000 * step:12.3f} ms  {describe_setting(each)}" for each, step in heat))
+
+
+def record(folder: Path, models: list[str], python: str | None, tiny: bool, budget: float) -> None:
+    cases = {model: case_of(model, python, tiny=tiny) for model in models if model != "planted"}
+    cases["planted"] = case_of("gpt2", python, tiny=tiny, planted=True)
+    with Servers() as servers:
+        _import_torch(cases[models[0]], servers)
+        for model in models:
+            log.info("== %s", model)
+            try:
+                Recorder(cases[model], file_of(folder, model), servers).record(budget)
+            except Exception:  # GPU time is too dear for one model's fault to cost the others their turn.
+                log.exception("%s was not recorded to its end", model)
+    log.info("done")
+
+
+def _import_torch(case: Case, servers: Servers) -> None:
+    """Start both fork servers at once. `glibc-malloc` sets variables, so its launches need a server of their own."""
+    plans = [PreparedSide.make(Side(case, tuned), None, TimeLimit()) for tuned in ({}, {"glibc-malloc": "keep"})]
+    with leased(plans[0], servers, TimeLimit()) as bench:
+        import_frameworks(plans, bench.lease, servers, bench.limit)
+        log.info("importing torch took %.1f s", bench.lease.gpu_seconds)
 
 
 def report(folder: Path) -> None:
+    for model in MODELS:
+        recording = read(file_of(folder, model))
+        if not (tuning := recording.tuning):
+            print(f"{model}: not tuned\n")
+            continue
+        print(f"{model}, on {tuning.hardware.model}: {len(tuning.trials)} trials, {tuning.gpu_seconds:.0f} GPU seconds")
+        print(f"  {tuning.reason}")
+        if not recording.is_complete:
+            print("  Its other settings were not all timed.")
+        elif model == "planted":
+            _report_against_tpe(recording)
+        else:
+            _report_against_exhaustive_search(recording, tuning)
+        print()
+
+
+def _report_against_exhaustive_search(recording: Recording, tuning: Tuning) -> None:
+    print(f"  The fastest of all {len(all_settings(recording.knobs))} settings: {describe_setting(recording.fastest)}")
+    over_best = margin = 0.0
+    if recording.fastest != tuning.tuned:
+        ours, best = (
+            [math.log(step) for setting, step in recording.final if setting == wanted]
+            for wanted in (tuning.tuned, recording.fastest)
+        )
+        over_best = math.expm1(statistics.fmean(ours) - statistics.fmean(best))
+        margin = T_95 * math.sqrt(statistics.variance(ours) / len(ours) + statistics.variance(best) / len(best))
+        print(f"  In fresh launches the tuner's setting takes {over_best:+.1%} (±{margin:.1%}) against it.")
+    verdict = "met" if over_best <= GOAL_OVER_BEST and tuning.gpu_seconds <= GOAL_SECONDS else "MISSED"
+    if abs(over_best - GOAL_OVER_BEST) < margin:
+        verdict += ", but the interval holds both answers"
+    print(f"  Within {GOAL_OVER_BEST:.0%} in {GOAL_SECONDS} s: {verdict}")
+
+
+def _report_against_tpe(recording: Recording) -> None:
     import tuning as replay  # It needs Optuna, which recording does not.
 
-    print(f"{'model':15}{'settings':>9}{'GPU s':>7}{'gain':>8}{'best gain':>11}{'over the best':>15}  goal    winner")
-    for model in MODELS:
-        grid_file = folder / f"unaided_{model}.csv"
-        if not grid_file.exists():
-            print(f"{model:15} not recorded to its end")
-            continue
-        tuning = Tuning.model_validate_json(grid_file.with_suffix(".json").read_text())
-        grid, knobs = replay.read(grid_file), json.loads(grid_file.with_suffix(".knobs").read_text())
-        times = replay.Replay(grid, None).truth
-        best = min(times.values())
-        over = times.get(cells_of(tuning.best, knobs), float("inf")) / best
-        met = over <= replay.CLOSE and tuning.gpu_seconds <= BUDGET
-        best_gain = times[cells_of({}, knobs)] / best - 1
-        figures = f"{len(grid):9}{tuning.gpu_seconds:7.0f}{tuning.gain or 0:8.1%}{best_gain:11.1%}{over - 1:15.1%}"
-        print(f"{model:15}{figures}  {'met' if met else 'MISSED':8}{describe_setting(tuning.tuned)}")
-        if model == "planted":
-            report_incident(grid, knobs, json.loads((folder / "unaided_incident.json").read_text()))
-
-
-def report_incident(grid: dict, knobs: dict[str, list], incident: dict) -> None:
-    import tuning as replay
-
     replay.optuna.logging.set_verbosity(replay.optuna.logging.ERROR)
-    space, default = Space([Knob(name, tuple(values)) for name, values in knobs.items()]), dict.fromkeys(knobs)
-    leads = first_settings(space, default, incident["changed_operations"])
-    good_enough = replay.CLOSE * incident["good_step_time"]
-    if min(replay.Replay(grid, None).truth.values()) > good_enough:
-        print("\nNo setting of the grid wins the planted loss back: MISSED")
+    knobs = recording.knobs
+
+    def row_name(setting: Params) -> tuple[str, ...]:
+        return tuple(str(setting.get(name)) for name in knobs)
+
+    grid = {row_name(trial.setting): replay.Row(trial.steps, 0, trial.setup) for trial in recording.trials}
+    winners = sum(step <= recording.step_to_win_back for step in replay.Replay(grid, None).truth.values())
+    print(f"  {winners} of {len(grid)} settings win the loss back. The diff points at {recording.changed_operations}.")
+    if not winners:
+        print("  MISSED")
         return
 
     def mean_cost(tuner: Callable, first: list[Params]) -> float:
         costs = []
         for seed in range(SEEDS):
             gpu = replay.Replay(grid, None)
-            gpu.good_enough = good_enough
-            tuner(gpu, seed, [gpu.params(cells_of(setting, knobs)) for setting in (default, *first)])
+            gpu.good_enough = recording.step_to_win_back
+            tuner(gpu, seed, [gpu.params(row_name(setting)) for setting in first])
             costs.append(gpu.spent)
         return statistics.fmean(costs)
 
-    ours, blind, tpe = mean_cost(replay.nightbench, leads), mean_cost(replay.nightbench, []), mean_cost(replay.tpe, [])
-    print(f"\nMean GPU seconds to win the planted loss back, over {SEEDS} seeds")
-    print(f"nightbench {ours:.1f}, without the kernel diff {blind:.1f}, TPE {tpe:.1f}")
-    of_the_default = replay.Replay(grid, None)
-    shared = of_the_default.run(of_the_default.default).gpu_seconds
-    print(f"Each figure includes {shared:.1f} for the default's trial")
-    print(f"{ours / tpe:.2f} of TPE's time: {'met' if ours <= SHARE_OF_TPE * tpe else 'MISSED'}")
+    space, default = Space([Knob(name, tuple(values)) for name, values in knobs.items()]), dict.fromkeys(knobs)
+    leads = first_settings(space, default, recording.changed_operations)
+    ours, tpe = mean_cost(replay.nightbench, [*leads, default]), mean_cost(replay.tpe, [])
+    print(f"  Mean GPU seconds of trials, over {SEEDS} seeds: nightbench {ours:.1f}, TPE {tpe:.1f}")
+    print(f"  {ours / tpe:.2f} of TPE's time: {'met' if ours <= GOAL_SHARE_OF_TPE * tpe else 'MISSED'}")
+    print(f"  Without the kernel diff, nightbench takes {mean_cost(replay.nightbench, [default]):.1f}.")
+    ours, tpe = mean_cost(replay.nightbench, [default, *leads]), mean_cost(replay.tpe, [default])
+    print(f"  If both had to time the default first: {ours:.1f} and {tpe:.1f}, which is {ours / tpe:.2f}.")
 
 
 def main() -> None:
@@ -185,6 +315,7 @@ def main() -> None:
     parser.add_argument("folder", type=Path, metavar="DIR")
     parser.add_argument("models", nargs="*", metavar="MODEL", help=f"any of {', '.join(MODELS)}; by default all")
     parser.add_argument("--python", help="an interpreter that has torch, in place of the built-in environment")
+    parser.add_argument("--budget", type=float, default=GOAL_SECONDS, help="the GPU seconds of each tuning")
     parser.add_argument("--tiny", action="store_true", help="tiny models, for a dry run on a CPU")
     given = parser.parse_args()
     if unknown := set(given.models) - set(MODELS):
@@ -192,10 +323,9 @@ def main() -> None:
     if given.action == "report":
         report(given.folder)
         return
-    logging.basicConfig(level=logging.INFO, format="%(message)s")
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(message)s", datefmt="%H:%M:%S")
     given.folder.mkdir(parents=True, exist_ok=True)
-    for model in given.models or MODELS:
-        record(given.folder, model, given.python, given.tiny)
+    record(given.folder, given.models or list(MODELS), given.python, given.tiny, given.budget)
 
 
 if __name__ == "__main__":
