@@ -17,7 +17,8 @@ from typing import Any
 from urllib.parse import quote, unquote
 
 MASK = "***"
-SHORTEST_SECRET = 6  # anything shorter is a switch, such as "true", and masking it by value would garble the text
+# A shorter secret may be a part of any word or number. It is masked only as a whole word of a program's output.
+SHORTEST_SECRET = 6
 
 
 # Which names hold secrets.
@@ -158,6 +159,8 @@ def _is_secret_param(name: str, value: Any) -> bool:
 # Secrets by their value.
 
 _STAND_IN = re.compile(r"\$\{\w+\}|^\{\w+\}$")  # a reference to a variable, or a command's placeholder
+_REFERENCE = re.compile(r"\$\{(\w+)\}")
+_SWITCH = re.compile(r".?|true|false|yes|no|on|off|none|null", re.I)  # a value that says whether, and hides nothing
 _suite_variables: set[str] = set()
 _suite_secrets: set[str] = set()
 
@@ -170,7 +173,13 @@ def remember_variables(names: Iterable[str]) -> None:
 def remember_secrets(settings: Mapping[str, Any]) -> None:
     """From now on, this process masks the secrets that these parameters or variables spell out, wherever they show."""
     for name, value in settings.items():
-        _suite_secrets.update(secret for secret in _secrets_in(name, value) if not _STAND_IN.search(secret))
+        for secret in _secrets_in(name, value):
+            if reference := _REFERENCE.fullmatch(secret):
+                secret = os.environ.get(reference[1], "")
+                if len(secret) >= SHORTEST_SECRET:
+                    continue  # It is masked as the value of its variable.
+            if not _STAND_IN.search(secret):
+                _suite_secrets.add(secret)
 
 
 def _secrets_in(name: str, value: Any) -> Iterator[str]:
@@ -194,6 +203,24 @@ def _secrets_of_variable(name: str, value: str, is_referenced: bool) -> list[str
     return [secret for secret in secrets if len(secret) >= SHORTEST_SECRET and not _STAND_IN.search(secret)]
 
 
+def _short_secrets(variables: Mapping[str, str]) -> set[str]:
+    """The secrets that are too short to be masked wherever they show. Only a name that leaves no doubt counts."""
+    secrets = set(_suite_secrets)
+    for name, value in variables.items():
+        secrets.update(_secrets_in_variable_for_certain(name, value))
+    return {secret for secret in secrets if len(secret) < SHORTEST_SECRET and not _SWITCH.fullmatch(secret)}
+
+
+@lru_cache(maxsize=1024)
+def _secrets_in_variable_for_certain(name: str, value: str) -> list[str]:
+    return [secret for secret in _secrets_in(name, value) if not _STAND_IN.search(secret)]
+
+
+def known_secrets() -> list[str]:
+    """The values that this process masks wherever they show, longest first."""
+    return _current_mask().secrets
+
+
 def _encodings(secret: str) -> set[str]:
     """The forms in which a program may print a secret: as it is, line by line, in JSON, in a repr or in a URL."""
     forms = set()
@@ -208,7 +235,8 @@ class Mask:
     def __init__(self, variables: Mapping[str, str]) -> None:
         self._labels: dict[str, str] = {}  # for source code: a label that names the variable, and its secret
         replacements = dict.fromkeys(_suite_secrets, MASK)
-        for name, value in sorted({**os.environ, **variables}.items()):
+        variables = {**os.environ, **variables}
+        for name, value in sorted(variables.items()):
             secrets = _secrets_of_variable(name, value, name in _suite_variables)
             for number, secret in enumerate(secrets):
                 self._labels[f"{MASK}{name}{number or ''}{MASK}"] = secret
@@ -217,8 +245,19 @@ class Mask:
                 replacements[value] = f"${{{name}}}"  # a path below ${HOME} stays usable
         encoded = {form: shown for secret, shown in replacements.items() for form in _encodings(secret)}
         self._replacements = sorted(encoded.items(), key=lambda item: len(item[0]), reverse=True)
+        long_secrets = (secret for secret in replacements if len(secret) >= SHORTEST_SECRET)
+        self.secrets = sorted(long_secrets, key=lambda secret: (-len(secret), secret))
+        self._short_secrets = "|".join(map(re.escape, sorted(_short_secrets(variables), key=len, reverse=True)))
 
-    def __call__(self, text: str) -> str:
+    def __call__(self, output: str) -> str:
+        """Mask what a program has printed. A short secret is masked too, unless it is part of a word or a number."""
+        masked = self.text(output)
+        if not self._short_secrets:
+            return masked
+        return re.sub(rf"(?<!\w)(?<!\d\.)(?:{self._short_secrets})(?!\w|\.\d)", MASK, masked)
+
+    def text(self, text: str) -> str:
+        """Mask any other text. Short secrets stay, as a password such as "pass" or "test" is one of our own words."""
         return mask_by_place(self._mask_by_value(text))
 
     def _mask_by_value(self, text: str) -> str:
@@ -234,7 +273,7 @@ class Mask:
         @lru_cache(maxsize=2**16)
         def mask_string(literal: str) -> str:
             plain = json.loads(literal, strict=False)
-            masked = self(plain)
+            masked = self.text(plain)
             return literal if masked == plain else json.dumps(masked)
 
         def mask_match(string: re.Match[str]) -> str:
@@ -247,16 +286,10 @@ class Mask:
 
     def may_record(self, name: str, value: str) -> bool:
         """Whether a variable holds no secret. One that does is left out whole, as a masked one cannot be restored."""
-        return not is_secret_variable(name) and self(value) == value
-
-    def source(self, text: str) -> str:
-        """Mask source code by name, so that it can be run again: a weak password may be a word that it needs."""
-        for label, secret in self._labels.items():
-            text = text.replace(secret, label)
-        return text
+        return not is_secret_variable(name) and self.text(value) == value
 
     def unmasked(self, source: str) -> str:
-        """Undo `source`."""
+        """Put back the secrets that the first release replaced by labels in the source code that it stored."""
         for label, secret in reversed(self._labels.items()):
             source = source.replace(label, secret)
         return source
@@ -274,7 +307,7 @@ def _mask_for(*everything_it_depends_on: object) -> Mask:
 
 def mask_text(text: str) -> str:
     """Mask a reason, a log or a message."""
-    return _current_mask()(text)
+    return _current_mask().text(text)
 
 
 # Documents. The key says what kind of value stands under it.
@@ -283,7 +316,9 @@ _PARAMS_KEYS = {"params", "tuned", "defaults", "default", "best", "tuned_for"}
 _VERBATIM_KEYS = {"sources", "packages"}  # code is masked by name where it is recorded, and must still run
 _IDENTITY_KEY = re.compile(
     r"id|key|run|result|rerun|tuning|incident|series|case|case_name|executor|variant|hardware|environment|workload|"
-    r"metric|unit|better|state|failure|purpose|verdict|kind|bound|revision|python|time|artifacts|log|.*_(id|at)"
+    r"metric|unit|better|state|failure|purpose|verdict|kind|bound|revision|python|time|artifacts|log|.*_(id|at)|"
+    # A masked path or hash would match no file, and an edit to that file would then pass for one that nothing reads.
+    r"files|uncommitted|modules|suite_folder|tree|commit|image|outside_hash"
 )
 
 
@@ -294,7 +329,7 @@ def mask_document(document: Any) -> Any:
     happens to be a part of one cannot break it.
     """
     mask = _current_mask()
-    mask_string, mask_identity = lru_cache(maxsize=None)(mask), lru_cache(maxsize=None)(mask_by_place)
+    mask_string, mask_identity = lru_cache(maxsize=None)(mask.text), lru_cache(maxsize=None)(mask_by_place)
 
     def visit(value: Any, is_identity: bool) -> Any:
         if isinstance(value, str):

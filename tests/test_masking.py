@@ -123,3 +123,19 @@ def test_masking_a_cases_name_again_changes_nothing(tmp_path, values):
     (tmp_path / "suite.toml").write_text(f'[cases.a]\ncommand = ["x"]\nmatrix = {{ {values}, n = [1] }}')
     names = [case.name for case in load_suite(tmp_path / "suite.toml").cases]
     assert len(set(names)) == 2 and list(map(mask_by_place, names)) == names
+
+
+def test_a_short_secret_is_masked_as_a_word_of_a_programs_output(monkeypatch):
+    for name, value in {"DB_PASSWORD": "test", "PIN": "4711", "USE_AUTH_TOKEN": "true", "HF_TOKEN": "1"}.items():
+        monkeypatch.setenv(name, value)
+    masking.remember_secrets({"password": "${PIN}", "api_key": "k9", "size": 32})
+    harmless = "latest tests: 0.4711 4711.5 47110 true 1 32"
+    assert Mask({})(f"denied 'test', 4711 and k9. {harmless}") == f"denied '***', *** and ***. {harmless}"
+    assert mask_text("the test passed") == "the test passed"
+    assert Mask({}).may_record("MODE", "test")
+
+
+def test_the_paths_that_a_case_read_are_kept_whatever_the_secrets_are(monkeypatch):
+    monkeypatch.setenv("DB_PASSWORD", "postgres")
+    software = Software.model_validate({"reads": {"files": ["postgres/client.py"]}})
+    assert software.without_secrets() == software
