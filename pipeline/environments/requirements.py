@@ -61,6 +61,8 @@ def included_files(environment: Environment) -> list[str]:
 def _expand(requirement: str, folder: Path, depth: int) -> list[str]:
     """A requirement as lines, with its files read and its paths anchored, so that no edit to either is missed."""
     requirement = re.sub(r"(^|\s)#.*", "", requirement).strip()
+    if "://" in requirement:  # uv fetches it, be it a package or a file of requirements.
+        return [requirement]
     if included := _INCLUDE.fullmatch(requirement):
         file = folder / Path(included[2]).expanduser()
         if included[1] in ("-c", "--constraint"):
@@ -70,7 +72,7 @@ def _expand(requirement: str, folder: Path, depth: int) -> list[str]:
         lines = file.read_text("utf-8-sig").splitlines()
         return [each for line in lines for each in _expand(line, file.parent, depth - 1)]
     local = _LOCAL_PATH.fullmatch(requirement)
-    if not local or "://" in requirement:
+    if not local:
         return [requirement] if requirement else []
     path = (folder / Path(local[1]).expanduser()).resolve(strict=True)
     address = path.as_uri() + (local[2] or "")

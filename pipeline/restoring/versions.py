@@ -126,8 +126,10 @@ def as_recorded(case: Case, software: Software, gpu: bool, keeps_params: bool) -
 
 
 def keep_environment(case: Case, software: Software) -> None:
-    """Keep the environment of a baseline in the cache. It builds nothing, and never fails."""
+    """Keep the files and the cached environment of a baseline. It builds nothing, and never fails."""
     with contextlib.suppress(SetupError, Fault, OSError):
+        if software.used_files:
+            snapshots.keep([software.used_files.tree], snapshots.DAYS_BASELINE)
         # A cluster's login node has no GPU to go by.
         gpu = case.gpus_to_request > 0 if case.executor.on_cluster else bool(usable(case))
         builder.keep(case.environment, software, gpu=gpu, root=case.root)

@@ -14,7 +14,7 @@ from filelock import BaseFileLock, FileLock, Timeout
 from pipeline import paths
 from pipeline.environments.building import digest, made_once
 from pipeline.results.software import Snapshot
-from pipeline.snapshots import linking
+from pipeline.snapshots import linking, secrets
 from pipeline.snapshots.documents import printable
 from pipeline.snapshots.store import LINKED, SYMLINK, Store, list_tree
 from pipeline.snapshots.worktree import WorkTree
@@ -33,7 +33,7 @@ class Checkout:
         self.root = place / "files"
         self.suite_folder = self.root / snapshot.suite_folder
         self.links: dict[str, Path] = {}  # the files and folders that are linked, with where each really is
-        self.missing: dict[str, str] = {}  # tracked files that are not stored and were not found, with the reason
+        self.missing: dict[str, str] = {}  # files that could not be restored, with the reason
         self._today, self._place, self._lease = today, place, lease
 
     def __enter__(self) -> Self:
@@ -63,6 +63,7 @@ class Checkout:
         linker = linking.Linker(self.snapshot, self.root, self._today)
         linker.redirect_symlinks([path for path, entry in entries.items() if entry.mode == SYMLINK])
         linker.link_versions(unstored)
+        linker.put_back_secrets(store.files_holding(tree, [secrets.LABEL_START]))
         linker.link_unrecorded()
         linker.link_neighbours()
         self.links, self.missing = linker.links, linker.missing

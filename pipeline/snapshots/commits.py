@@ -12,7 +12,7 @@ from urllib.parse import urljoin
 
 from pipeline.errors import SetupError
 from pipeline.snapshots import filters, remotes
-from pipeline.snapshots.git import Git
+from pipeline.snapshots.git import Git, lines_of
 from pipeline.snapshots.store import (
     GITLINK,
     HASH_LENGTH,
@@ -23,6 +23,7 @@ from pipeline.snapshots.store import (
     Store,
     diff_trees,
     list_tree,
+    read_files,
 )
 from pipeline.snapshots.worktree import LARGE_FILE, repository_at
 
@@ -177,7 +178,7 @@ def _store_from(store: Store, git: Git, entries: dict[str, Entry], scratch: Path
     wanted = [path for path in entries if path not in linked]
     names = (os.fsencode(path) + b"\0" for path in wanted)
     git.run("checkout-index", f"--prefix={scratch}/files/", "-z", "--stdin", stdin=names)
-    return linked | store.add_files(scratch / "files", wanted)
+    return linked | store.add(read_files(scratch / "files", wanted))
 
 
 def _sizes(git: Git, entries: dict[str, Entry]) -> Iterator[int]:
@@ -185,7 +186,7 @@ def _sizes(git: Git, entries: dict[str, Entry]) -> Iterator[int]:
         f"{git.work_tree} lacks the files of that revision. "
         "If it is a partial clone, run `git fetch --refetch --no-filter` there"
     )
-    names = (f"{entry.hash}\n".encode() for entry in entries.values())
+    names = lines_of(entry.hash for entry in entries.values())
     try:
         sizes = git.run("cat-file", "--batch-check=%(objectsize)", stdin=names).splitlines()
     except SetupError as error:

@@ -8,7 +8,9 @@ from importlib.util import decode_source
 from pathlib import Path
 
 from pipeline.errors import SetupError
+from pipeline.masking import known_secrets
 from pipeline.results.software import Snapshot
+from pipeline.snapshots import secrets
 from pipeline.snapshots.documents import printable
 from pipeline.snapshots.recording import record_tree
 from pipeline.snapshots.store import EXECUTABLE, FILE, Entry, Store
@@ -31,7 +33,7 @@ def convert(sources: Mapping[str, str], folder: Path) -> Snapshot:
         if present and _reads_as(work_tree.root / path, text):
             continue
         mode = EXECUTABLE if present and present.mode == EXECUTABLE else FILE
-        files.append((path, mode, _encoded(text)))
+        files.append((path, mode, secrets.with_labels(_encoded(text), known_secrets())))
         # A module that has since become a package would be hidden by it.
         package = f"{path.removesuffix('.py')}/__init__.py"
         if package in today.entries and package not in texts:

@@ -63,14 +63,16 @@ class Git:
     def with_variables(self, variables: Mapping[str, str]) -> "Git":
         return Git(self.git_dir, self.work_tree, (*self.variables, *variables.items()))
 
-    def run(self, *arguments: str | Path, stdin: Iterable[bytes] = ()) -> bytes:
-        """Return the command's output, or raise a GitError."""
+    def run(self, *arguments: str | Path, stdin: Iterable[bytes] = (), none_status: int = 0) -> bytes:
+        """Return the command's output, or raise a GitError. `none_status` is its way to say that it found nothing."""
         with tempfile.TemporaryFile() as output:
-            self.run_into(output, *arguments, stdin=stdin)
+            self.run_into(output, *arguments, stdin=stdin, none_status=none_status)
             output.seek(0)
             return output.read()
 
-    def run_into(self, output: IO[bytes], *arguments: str | Path, stdin: Iterable[bytes] = ()) -> None:
+    def run_into(
+        self, output: IO[bytes], *arguments: str | Path, stdin: Iterable[bytes] = (), none_status: int = 0
+    ) -> None:
         """Write the command's output to a file. Neither input nor output has to fit in memory."""
         hidden = redirecting_variables()
         inherited = {name: value for name, value in os.environ.items() if name not in hidden}
@@ -90,7 +92,7 @@ class Git:
             with contextlib.suppress(BrokenPipeError), process:
                 assert process.stdin
                 process.stdin.writelines(stdin)
-            if process.wait() != 0:
+            if process.wait() not in (0, none_status):
                 errors.seek(0)
                 said = errors.read().decode(errors="replace").strip()
                 raise GitError(masked(f"git failed in {self.git_dir}: {said}"))
@@ -105,9 +107,9 @@ class Git:
         except GitError:
             return ""
 
-    def fields(self, *arguments: str | Path, stdin: Iterable[bytes] = ()) -> list[str]:
+    def fields(self, *arguments: str | Path, stdin: Iterable[bytes] = (), none_status: int = 0) -> list[str]:
         """Split the output of a command that was given -z."""
-        return os.fsdecode(self.run(*arguments, stdin=stdin)).split("\0")[:-1]
+        return os.fsdecode(self.run(*arguments, stdin=stdin, none_status=none_status)).split("\0")[:-1]
 
     def find_commit(self, ref: str) -> str:
         """The commit's full hash, or "" where this repository lacks it."""
@@ -127,6 +129,11 @@ def quoted(path: str) -> bytes:
     return b'"' + escaped + b'"'
 
 
+def lines_of(names: Iterable[str]) -> list[bytes]:
+    """Git's input for these names of objects."""
+    return [f"{name}\n".encode() for name in names]
+
+
 def private_folder() -> Path:
     folder = paths.home() / "snapshots"
     folder.mkdir(mode=0o700, exist_ok=True)
@@ -142,7 +149,7 @@ def private_repository(name: str, attributes: str = "") -> Path:
     try:
         git = Git(draft)
         git.run("init", "--quiet", "--bare", "--template=")
-        # Records elsewhere name its objects, and git cannot see those, so even a `git gc` must delete nothing.
+        # Records elsewhere name its objects, and git cannot see those, so a `git gc` must delete nothing.
         git.run("config", "gc.pruneExpire", "never")
         git.run("config", "core.fsync", "added")
         (draft / "info").mkdir(exist_ok=True)

@@ -32,6 +32,15 @@ def diff(old: Snapshot, new: Snapshot) -> list[FileChange]:
     ]
 
 
+def renamed_files(old: Snapshot, new: Snapshot) -> dict[str, str]:
+    """The new path of each file that git takes for renamed, by its old path. At least half of such a file is kept."""
+    store = Store()
+    store.require(old.tree)
+    store.require(new.tree)
+    fields = store.git.fields("diff-tree", "-r", "-z", "-M", "--diff-filter=R", "--name-status", old.tree, new.tree)
+    return dict(zip(fields[1::3], fields[2::3], strict=True))
+
+
 def commits_between(good: Snapshot, bad: Snapshot, folder: Path) -> list[Commit]:
     """The commits that only the bad snapshot has, oldest first. A merge counts as one.
 

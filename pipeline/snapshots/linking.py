@@ -1,4 +1,4 @@
-"""Completes a checkout with links to what snapshots do not store: data, weights, built extensions and credentials."""
+"""Completes a checkout with what snapshots do not store: data, weights, built extensions and secrets."""
 
 import logging
 import os
@@ -7,8 +7,9 @@ from pathlib import Path
 from pipeline import paths
 from pipeline.environments.building import digest, made_once
 from pipeline.errors import SetupError
+from pipeline.masking import known_secrets
 from pipeline.results.software import Snapshot
-from pipeline.snapshots import filters, remotes
+from pipeline.snapshots import filters, remotes, secrets
 from pipeline.snapshots.documents import printable
 from pipeline.snapshots.recording import record_tree
 from pipeline.snapshots.store import LINKED, Entry
@@ -71,6 +72,17 @@ class Linker:
             except SetupError as error:
                 self.missing[printable(path)] = str(error)
                 log.warning("%s is missing from the restored files: %s", printable(path), error)
+
+    def put_back_secrets(self, labelled: list[str]) -> None:
+        """Replace the labels in these files by their secrets. A file that cannot be made whole is missing."""
+        for path in labelled:
+            file, todays_file = self._root / path, self._in_users_tree(path)
+            todays_content = todays_file.read_bytes() if self._today and todays_file.is_file() else b""
+            try:
+                file.write_bytes(secrets.with_values(file.read_bytes(), known_secrets(), todays_content))
+            except SetupError as error:
+                file.unlink()
+                self.missing[printable(path)] = str(error)
 
     def link_unrecorded(self) -> None:
         """Link all that the user's tree has today and that a snapshot of it would leave out."""

@@ -1,21 +1,35 @@
 """Records a work tree as it lies. Only the files that changed since the last recording are read."""
 
 import contextlib
+import functools
 import json
 import os
 import stat
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from pipeline.environments.building import digest
 from pipeline.files import write_durably
+from pipeline.masking import known_secrets
 from pipeline.results.software import Snapshot
-from pipeline.snapshots import filters, remotes
+from pipeline.snapshots import filters, remotes, secrets
 from pipeline.snapshots.commits import Commits, subject_and_author
 from pipeline.snapshots.documents import MAX_LISTED, printable
 from pipeline.snapshots.git import private_folder
-from pipeline.snapshots.store import EMPTY_TREE, HASH_LENGTH, LINKED, SYMLINK, Entry, Store
+from pipeline.snapshots.store import (
+    DAY,
+    EMPTY_TREE,
+    HASH_LENGTH,
+    LINKED,
+    SYMLINK,
+    Entry,
+    Store,
+    blob_hash,
+    list_tree,
+    read_files,
+)
 from pipeline.snapshots.worktree import LARGE_FILE, Listing, WorkTree
 
 # A file written this recently could be written again without its times changing, so it is read again next time.
@@ -43,6 +57,7 @@ class _Memory:
     signatures: dict[str, str] = field(default_factory=dict)
     commit: str = ""
     uncommitted: list[str] = field(default_factory=list)
+    secrets: str = ""  # a digest of those that were known
 
     @staticmethod
     def file(root: Path) -> Path:
@@ -55,13 +70,13 @@ class _Memory:
         except (OSError, ValueError, TypeError):
             return cls()
         memory.entries = {path: Entry(*entry) for path, entry in memory.entries.items()}
-        return memory if store.git.has(memory.tree) else cls()
+        return memory if store.find(memory.tree) else cls()
 
     def save(self, root: Path) -> None:
         write_durably(self.file(root), json.dumps(vars(self)))
         for other in private_folder().glob("last-*.json"):
             with contextlib.suppress(FileNotFoundError):
-                if time.time() - other.stat().st_mtime > _MEMORY_DAYS * 86400:
+                if time.time() - other.stat().st_mtime > _MEMORY_DAYS * DAY:
                     other.unlink()
 
 
@@ -79,10 +94,13 @@ def record_tree(work_tree: WorkTree) -> Recording:
     last = _Memory.load(work_tree.root, store)
 
     signatures = {path: _signature(each) for path, each in listing.files.items() if each.st_ctime_ns < settled_before}
+    known = digest(known_secrets())
+    # A file that was stored earlier may hold a secret that was not known then.
+    to_search = set() if known == last.secrets else set(last.uncommitted if last.commit else last.entries)
     entries = {
         path: entry
         for path, entry in last.entries.items()
-        if path in signatures and signatures[path] == last.signatures.get(path)
+        if path in signatures and signatures[path] == last.signatures.get(path) and path not in to_search
     }
     if unknown := [path for path in listing.files if path not in entries]:
         entries |= _read(store, listing, unknown)
@@ -97,7 +115,7 @@ def record_tree(work_tree: WorkTree) -> Recording:
         uncommitted = last.uncommitted
     else:
         uncommitted = _uncommitted(listing, entries, commit)
-    memory = _Memory(tree, entries, signatures, commit, uncommitted)
+    memory = _Memory(tree, entries, signatures, commit, uncommitted, known)
     if memory != last:
         memory.save(work_tree.root)
 
@@ -130,7 +148,22 @@ def _read(store: Store, listing: Listing, paths: list[str]) -> dict[str, Entry]:
         if unstored:
             for path, name in filters.hashes_if_committed(git, unstored).items():
                 linked[prefix + path] = Entry(LINKED, name[:HASH_LENGTH])
-    return linked | store.add_files(listing.root, [path for path in paths if path not in linked])
+    return linked | store.add(_read_without_secrets(listing, [path for path in paths if path not in linked]))
+
+
+def _read_without_secrets(listing: Listing, paths: list[str]) -> Iterator[tuple[str, str, bytes]]:
+    """Read files as `read_files` does, with a label in place of each known secret. Committed files stay as they are."""
+    known = known_secrets()
+
+    @functools.cache
+    def committed_blobs() -> set[str]:
+        with_commits = [git for git in listing.repositories.values() if git.find_commit("HEAD")]
+        return {entry.hash for git in with_commits for entry in list_tree(git, "HEAD").values()}
+
+    for path, mode, content in read_files(listing.root, paths):
+        labelled = content if mode == SYMLINK else secrets.with_labels(content, known)
+        is_to_hide = labelled != content and blob_hash(content) not in committed_blobs()
+        yield path, mode, labelled if is_to_hide else content
 
 
 def _uncommitted(listing: Listing, entries: dict[str, Entry], commit: str) -> list[str]:

@@ -6,6 +6,7 @@ from pipeline.errors import SetupError
 from pipeline.results.software import Reads, Software
 from pipeline.snapshots.documents import FileChange
 from pipeline.snapshots.history import diff
+from pipeline.worker.own_files import PACKAGE_FOLDERS
 
 
 def same_software(earlier: Software, tonight: Software) -> bool:
@@ -29,6 +30,8 @@ def is_never_read(change: FileChange, reads: Reads | None) -> bool:
     """Whether launches that read `reads` cannot have depended on this change."""
     if reads is None or reads.unwatched or change.path in reads.files:
         return False
+    if any(folder in f"/{change.path}" for folder in PACKAGE_FOLDERS):
+        return False  # What is opened there is not reported.
     is_an_edit = bool(change.before and change.after) and change.before != change.after
     if not is_an_edit:
         return False  # A program can ask whether a file exists, or is executable, without opening it.

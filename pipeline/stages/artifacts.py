@@ -1,7 +1,8 @@
 """Logs, traces and Data Docs: copied to the suite's `artifacts` location, and deleted after `keep_artifacts`.
 
 Each is first written under NIGHTBENCH_HOME on the machine that made it. A location that is out of order costs a
-warning and never a result, which then goes on naming the local file. Snapshots travel the same way, and stay.
+warning and never a result, which then goes on naming the local file. Snapshots travel the same way, and
+`pruning` says how long they stay.
 """
 
 import logging
@@ -29,7 +30,7 @@ log = logging.getLogger(__name__)
 def keep(suite: Suite, document: D) -> D:
     """Upload the files that the document names, and return it naming the copies."""
     if suite.artifacts:
-        with _optional("uploaded"):
+        with optional("uploaded"):
             return _with_copies(document, f"{_local()}/", *_location(suite))
     return document
 
@@ -37,16 +38,16 @@ def keep(suite: Suite, document: D) -> D:
 def share_snapshot(suite: Suite, software: Software) -> None:
     """Upload the files that some software ran, so that other machines can run them too."""
     if suite.artifacts and software.used_files:
-        with _optional("shared"):
-            snapshots.share(software.used_files, _url(suite))
+        with optional("shared"):
+            snapshots.share(software.used_files, address(suite))
 
 
 def fetch_snapshots(suite: Suite, wanted: Iterable[Software | None]) -> None:
     """Download the files that this machine lacks. Whatever needs one that did not come says so itself."""
     for software in wanted:
         if suite.artifacts and software and software.used_files:
-            with _optional("fetched"):
-                snapshots.fetch(software.used_files, _url(suite))
+            with optional("fetched"):
+                snapshots.fetch(software.used_files, address(suite))
 
 
 def data_docs(run: str) -> Path:
@@ -58,28 +59,29 @@ def close(suite: Suite, run: str) -> None:
     """At the end of a night: upload its Data Docs, and delete what is too old, here and there."""
     expire_here(suite)
     if suite.artifacts:
-        with _optional("uploaded"):
+        with optional("uploaded"):
             for file in filter(Path.is_file, data_docs(run).rglob("*")):
                 _upload(file, *_location(suite))
-        with _optional("expired"):
+        with optional("expired"):
             _expire(*_location(suite), suite.keep_artifacts)
 
 
 def expire_here(suite: Suite) -> None:
-    """Delete this machine's old artifacts. Every GPU task asks, so it is done once a day at most."""
+    """Delete this machine's old artifacts and snapshots. Every GPU task asks, so it is done once a day at most."""
     stamp = home() / "artifacts.expired"
     today = f"{now().date()} {suite.keep_artifacts}".encode()
-    with _optional("expired"):
+    with optional("expired"):
         if not stamp.exists() or stamp.read_bytes() != today:
             stamp.write_bytes(today)
             _expire(fsspec.filesystem("file"), str(_local()), suite.keep_artifacts)
+            snapshots.prune()
 
 
 def _local() -> Path:
     return home() / "artifacts"
 
 
-def _url(suite: Suite) -> str:
+def address(suite: Suite) -> str:
     """The suite's `artifacts`, as a URL or an absolute path."""
     url = suite.artifacts or ""
     if "://" not in url:
@@ -89,7 +91,7 @@ def _url(suite: Suite) -> str:
 
 def _location(suite: Suite) -> tuple[fsspec.AbstractFileSystem, str]:
     """The file system of the suite's `artifacts`, and our folder in it."""
-    return fsspec.core.url_to_fs(f"{_url(suite)}/{OURS}")
+    return fsspec.core.url_to_fs(f"{address(suite)}/{OURS}")
 
 
 def _with_copies(value: Any, local: str, store: fsspec.AbstractFileSystem, root: str) -> Any:
@@ -123,7 +125,7 @@ def _expire(store: fsspec.AbstractFileSystem, root: str, seconds: float) -> None
 
 
 @contextmanager
-def _optional(what: str) -> Iterator[None]:
+def optional(what: str) -> Iterator[None]:
     """Turn any failure of the block into a warning."""
     try:
         yield

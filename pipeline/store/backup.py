@@ -1,4 +1,4 @@
-"""The whole store as one file, through Postgres' own programs."""
+"""The database as one file, through Postgres' own programs. `stages.backups` adds the snapshots to it."""
 
 import os
 import subprocess
@@ -24,13 +24,18 @@ def back_up(db: Database, file: Path) -> None:
         draft.unlink(missing_ok=True)
 
 
-def restore(db: Database, file: Path) -> None:
-    """Read a backup into a store that holds nothing, so that nothing is lost. An older backup is migrated."""
+def require_restorable(db: Database, file: Path) -> None:
+    """Raise an InputError unless the file is a backup, and the store holds nothing that a restore would lose."""
     with file.open("rb") as archive:
         if archive.read(5) != b"PGDMP":
             raise InputError(f"{file} is not from `nightbench database backup`; for an export, use `nightbench import`")
     if schema.applied(db) and db.rows("SELECT FROM run UNION ALL SELECT FROM tuning LIMIT 1"):
         raise InputError("this store holds results; restore into a new NIGHTBENCH_HOME or an empty database")
+
+
+def restore(db: Database, file: Path) -> None:
+    """Read a backup into a store that holds nothing. An older backup is migrated."""
+    require_restorable(db, file)
     schema.empty(db)
     _run(db, "pg_restore", "--single-transaction", f"--schema={SCHEMA}", str(file.resolve()))
     schema.migrate(db, again=True)  # the views carry the grants, which a backup leaves out

@@ -30,6 +30,8 @@ NEW_SETTINGS = "nightbench.settings"  # the audit event by which a forked launch
 # The kinds of entry in a report.
 READ, WRITTEN, NATIVE, UNWATCHED = "read", "written", "native", "unwatched"
 
+PACKAGE_FOLDERS = ("/site-packages/", "/dist-packages/")  # Installed packages are not watched, wherever they lie.
+
 _MOST_DATA_FILES = 5000  # for one process to report; a loader may open millions
 _STARTS_A_PROGRAM = {"subprocess.Popen", "os.system", "os.exec", "os.posix_spawn", "os.spawn"}
 _EVENTS = frozenset({"open", "import", "ctypes.dlopen", "sqlite3.connect", NEW_SETTINGS, *_STARTS_A_PROGRAM})
@@ -56,7 +58,7 @@ class Settings:
 
     def watched_path(self, path: str) -> str | None:
         """The absolute path of a file of the user's, or None for any other."""
-        if "-packages/" in path:
+        if PACKAGE_FOLDERS[0] in path or PACKAGE_FOLDERS[1] in path:
             return None
         path = os.path.abspath(path)
         if _is_below(path, [_STANDARD_LIBRARY]):
