@@ -2,6 +2,7 @@
 
     checking_out fetch_tip       the commit to run, where the suite has a `[checkout]`
     planning     plan            what tonight must measure, and against which baselines
+    successors   find            as part of that, the cases that take the place of others
     measuring    measure    GPU  each planned case, in turns with its baseline where its software has changed
     loading      load            results into the store
     validation   find_suspects   through the gate; a proven loss, or what moved in history, is a suspect

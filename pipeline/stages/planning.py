@@ -1,24 +1,20 @@
 """The plan stage: what tonight must measure. Whatever is planned and does not arrive is `missing`."""
 
 import hashlib
-import os
 import secrets
 from collections.abc import Mapping
 from datetime import datetime, timedelta
-from pathlib import Path
 
 from pipeline.history import dating
-from pipeline.incidents import baselines, succession, variants
+from pipeline.incidents import baselines, variants
 from pipeline.incidents.baselines import Held
-from pipeline.masking import mask_params, mask_text
 from pipeline.results import Params, now
 from pipeline.results.software import Snapshot
-from pipeline.stages import converting
+from pipeline.stages import converting, successors
 from pipeline.stages.documents import NightOptions, NightPlan, PlannedJob
 from pipeline.states import CaseKey, Placement, RunKind
 from pipeline.store import VERDICTS, Database, connect, outcomes, renaming, results, runs, successions, tunings
 from pipeline.store.outcomes import Expected
-from pipeline.store.successions import KnownCase
 from pipeline.store.tunings import Winner
 from pipeline.suite import Case, Suite
 
@@ -44,7 +40,7 @@ def plan(
         _rename_cases(db, suite)
         converting.convert_old_software(db, suite)
         winners = tunings.winners(db)
-        new_successions = _find_successions(db, suite)
+        new_successions = successors.find(db, suite, tip)
         jobs, placed = _jobs(db, cases, winners), suite.placed()
         held = baselines.for_jobs(
             db,
@@ -84,42 +80,6 @@ def _rename_cases(db: Database, suite: Suite) -> None:
             with db.transaction():
                 if renaming.rename(db, old_name, case.name):
                     baselines.review_again(db, [case.name])
-
-
-def _find_successions(db: Database, suite: Suite) -> dict[Placement, Placement]:
-    """For each case that is new in the suite, the one that it replaces among those that have just left."""
-    planned, present = successions.planned(db), suite.placed()
-    names = _names_of(suite, planned)
-    left = [one for one, its_suite in planned.items() if its_suite in names and one not in present]
-    gone = [successions.last_known(db, placement) for placement in left]
-    found = {}
-    for placement, case in present.items():
-        if gone and placement not in planned:
-            runs_what = case.workload or " ".join(map(mask_text, case.command))
-            if old := succession.predecessor(KnownCase(*placement, runs_what, mask_params(case.params)), gone):
-                found[placement] = old.placement
-    return found
-
-
-def _names_of(suite: Suite, planned: Mapping[Placement, str | None]) -> set[str]:
-    """Return the suite's name in the store, which is its path, and on its first night there those that it has left.
-
-    A repository may be moved or cloned anew, and some CI runners do that every night. The earlier file had the same
-    name and one of the same tables, and is gone.
-    """
-    name = runs.suite_name(suite)
-    if name in planned.values():
-        return {name}
-    tables = set(map(_table_of, suite.placed()))
-    alike = {Path(other) for placement, other in planned.items() if other and _table_of(placement) in tables}
-    gone = {path for path in alike if not os.path.exists(path)}  # noqa: PTH110 (Path.exists raises without permission)
-    return {name, *(str(path) for path in gone if path.name == Path(name).name)}
-
-
-def _table_of(placement: Placement) -> Placement:
-    """A case's table in the suite file, which all cases of a matrix share, with its executor."""
-    name, executor = placement
-    return name.partition("[")[0], executor
 
 
 def preview(cases: list[Case]) -> list[PlannedJob]:

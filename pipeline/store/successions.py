@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from pipeline.results import Params
+from pipeline.results import Params, Software
 from pipeline.states import Placement
 from pipeline.store.database import Database, jsonb
 
@@ -15,6 +15,7 @@ class KnownCase(NamedTuple):
     executor: str
     runs: str  # its workload or its command; empty where that is not known
     params: Params
+    software: Software | None = None  # of its latest result
 
     @property
     def placement(self) -> Placement:
@@ -37,8 +38,7 @@ def last_known(db: Database, placement: Placement) -> KnownCase:
     """The case as its latest sound result had it."""
     row = db.row(
         """
-        SELECT params, result.document ->> 'workload' AS workload,
-               software.document #> '{definition,command}' AS command
+        SELECT params, result.document ->> 'workload' AS workload, software.document::text AS software
         FROM result JOIN software ON software.id = result.software
         WHERE (case_name, executor, variant, state) = (%(case)s, %(executor)s, 'default', 'ok')
         ORDER BY started_at DESC LIMIT 1
@@ -48,7 +48,9 @@ def last_known(db: Database, placement: Placement) -> KnownCase:
     )
     if row is None:
         return KnownCase(*placement, runs="", params={})
-    return KnownCase(*placement, runs=" ".join(row["command"] or []) or row["workload"], params=row["params"])
+    software = Software.model_validate_json(row["software"])
+    command = software.definition.command if software.definition else []
+    return KnownCase(*placement, " ".join(command) or row["workload"], row["params"], software)
 
 
 def predecessors(db: Database) -> dict[Placement, Placement]:
