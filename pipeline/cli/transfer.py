@@ -1,10 +1,13 @@
 """`nightbench import` and `nightbench export`."""
 
 import math
+import shutil
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, BinaryIO
 
 import typer
 
@@ -87,17 +90,29 @@ def export(
     write = transfer.write_csv if as_csv else transfer.write_lines
     with connect() as db:
         if out is None:
-            return write(db, sys.stdout.buffer)
-        # A failed export must not take the place of the last good one. A device or a pipe has none.
-        draft = out if out.exists() and not out.is_file() else out.with_name(f".{out.name}.part")
+            write(db, sys.stdout.buffer)
+            return
         try:
-            with draft.open("wb") as file:
+            with _written_whole(out) as file:
                 write(db, file)
-            if draft != out:
-                draft.replace(out)
         except OSError as error:
             raise InputError(f"{out}: {error.strerror}") from None
-        finally:
-            if draft != out:
-                draft.unlink(missing_ok=True)
-    return None
+
+
+@contextmanager
+def _written_whole(path: Path) -> Iterator[BinaryIO]:
+    """Open a file so that a failed export does not take the place of the last good one."""
+    if path.exists() and not path.is_file():  # A device or a pipe holds nothing to lose.
+        with path.open("wb") as file:
+            yield file
+        return
+    target = path.resolve()  # so that a link stays a link
+    draft = target.with_name(f".{target.name}.part")
+    try:
+        with draft.open("wb") as file:
+            if target.exists():
+                shutil.copymode(target, draft)
+            yield file
+        draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)

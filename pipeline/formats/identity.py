@@ -21,7 +21,9 @@ LONGEST_NAME = 500
 # A mean length that is not a whole number was not asked for but came about, and is written as "~215". It counts as the
 # same length within these shares. Prompts move only with the tokenizer, while answers move with every kernel.
 APPROXIMATELY = "~"
-LENGTH_TOLERANCE = {"output_len": 0.10, "total_len": 0.02, "input_len": 0.02}
+# The items of a step are worked out from two averages, so only a clear step, as from 64 to 96, is another batch size.
+ITEMS_PER_STEP = "items_per_step"
+LENGTH_TOLERANCE = {"output_len": 0.10, "total_len": 0.02, "input_len": 0.02, ITEMS_PER_STEP: 0.30}
 
 
 class Configuration(NamedTuple):
@@ -76,6 +78,7 @@ def name_cases(identities: Sequence[Identity], stored: Sequence[StoredSeries] = 
 
     names = _Names(stored)
     names.continue_recorded(distinct)
+    names.continue_unsized(distinct)
     new_names = _new_names(distinct, recorded)
     names.continue_unrecorded(distinct, new_names)
     names.give_new(distinct, new_names)
@@ -120,6 +123,14 @@ class _Names:
         for key, candidates in heirs.items():
             if key in left_behind and len(candidates) == 1:
                 self._give(candidates[0], left_behind[key])
+
+    def continue_unsized(self, identities: list[Identity]) -> None:
+        """Continue a series that was stored with no items per step. The first size to come takes it over."""
+        present = {identity.key for identity in identities}
+        for identity in self._unnamed(identities):
+            unsized = identity._replace(settings=tuple(pair for pair in identity.settings if pair[0] != ITEMS_PER_STEP))
+            if unsized.key in self._by_key and unsized.key not in present:
+                self._give(identity, self._by_key.pop(unsized.key))
 
     def continue_unrecorded(self, identities: list[Identity], new_names: dict[Identity, str]) -> None:
         """Continue a series of which only the name is known, if that name fits one identity and no other."""

@@ -4,17 +4,24 @@ import math
 import re
 import statistics
 
+from pipeline.formats.model import Hints
+
 WARM_UP_SHARE = 0.1
 
 _ARGUMENT = re.compile(r"""(\w+)=('[^']*'|"[^"]*"|\[[^\]]*\]|\{[^}]*\}|[^,()]*)""")
 
 
-def typical(steps: list[float]) -> float:
-    """Sum up a run's steps as their median after the warm-up. A run that ended broken counts as broken."""
+def readings(steps: list[float], hints: Hints) -> list[float]:
+    """Give what a run's steps after the warm-up stand for. A run that ended broken counts as broken.
+
+    In a history that is their median. A command gets them all, since a median cannot show that some steps stalled.
+    """
     if not 0 < steps[-1] < math.inf:
-        return steps[-1]
+        return [steps[-1]]
     warm_up = math.ceil(len(steps) * WARM_UP_SHARE) if len(steps) > 1 else 0
-    return statistics.median(step for step in steps[warm_up:] if not math.isnan(step))
+    if hints.one_case:
+        return [step for step in steps[warm_up:] if 0 < step < math.inf]
+    return [statistics.median(step for step in steps[warm_up:] if not math.isnan(step))]
 
 
 def namespace_arguments(text: str) -> dict[str, str]:

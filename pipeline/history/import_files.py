@@ -13,11 +13,13 @@ from pipeline.errors import InputError
 from pipeline.formats import Hints, Readings, together
 from pipeline.formats.readers import own
 from pipeline.formats.refusals import NoReadings, UnknownFormat
+from pipeline.progress import track
 
 log = logging.getLogger(__name__)
 
 # Files that were copied or checked out together are written within this time of each other.
 SAME_MOMENT = timedelta(seconds=2)
+_MAY_HOLD_RESULTS = (".csv", ".tsv", ".md", ".js", ".log", ".out", ".txt")
 _MOST_NAMED = 3  # undated files, in the note about them
 
 
@@ -31,21 +33,12 @@ class Files:
 
 
 def read(paths: Sequence[Path], hints: Hints, largest_export_read: float = 0) -> Files:
-    """Read files, and the JSON files below folders. An export is read too if its bytes do not pass the given size."""
-    files = Files()
-    for path in dict.fromkeys(found for given in paths for found in _files_in(given)):
-        if own.is_export(path):
-            files.exports.append(path)
-            if path.stat().st_size > largest_export_read:
-                continue
-        try:
-            files.readings.append(formats.read(path, hints))
-        except NoReadings as refusal:
-            files.left_out[path] = refusal.problem
-        except UnknownFormat as refusal:
-            if path in paths:
-                raise
-            files.left_out[path] = refusal.problem  # tools keep other files beside their results
+    """Read files, and the results below folders. An export is read too if its bytes do not pass the given size."""
+    reader = _Reader(hints, largest_export_read)
+    reader.read([path for path in paths if not path.is_dir()], were_named=True)
+    for folder in filter(Path.is_dir, paths):
+        reader.read_folder(folder)
+    files = reader.files
 
     ours = [readings for readings in files.readings if is_ours(readings)]
     foreign = [readings for readings in files.readings if not is_ours(readings)]
@@ -64,14 +57,54 @@ def is_ours(readings: Readings) -> bool:
     return readings.format == "nightbench"
 
 
-def _files_in(path: Path) -> list[Path]:
-    if not path.is_dir():
-        return [path]
-    # A CSV beside JSON files is usually a summary of them, so it counts only where there are none.
-    for patterns in (("*.json", "*.jsonl"), ("*.csv",)):
-        if found := sorted(file for pattern in patterns for file in path.rglob(pattern) if file.is_file()):
-            return found
-    raise InputError(f"{path}: this folder has no JSON files and no CSV files; name the files to import")
+class _Reader:
+    """Reads each file once, and sorts it into `files`."""
+
+    def __init__(self, hints: Hints, largest_export_read: float) -> None:
+        self.files = Files()
+        self._hints, self._largest_export_read = hints, largest_export_read
+        self._seen: set[Path] = set()
+
+    def read_folder(self, folder: Path) -> None:
+        """Read the JSON and CSV files below a folder, and list as left out the others that may hold results."""
+        below = sorted(path for path in folder.rglob("*") if path.is_file())
+        json_files = [path for path in below if _suffix(path) in (".json", ".jsonl")]
+        csv_files = [path for path in below if _suffix(path) == ".csv"]
+        if not json_files and not csv_files:
+            raise InputError(f"{folder}: this folder has no JSON files and no CSV files; name the files to import")
+
+        self.read(json_files, were_named=False)
+        # A CSV beside results in JSON is usually a summary of them.
+        if all(path in self.files.left_out for path in json_files):
+            self.read(csv_files, were_named=False)
+        for path in below:
+            if path not in self._seen and _suffix(path) in _MAY_HOLD_RESULTS:
+                self.files.left_out[path] = "its folder does not stand for it; name it to have it read"
+
+    def read(self, paths: list[Path], were_named: bool) -> None:
+        for path in track("Reading files", paths):
+            if path not in self._seen:
+                self._seen.add(path)
+                self._read_one(path, were_named)
+
+    def _read_one(self, path: Path, was_named: bool) -> None:
+        if own.is_export(path):
+            self.files.exports.append(path)
+            if path.stat().st_size > self._largest_export_read:
+                return
+        try:
+            self.files.readings.append(formats.read(path, self._hints))
+        except NoReadings as refusal:
+            self.files.left_out[path] = refusal.problem
+        except UnknownFormat as refusal:
+            if was_named:
+                raise
+            self.files.left_out[path] = refusal.problem  # tools keep other files beside their results
+
+
+def _suffix(path: Path) -> str:
+    """The suffix that a file has once it is unpacked."""
+    return Path(path.name.lower().removesuffix(".gz")).suffix
 
 
 def _check_ours(ours: list[Readings], hints: Hints) -> None:

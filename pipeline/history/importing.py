@@ -1,6 +1,5 @@
 """The second half of an import: files become series and points, all or nothing, and are judged with no alerts."""
 
-import hashlib
 from dataclasses import dataclass, field
 from datetime import timedelta
 from pathlib import Path
@@ -14,7 +13,7 @@ from pipeline.formats import Readings, cells
 from pipeline.formats.meaning import check_one_meaning
 from pipeline.formats.source import opened
 from pipeline.formatting import count
-from pipeline.history import import_series, revising
+from pipeline.history import import_runs, import_series, revising
 from pipeline.history.import_files import Files, is_ours
 from pipeline.history.import_series import Wanted
 from pipeline.results import now
@@ -103,10 +102,11 @@ def _add_readings(db: Database, files: list[Readings], suite: Suite, replace: bo
     for number, readings in enumerate(files):
         if readings.table.empty:
             continue
-        run_of_row = _runs(readings, executor)
-        # An undated file seems newer each time that it is copied, so it is known by the name of its run.
-        if readings.dated or not runs.find(db, run_of_row[0]):
-            tables.append(readings.table.assign(run=run_of_row, file=number, identity=readings.identity_of_row))
+        run_of_row = import_runs.name_runs(readings, executor)
+        table = readings.table.assign(run=run_of_row, file=number, identity=readings.identity_of_row)
+        already_stored = 0 if readings.dated else _undated_rows_stored(db, readings, run_of_row[0], executor)
+        if already_stored < len(table):
+            tables.append(table.iloc[already_stored:])
     if not tables:
         return _Added()
     table = tables[0] if len(tables) == 1 else _joined(tables)
@@ -123,6 +123,18 @@ def _add_readings(db: Database, files: list[Readings], suite: Suite, replace: bo
     if len(points):
         imports.add_points(db, points)
     return _Added(len(points), list(starts.index), placed.ids, placed.direction_changed or replaced)
+
+
+def _undated_rows_stored(db: Database, readings: Readings, run: str, executor: str | None) -> int:
+    """Count the rows at the start of an undated file that earlier imports have stored.
+
+    Such a file seems newer each time that it is copied or appended to, so it is known by the name of its run. If its
+    old rows were stored again with the new ones, their median would hide tonight's loss.
+    """
+    if runs.find(db, run):
+        return len(readings.table)
+    earlier_runs = runs.last_imports(db, readings.table["case"].unique().tolist())
+    return import_runs.rows_of_earlier_run(readings, executor, earlier_runs)
 
 
 def _joined(tables: list[pd.DataFrame]) -> pd.DataFrame:
@@ -149,25 +161,6 @@ def _wanted(first_rows: pd.DataFrame, files: list[Readings]) -> list[Wanted]:
         origin = import_series.origin_of(files[file].identities[identity], files[file])
         wanted.append(Wanted(case, hardware, metric, unit, better, origin))
     return wanted
-
-
-def _runs(readings: Readings, executor: str | None) -> pd.Series:
-    """Name each row's run. Each day of a file is one, so that it can be excluded.
-
-    The name holds a digest of the file's readings, and the commit where the day had only one.
-    """
-    table = readings.table
-    content = table[[*_SERIES, "value", "time"] if readings.dated else [*_SERIES, "value"]]
-    hashed = pd.util.hash_pandas_object(content, index=False).to_numpy().tobytes()
-    digest = hashlib.sha256(hashed + (executor or "").encode()).hexdigest()[:8]
-
-    day_of_row, days = pd.factorize(table["time"].dt.floor("D"))
-    names = []
-    for day, commits in zip(days, table["revision"].groupby(day_of_row).unique(), strict=True):
-        name = f"import-{day:%Y%m%d}-{digest}" if readings.dated else f"import-undated-{digest}"
-        has_one_commit = len(commits) == 1 and commits[0].isalnum()
-        names.append(f"{name}@{commits[0][:10]}" if has_one_commit else name)
-    return pd.Series(pd.Categorical.from_codes(day_of_row, pd.Index(names)))
 
 
 def _less_stored(

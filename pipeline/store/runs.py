@@ -54,6 +54,17 @@ def recent(db: Database, limit: int) -> list[str]:
     return db.column("SELECT id FROM run ORDER BY started_at DESC LIMIT %(limit)s", limit=limit)
 
 
+def last_imports(db: Database, case_names: list[str]) -> set[str]:
+    """For each series of these cases, the run of its latest point that came from another tool's file."""
+    query = """
+        SELECT latest.run FROM series, LATERAL (
+            SELECT run FROM point WHERE point.series = series.id AND result IS NULL ORDER BY time DESC LIMIT 1
+        ) AS latest
+        WHERE case_name = ANY(%(names)s)
+    """
+    return set(db.column(query, names=case_names))
+
+
 def last_night_of_each_suite(db: Database, before: datetime) -> list[Run]:
     """The last finished night of each suite that still has a case. One that was moved or emptied has none."""
     return db.records(

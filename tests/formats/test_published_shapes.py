@@ -8,6 +8,7 @@ from pipeline.errors import InputError
 from pipeline.formats import Hints, NeedsOption
 from pipeline.formats.identity import Identity, StoredSeries, name_cases
 from pipeline.formats.refusals import UnknownFormat
+from pipeline.formats.source import HEAD_BYTES
 from pipeline.history import import_files
 
 
@@ -158,3 +159,23 @@ def test_a_folder_stands_for_its_csv_files_if_it_has_no_json(tmp_path):
         (tmp_path / precision / "out.csv").write_text("time_ms,fps\n2.5,400.5\n")
     files = import_files.read([tmp_path], Hints())
     assert [cases(readings) for readings in files.readings] == [["out[folder=full]"], ["out[folder=half]"]]
+
+
+@pytest.mark.parametrize(
+    ("title", "header", "row"),
+    [("## {}\n", "| name | ms |\n|---|---|\n", "| {} | 1.5 |\n"), ("{}\n", "name,ms\n", "{},1.5\n")],
+)
+def test_a_table_far_down_a_file_is_not_merged_with_the_one_above(read, title, header, row):
+    rows = "".join(row.format(f"{'kernel' * 50}{number}") for number in range(250))
+    assert len(rows) > HEAD_BYTES
+    readings = read("\n".join(title.format(precision) + header + rows for precision in ("FP32", "FP16")))
+    assert len(cases(readings)) == 500
+
+
+@pytest.mark.parametrize(
+    "line", ["[Iter: {0}/99] ips: {1} images/s", "DLL 2026-01-02 03:04:05.6 - Step {0} ips : {1} images/s"]
+)
+def test_a_command_gets_each_step_of_a_log_so_that_stalls_count(read, line):
+    log = "\n".join(line.format(step, 2 if step % 10 == 5 else 100) for step in range(20))
+    assert list(read(log).table["value"]) == [100]
+    assert sorted(read(log, case="train", one_case=True).table["value"]) == [2] * 2 + [100] * 16

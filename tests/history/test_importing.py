@@ -1,6 +1,7 @@
 """Import and export, against a real store."""
 
 import csv
+import gzip
 import io
 import json
 import os
@@ -288,3 +289,55 @@ def test_an_unclear_column_is_refused_with_the_command_that_settles_it(nightbenc
     command = next(line for line in refused.err.splitlines() if "--setting" in line)
     results = nightbench(*shlex.split(command)[1:]).json["results"]
     assert [one["case"] for one in results] == ["my runs[tiles=2]", "my runs[tiles=8]"]
+
+
+SGLANG_RUN = '{{"mean_e2e_latency_ms": {0}, "output_throughput": {1}, "completed": 10}}\n'
+
+
+@pytest.mark.parametrize(
+    ("name", "header", "line"), [("runs.jsonl", "", SGLANG_RUN), ("runs.csv", "latency_ms,qps\n", "{0},{1}\n")]
+)
+def test_an_undated_file_that_grows_adds_only_its_new_readings(db, load, tmp_path, name, header, line):
+    file, text = tmp_path / name, header
+    for night, latency in enumerate([100, 101, 100, 200]):
+        text += line.format(latency, 1000 / latency)
+        file.write_text(text)
+        os.utime(file, (written := (START + timedelta(days=night)).timestamp(), written))
+        assert (load(file), load(file)) == (2, 0)
+    assert [row["value"] for row in verdicts(db) if row["unit"] == "s"] == [0.1, 0.101, 0.1, 0.2]
+
+
+def test_paddle_logs_of_one_name_are_told_apart_by_the_work_of_a_step(db, load, tmp_path):
+    def log(day, ips, cost):
+        (file := tmp_path / f"train-2026-01-0{day}.log").write_text(f"[Iter: 1/9] {cost} ips: {ips} images/s\n")
+        return file
+
+    load(log(1, 128, ""))  # as a series that was stored before that work was recorded
+    load(log(2, 129, "batch_cost: 0.5s,"))
+    load(log(3, 64, "batch_cost: 1.0s,"))  # half as fast
+    load(log(4, 200, "batch_cost: 0.64s,"))  # twice the batch
+    speeds = [(row["case_name"], row["value"]) for row in verdicts(db) if row["metric"] == "ips"]
+    assert speeds == [("train", 128), ("train", 129), ("train", 64), ("train[items_per_step=~128]", 200)]
+
+
+def test_no_file_of_a_folder_that_may_hold_results_is_passed_over_in_silence(tmp_path):
+    (tmp_path / "config.json").write_text('{"model": "bert"}')
+    (tmp_path / "old.csv.gz").write_bytes(gzip.compress((HEADER + "".join(history([1]))).encode()))
+    (tmp_path / "train.log").touch()
+    (tmp_path / "weights.bin").touch()
+    files = import_files.read([tmp_path], Hints())
+    assert [readings.path.name for readings in files.readings] == ["old.csv.gz"]
+    assert [path.name for path in files.left_out] == ["config.json", "train.log"]
+
+    (tmp_path / "latency.json.gz").write_bytes(gzip.compress(b'{"avg_latency": 2.5}'))
+    files = import_files.read([tmp_path], Hints())
+    assert [readings.path.name for readings in files.readings] == ["latency.json.gz"]
+    assert [path.name for path in files.left_out] == ["config.json", "old.csv.gz", "train.log"]
+
+
+def test_an_export_keeps_a_link_and_the_mode_of_the_file_that_it_replaces(db, nightbench, tmp_path):
+    (private := tmp_path / "private.csv").touch(mode=0o600)
+    (link := tmp_path / "latest.csv").symlink_to(private)
+    assert nightbench("export", "--out", link).status == 0
+    assert (link.is_symlink(), private.stat().st_mode & 0o777) == (True, 0o600)
+    assert "metric" in private.read_text()

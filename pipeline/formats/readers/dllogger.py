@@ -69,7 +69,7 @@ def rows(source: Source, hints: Hints) -> Iterator[Row]:
             runs[-1].add(record)
     for run in runs:
         settings = {key: value for key, value in run.parameters.items() if not _NAMES_A_RUN.search(str(value))}
-        for row in _results(run, units):
+        for row in _results(run, units, hints):
             yield row._replace(settings=settings, context=run.parameters)
 
 
@@ -88,14 +88,15 @@ def _parameters(data: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in parameters.items() if key != "loss_scale" and not _PLACES.fullmatch(key)}
 
 
-def _results(run: _Run, units: dict[str, str]) -> Iterator[Row]:
-    """Give the summary. Where that holds no speed, add the typical value of each metric that only steps report."""
+def _results(run: _Run, units: dict[str, str], hints: Hints) -> Iterator[Row]:
+    """Give the summary. Where that holds no speed, add the readings of each metric that only steps report."""
     results = [_with_unit(row, key, units) for key, row in run.summary]
     if all(row.better == SHOWN for row in results):
         summed_up = {row.metric for row in results}
         for key, steps in run.steps.items():
             if key not in summed_up:
-                results.append(_with_unit(Row(key, logs.typical(steps), time=run.time), key, units))
+                row = _with_unit(Row(key, None, time=run.time), key, units)
+                results += [row._replace(value=value) for value in logs.readings(steps, hints)]
     # A metric that is summed up several times comes from appended runs, and each keeps its own time.
     times_logged = Counter(row.metric for row in results)
     for row in results:

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from pipeline.formats import logs
+from pipeline.formats.identity import APPROXIMATELY, ITEMS_PER_STEP
 from pipeline.formats.model import Hints, Row
 from pipeline.formats.settings import SWEEP_RATIO
 from pipeline.formats.source import Source
@@ -58,23 +59,27 @@ def recognises(source: Source) -> bool:
 
 
 def rows(source: Source, hints: Hints) -> Iterator[Row]:
-    """Each run gives the median of its steps after the warm-up."""
     for prefix, runs in _runs(source.lines).items():
         for run, settings in zip(runs, _settings(runs), strict=True):
             fault = "its loss is not finite" if run.diverged else ""
             for (metric, unit), steps in run.steps.items():
-                yield Row(prefix + metric, logs.typical(steps), unit, time=run.time, fault=fault, settings=settings)
+                for value in logs.readings(steps, hints):
+                    yield Row(prefix + metric, value, unit, time=run.time, fault=fault, settings=settings)
 
 
-def _settings(runs: list[_Run]) -> list[dict[str, int]]:
-    """Give each run's batch size. Where the lines leave it out, a sweep still shows in the work of one step."""
+def _settings(runs: list[_Run]) -> list[dict[str, int | str]]:
+    """Give each run's batch size. Where the lines leave it out, it still shows in the work of one step."""
     if any(run.batch_sizes for run in runs):
         return [{"batch_size": round(statistics.median(run.batch_sizes))} if run.batch_sizes else {} for run in runs]
     # The work is a product of rounded figures, so only its first three digits are kept.
     work = [round(float(f"{statistics.median(run.items_per_step):.3g}")) if run.items_per_step else 0 for run in runs]
     known = list(filter(None, work))
-    is_sweep = bool(known) and max(known) >= SWEEP_RATIO * min(known)
-    return [{"items_per_step": items} if is_sweep and items else {} for items in work]
+    if not known:
+        return [{} for _ in runs]
+    if max(known) >= SWEEP_RATIO * min(known):
+        return [{ITEMS_PER_STEP: items} if items else {} for items in work]
+    # The runs of this log are alike, but another log may have had another batch size.
+    return [{ITEMS_PER_STEP: f"{APPROXIMATELY}{statistics.median_low(known)}"} for _ in runs]
 
 
 def _runs(lines: list[str]) -> dict[str, list[_Run]]:

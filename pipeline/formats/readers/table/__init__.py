@@ -37,7 +37,10 @@ def rows(source: Source, hints: Hints) -> pd.DataFrame:
             f"no column holds measurements; the columns are {', '.join(headers)}",
             Remedy("to say which one does", [Option("value", "COLUMN")]),
         )
-    return pd.concat(parts, ignore_index=True)
+    found = pd.concat(parts)
+    if "time" not in found:  # Only the order of its lines can then show which readings were appended to the file.
+        found = found.sort_index(kind="stable")
+    return found.reset_index(drop=True)
 
 
 def _table_rows(table: sections.Table, source: Source, hints: Hints) -> list[pd.DataFrame]:

@@ -48,7 +48,15 @@ class Header(NamedTuple):
 
 
 def head_lines(source: Source) -> list[str]:
-    return re.split(r"\r\n?|\n", _less_bold(source.head.encode()).decode())
+    return _lines(source.head)
+
+
+def all_lines(source: Source) -> list[str]:
+    return _lines(source.data.decode("utf-8-sig"))
+
+
+def _lines(text: str) -> list[str]:
+    return re.split(r"\r\n?|\n", _less_bold(text.encode()).decode())
 
 
 def _less_bold(data: bytes) -> bytes:

@@ -11,11 +11,13 @@ from pipeline.errors import InputError
 from pipeline.formats import cells
 from pipeline.formats.readers.table import layout
 from pipeline.formats.readers.table.layout import Header
-from pipeline.formats.source import Source
+from pipeline.formats.source import HEAD_BYTES, Source
 
 NO_HEADING = "none"
 
 _MARKUP = re.compile(r"<[^<>]*>|^```\w*|\*\*")
+# A line with at most one cell, such as an empty one or a title, that has more text below it; or a Markdown rule.
+_BEFORE_A_TABLE = re.compile(rb"\n(?:[^,;\t|\n]*+[,;\t| \r]*+\n\s*+\S|[|: ]*+--)")
 
 
 class Table(NamedTuple):
@@ -26,11 +28,13 @@ class Table(NamedTuple):
 
 
 def read_tables(source: Source) -> list[Table]:
-    """Read each table. Headers are looked for in the file's head, so the last table may be of any length."""
+    """Read each table."""
     main = layout.find_header(source)
     if main is None:
         raise InputError("no header was found; the first line must name the columns")
-    lines = layout.head_lines(source)
+    # Most long files are one table, and are spared the search of all their lines.
+    may_go_on = _BEFORE_A_TABLE.search(source.data, HEAD_BYTES // 2) is not None
+    lines = layout.all_lines(source) if may_go_on else layout.head_lines(source)
     headers = _headers(lines, main)
     if len(headers) == 1:
         return [Table(layout.read_cells(source.data, main), None)]
@@ -81,7 +85,7 @@ def _sections(lines: list[str], headers: list[Header]) -> list[str]:
     """Name each table by its headings. Where those are the same for several, add what their captions say."""
     heading_of_line = _headings(lines)
     headings = [heading_of_line[header.lines_above] for header in headers]
-    captions = [_caption(lines[: header.lines_above], header.separator) for header in headers]
+    captions = [_caption(lines, header) for header in headers]
     captions_under = defaultdict(set)
     for heading, caption in zip(headings, captions, strict=True):
         captions_under[heading].add(caption)
@@ -93,9 +97,11 @@ def _sections(lines: list[str], headers: list[Header]) -> list[str]:
     return sections
 
 
-def _caption(lines_above: list[str], separator: str) -> str:
+def _caption(lines: list[str], header: Header) -> str:
     """Give the last line of text above a table. It is empty if that is a heading, or a row of the table before."""
-    for line in reversed(lines_above):
+    separator = header.separator
+    for number in reversed(range(header.lines_above)):
+        line = lines[number]
         if text := cells.name(_MARKUP.sub("", line)).strip(f"{separator}: "):
             is_row = line.lstrip().startswith("|") if separator == "|" else separator in text
             return "" if is_row or layout.HEADING.fullmatch(text) else text
