@@ -39,17 +39,31 @@ def examine(file: Path | None, *more: Callable[[Suite], Iterator[Check]]) -> lis
     except InputError as error:
         return [Check("suite", "fault", str(error), "edit that file, or start from `nightbench init`"), *_disk()]
     checks = [Check("suite", "ok", f"{suite.path or 'the built-in suite'} has {count(len(suite.cases), 'case')}")]
-    for look in (_workloads, _environments, _gpus, _slurm, _database, _damaged_files, _notifications, *more):
+    own = (_checkout, _workloads, _environments, _gpus, _slurm, _database, _damaged_files, _notifications)
+    for look in (*own, *more):
         checks += look(suite)
     return list(dict.fromkeys([*checks, *_disk()]))
+
+
+def _checkout(suite: Suite) -> Iterator[Check]:
+    """Fetch the branch that nights run, and read its suite file, as a night would."""
+    if not suite.checkout:
+        return
+    from pipeline.stages import checking_out  # which is slow to import, and most suites have no `[checkout]`
+
+    try:
+        if tip := checking_out.fetch_tip(suite):
+            checking_out.suite_at(suite, tip)
+            yield Check("checkout", "ok", f'{suite.checkout.branch} is at {tip.commit[:10]} ("{tip.subject}")')
+    except (SetupError, InputError) as error:
+        yield Check("checkout", "fault", str(error), "push the suite file to the branch that `[checkout]` names")
 
 
 def _workloads(suite: Suite) -> Iterator[Check]:
     for case in suite.cases:
         is_in_an_image = case.command and case.executor.kubernetes
         if not is_in_an_image and (problem := case.target.problem()):
-            table_name = case.name.partition("[")[0]  # so that a matrix's cases make one line
-            yield Check(f"case {table_name}", "fault", problem.what, problem.fix)
+            yield Check(f"case {_table_name(case)}", "fault", problem.what, problem.fix)
 
 
 def _environments(suite: Suite) -> Iterator[Check]:
@@ -80,7 +94,7 @@ def _image(case: Case) -> Check:
         return Check(subject, "warning", f"no node was checked; {fault.reason}", "try again when the queue is short")
     if report.has_run:
         return Check(subject, "ok", report.sentence)
-    return Check(subject, "warning", report.sentence, "pull it, and ask again, to have it tried before the night")
+    return Check(subject, "warning", report.sentence, "to have it tried before a night, pull it and ask again")
 
 
 def _gpus(suite: Suite) -> Iterator[Check]:
@@ -191,11 +205,20 @@ def _damaged_files(suite: Suite) -> Iterator[Check]:
 
 
 def _notifications(suite: Suite) -> Iterator[Check]:
-    for place, url in enumerate(suite.notify, 1):
+    targets = {f"notification target {place}": url for place, url in enumerate(suite.notify, 1)}
+    for case in suite.cases:
+        for place, url in enumerate(case.notify, 1):
+            targets[f"notification target {place} of {_table_name(case)}"] = url
+    for subject, url in targets.items():
         try:
             notifying.sender(url)
         except InputError as error:
-            yield Check(f"notification target {place}", "fault", str(error), "see `notify` in the suite file")
+            yield Check(subject, "fault", str(error), "see `notify` in the suite file")
+
+
+def _table_name(case: Case) -> str:
+    """The name of the case's table in the suite file, so that the cases of a matrix make one line."""
+    return case.name.partition("[")[0]
 
 
 def _disk() -> Iterator[Check]:

@@ -22,12 +22,14 @@ def test_each_fault_is_named_with_its_mend(tmp_path, monkeypatch):
         cases.file.workload = "nowhere.py:train"
         cases.function.workload = "bench.py:trian"
         cases.parameter = { workload = "bench.py:train", params = { batchsize = 1 }, environment = "mine" }
-        cases.program.command = ["no-such-program"]
+        cases.program = { command = ["no-such-program"], notify = ["json://127.0.0.1/${UNSET_TOO}"] }
+        checkout.branch = "main"
         """
     )
     faults = {check.subject: check for check in examine(tmp_path / "suite.toml") if check.state == "fault"}
     cases = {f"case {name}" for name in ("file", "function", "parameter", "program")}
-    assert faults.keys() == cases | {"environment mine", "database", "notification target 1"}
+    targets = {"notification target 1", "notification target 1 of program"}
+    assert faults.keys() == cases | targets | {"checkout", "environment mine", "database"}
     assert faults["case function"].mend == "did you mean 'train'?"
     assert faults["case parameter"].mend == "did you mean 'batch_size'?"
     assert faults["notification target 1"].found == "UNSET_TOKEN is not set"
