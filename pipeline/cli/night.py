@@ -119,7 +119,7 @@ def _print_verdicts(verdicts: "Verdicts") -> None:
     from pipeline.results import MEAN_STEP, SPEED
 
     print_table(
-        ["case", "state", ">throughput", ">step", ">in a row", ">vs baseline", "note"],
+        ["case", "state", ">throughput", ">step", ">steps in a row", ">vs baseline", "note"],
         [
             (
                 case.case + (" (tuned)" if case.tuned else ""),

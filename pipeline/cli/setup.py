@@ -27,8 +27,9 @@ def init(
 ) -> None:
     """Write a starter suite with a working example."""
     files = [folder / "nightbench.toml", folder / "bench.py"]
-    for file in filter(Path.exists, files):
-        raise InputError(f"{file} exists already, so nothing was written; name another folder")
+    for file in files:
+        if file.exists():
+            raise InputError(f"{file} exists already, so nothing was written; name another folder")
     writable(folder)
     for file in files:
         shutil.copyfile(shipped("examples") / "workload" / file.name, file)

@@ -18,6 +18,7 @@ from pipeline.suite import Suite
 
 log = logging.getLogger(__name__)
 
+_ROUNDS = 2  # one for every case, and one more for those that stayed undecided
 _MEMORY = "peak_memory"
 # The verdict on speed speaks for these.
 SPEED_METRICS = (SPEED, "step_time", "step_time_mean", "device_time")
@@ -76,13 +77,14 @@ def check_all(
     left = budget
     spent: dict[int, float] = {}
     waiting = sorted(set(range(len(pairs))) - checks.keys(), key=lambda index: (-pairs[index][1].case.priority, index))
-    for _ in range(2):
+    for _ in range(_ROUNDS):
         for position, index in enumerate(waiting):
             share = max(left, 0) / (len(waiting) - position)
             if index in spent and share <= spent[index]:
                 continue  # It starts anew, so it would get no further than before.
             a, b = pairs[index]
-            log.info("%s: comparing, within %s", b.case.name, quantity(share, "s"))
+            place = f"{position + 1} of {len(waiting)}"
+            log.info("%s (%s): comparing, within %s", b.case.name, place, quantity(share, "s"))
             found = compare(a, b, budget=share, threshold=threshold or b.case.min_change)
             spent[index] = found.gpu_seconds / max(b.case.gpus, 1)
             left -= spent[index]

@@ -12,6 +12,7 @@ from pipeline.results import Comparison, Result
 
 _ALWAYS_SHOWN = ("device_time", "peak_memory", "setup_time")
 _HEADLINES = {"slower": "B is slower", "faster": "B is faster", "same": "B is as fast as A", "undecided": "undecided"}
+_WHOLE_HASH = re.compile(r"(revision=[0-9a-f]{10})[0-9a-f]{30}\b")
 _MOST_SECTIONS = 30  # GitHub refuses a comment of more than 65,536 characters
 _SAME_ITEMS = 0.05  # items are worked out from a throughput and a step, which a command may have rounded
 
@@ -44,6 +45,8 @@ def _headline(check: CaseCheck) -> str:
     if not found or check.status is Status.SKIPPED:
         return "skipped"
     speed = _HEADLINES[found.verdict]
+    if found.verdict == "same" and found.low and found.low > 1:
+        speed = "B's loss of speed is too small to count"
     if not check.failures:
         return speed if check.status is not Status.UNDECIDED or found.verdict == "undecided" else "undecided"
     failures = "; ".join(check.failures)
@@ -89,7 +92,8 @@ def _items(result: Result) -> float:
 
 
 def _label(words: list[str]) -> str:
-    return _escape(" ".join(words)) if words else "checked out"
+    """A side's words, with whole commit hashes cut short."""
+    return _escape(_WHOLE_HASH.sub(r"\1", " ".join(words))) if words else "checked out"
 
 
 def _escape(text: str) -> str:
