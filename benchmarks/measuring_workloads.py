@@ -3,6 +3,7 @@
 As a program it is one peer's process: `measuring_workloads.py fixed|timer WORKLOAD` prints its samples.
 """
 
+import importlib
 import json
 import sys
 import time
@@ -74,9 +75,9 @@ def fixed(step):
 
 
 def timer(step):
-    from torch.utils.benchmark import Timer
-
-    return Timer("step()", globals={"step": step}).blocked_autorange(min_run_time=1).times
+    # nightbench would see a plain import, and import it ahead for every workload here. On a GPU it starts CUDA.
+    benchmark = importlib.import_module("torch.utils.benchmark")
+    return benchmark.Timer("step()", globals={"step": step}).blocked_autorange(min_run_time=1).times
 
 
 if __name__ == "__main__":

@@ -18,6 +18,11 @@ def quantity(value: float | None, unit: str) -> str:
     return digits if unit in ("count", "ratio", "") else f"{digits} {name}"
 
 
+def rough_time(seconds: float) -> str:
+    """A time that someone waits for: 0.2 s is "1 s", and 250 s is "4 min"."""
+    return f"{max(round(seconds), 1)} s" if seconds < 90 else f"{round(seconds / 60)} min"
+
+
 def percent(change: float | None, signed: bool = True) -> str:
     """0.082 is "+8.2%". What rounds to zero has no minus sign."""
     if change is None or not math.isfinite(change):

@@ -10,7 +10,6 @@ from packaging.utils import canonicalize_name
 from pipeline.explain.documents import REPOSITORY, Change, ChangeKind
 from pipeline.results import Result, Software
 from pipeline.results.software import CaseDefinition
-from pipeline.snapshots import changed_stamps
 
 _CLOCK_NOISE = 0.03  # A clock that moved by a smaller share is not listed.
 _PARAMS = "params."  # starts the name of a line of the case that sets a parameter
@@ -51,6 +50,8 @@ def data_changes(good: Software, bad: Software) -> list[Change]:
     """The files that were read both times and are in no snapshot, where their size or time differs."""
     if not good.reads or not bad.reads:
         return []
+    from pipeline.snapshots import changed_stamps  # That package is slow to import, and reports need this module.
+
     before, after = good.reads.stamps, bad.reads.stamps
     return [
         Change(kind="data", name=path, before=f"{before[path].size:,} bytes", after=f"{after[path].size:,} bytes")

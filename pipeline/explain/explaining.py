@@ -10,6 +10,7 @@ from pipeline.explain.documents import Blame, Change, Culprit, Explanation
 from pipeline.explain.effects import SPEED, effect_in
 from pipeline.explain.kernels import diff_profiles
 from pipeline.explain.search import Finding, Search
+from pipeline.launchers.servers import Servers
 from pipeline.launchers.side import Side
 from pipeline.masking import mask_document
 from pipeline.restoring import cases
@@ -41,9 +42,10 @@ def explain(
         reason = "There is no record of the software on both nights, so the good one cannot be rebuilt."
         return Explanation(conclusion=Blame.UNDECIDED, reason=reason, reproduce=again).without_secrets()
 
-    search = Search(case, metric, budget, deadline)
+    search = Search(case, metric, budget, deadline, Servers())
     try:
-        found = _explain(search, _restorable(good, case), _restorable(bad, case), control, likely, cleared)
+        with search.servers:
+            found = _explain(search, _restorable(good, case), _restorable(bad, case), control, likely, cleared)
     except SetupError as error:
         found = Explanation(conclusion=Blame.UNDECIDED, reason=f"The software could not be restored: {error}")
     return found.but(reproduce=found.reproduce or again, gpu_seconds=search.spent).without_secrets()
@@ -130,7 +132,13 @@ def explain_revisions(case: Case, good: str, bad: str, *, budget: float, metric:
         raise InputError(str(error)) from None
     if not row:
         raise InputError(f"{bad} does not come after {good}; give the good revision first")
-    search, last = Search(case, metric, budget, None), row[-1]
+    with Servers() as servers:
+        search = Search(case, metric, budget, None, servers)
+        return _explain_row(search, first, row).but(gpu_seconds=search.spent).without_secrets()
+
+
+def _explain_row(search: Search, first: Side, row: list[steps.Step]) -> Explanation:
+    case, metric, last = search.case, search.metric, row[-1]
     control = search.control(first, last.side)
     blame, reason = conclusion.from_control(control.a, control.b, control, metric, case.min_change)
     moved = Change(kind="revision", name=last.change.name, before=first.revision or "", after=last.change.after)
@@ -141,7 +149,7 @@ def explain_revisions(case: Case, good: str, bad: str, *, budget: float, metric:
         if finding.culprit and finding.culprit.checked and metric in SPEED:
             ends = finding.culprit.before, finding.culprit.after
             found = found.but(reproduce=reproducing.compare_revisions(case, control.a.software, *ends))
-    return found.but(gpu_seconds=search.spent).without_secrets()
+    return found
 
 
 def _restorable(result: Result, case: Case) -> Result:

@@ -11,7 +11,8 @@ from pipeline.explain.bisection import BisectionResult, Ending
 from pipeline.explain.documents import Culprit, Probe
 from pipeline.explain.effects import SPEED, Effect, effect_in, has_timed_out
 from pipeline.explain.steps import Step
-from pipeline.formatting import count
+from pipeline.formatting import count, rough_time
+from pipeline.launchers.servers import Servers
 from pipeline.launchers.side import Side
 from pipeline.measure import compare
 from pipeline.results import Comparison, Result, State, now
@@ -39,6 +40,7 @@ class Search:
     metric: str
     budget: float
     deadline: datetime | None
+    servers: Servers  # for all its A/Bs
     spent: float = 0
 
     def control(self, good: Side, bad: Side) -> Comparison:
@@ -72,6 +74,7 @@ class Search:
             budget=budget,
             threshold=threshold if is_speed else _ANY_SPEED,
             deadline=self.deadline if budget > 0 else now(),
+            servers=self.servers,
             repeat=repeat,
             like=like,
             all_metrics=not is_speed,
@@ -83,6 +86,13 @@ class Search:
         """Seconds to wait for a state that may hang, so that the budget lasts for the search and its last A/B."""
         for_the_search = self.budget - self.spent - self.case.timeout
         return min(max(for_the_search / (math.log2(changes) + 1), _LEAST_PATIENCE), self.case.timeout)
+
+    def _outlook(self, asked: int, changes: int, control: Comparison) -> str:
+        """How far the search has come. Each A/B halves the changes, and a last one checks the culprit."""
+        expected = max(math.ceil(math.log2(changes)) + 1, asked + 1)
+        seconds_of_one = self.spent / asked if asked else control.gpu_seconds
+        seconds_left = min((expected - asked) * seconds_of_one, self.budget - self.spent)
+        return f"step {asked + 1} of about {expected}, with about {rough_time(seconds_left)} left"
 
     def narrow(self, control: Comparison, first: Side, steps: list[Step], likely: Culprit | None) -> Finding:
         """Bisect the steps. `control` has shown the loss between `first` and the last of them."""
@@ -96,7 +106,8 @@ class Search:
         def ask(a: int, b: int) -> Effect | str:
             if self.spent >= self.budget or (self.deadline and now() >= self.deadline):
                 raise bisection.OutOfBudget
-            log.info("%s: %s against %s", self.case.name, labels[b], labels[a])
+            outlook = self._outlook(asked=len(comparisons) - 1, changes=len(steps), control=control)
+            log.info("%s: %s against %s; %s", self.case.name, labels[b], labels[a], outlook)
             # Only the A/B of one change alone, which decides, waits for the whole timeout.
             is_hurried = has_timed_out(control) and b - a > 1
             turns = self.probe(sides[a], _within(sides[b], patience) if is_hurried else sides[b], control)

@@ -47,12 +47,14 @@ _EXIT_SECONDS = 2  # for a worker to run its exit handlers
 
 
 class ForkedLaunch(ActiveLaunch):
+    last_state: StateAnswer  # of its first rank, as last asked for. It is there from the first step on.
+
     def __init__(self, plan: PreparedSide, lease: Lease, limit: TimeLimit) -> None:
         super().__init__(plan, lease, limit)
         self._workers: list[Worker] = []  # one for each rank
         self._responsive = True  # false while a request is unanswered, and so also after one that failed
         self.has_loader = False  # it has threads or processes that work between its steps
-        self.compiles = False
+        self.first_step_cpu_seconds = 0.0
         self.reports_memory = False  # its framework knows its memory, so it is not read from the card
         self._drains: list[bool] = []  # whether each of the first warm steps left work running
         self._prefetched = 0  # batches
@@ -65,7 +67,7 @@ class ForkedLaunch(ActiveLaunch):
     def start(self, servers: Servers, checking: bool = False) -> None:
         recipe, target = self.plan.how_to_start(self._lease.cores, self._lease.variables)
         self.server = server = servers.get(recipe, self.limit)
-        self._cache = CompileCache(self.plan, self.result)
+        self._cache = CompileCache(self.plan, self.result.hardware.model)
         self._memory_before = telemetry.memory_used(self._lease.cards).used
         rank_count = ranks(self.plan.side)
         for rank in range(rank_count):
@@ -125,6 +127,7 @@ class ForkedLaunch(ActiveLaunch):
         if not all(math.isfinite(value) for answer in answers for value in answer.outputs):
             raise Fault(f"step {first_index + 1} returned NaN or infinity", FaultKind.NOT_FINITE)
         if first_index == 0:
+            self.first_step_cpu_seconds = sum(answer.cpu_seconds for answer in answers)
             self._learn_from_first_step()
         elif with_outputs:
             self._drains.append(answers[0].drain > max(_OVERLAP_SHARE * samples[0], _OVERLAP_SECONDS))
@@ -148,9 +151,9 @@ class ForkedLaunch(ActiveLaunch):
         state = self._states()[0]
         if state.compiles:
             self._compile_metric = self._cache.note_compile()
-        self.compiles, self.reports_memory = state.compiles, bool(state.peak_memory)
+        self.reports_memory = bool(state.peak_memory)
         self.has_loader = state.has_threads or self._has_children()
-        if self.has_loader and self.compiles:  # A compiler keeps threads and processes of its own.
+        if self.has_loader and state.compiles:  # A compiler keeps threads and processes of its own.
             self._prefetched = self._ask_prefetched()
             self.has_loader = self._prefetched > 0
 
@@ -176,6 +179,21 @@ class ForkedLaunch(ActiveLaunch):
     @property
     def ranks(self) -> int:
         return len(self._workers)
+
+    @property
+    def may_be_built_beside_others(self) -> bool:
+        """Whether a launch like it comes out the same when another is built at the same time.
+
+        Kernels that are chosen by timing would be chosen badly, and memory that is read from the card belongs to no
+        one launch.
+        """
+        return self.ranks == 1 and self.reports_memory and not self.last_state.times_kernels
+
+    @property
+    def lacks_cached_compile_time(self) -> bool:
+        """Whether it compiled, and a later launch that is built alone would be the first to find the cache full."""
+        only_captures = self._cache.is_empty and not self._cache.has_files
+        return self.last_state.compiles and self._compile_metric != "compile_time_cached" and not only_captures
 
     @property
     def is_long(self) -> bool:
@@ -297,9 +315,17 @@ class ForkedLaunch(ActiveLaunch):
         values["setup_time"] = self.setup_time
         if self._compile_metric and warmup:
             values[self._compile_metric] = max(self.samples[0] - statistics.median(steady), _SHORTEST_TIME)
+        if cpu_seconds := self._compile_cpu_seconds():
+            values["compile_cpu_time"] = cpu_seconds
         if self._joules_per_step:
             values["energy"] = self._joules_per_step / self.items
         return values
+
+    def _compile_cpu_seconds(self) -> float | None:
+        """Of this launch's cold compile, or of the one that filled its cache ahead of it."""
+        if self._compile_metric == "compile_time_cold" and self._cache.has_files:
+            return self.first_step_cpu_seconds
+        return self._cache.take_cpu_seconds()
 
     def trace(self, steps: int, path: Path) -> None:
         unmasked = Path(self._scratch.name, "trace.json")
@@ -327,12 +353,15 @@ class ForkedLaunch(ActiveLaunch):
             return logs[0]
         return "".join(f"--- rank {rank}\n{log}" for rank, log in enumerate(logs))
 
-    def close(self) -> None:
+    def dismiss(self) -> None:
         for worker in self._workers:
             worker.process.pause(False)
             worker.channel.close()
             if not self._responsive:
                 worker.process.ask_to_stop()
+
+    def close(self) -> None:
+        self.dismiss()
         for worker in self._workers:
             worker.close(grace=_EXIT_SECONDS if self._responsive else 0)
         super().close()
@@ -348,7 +377,9 @@ class ForkedLaunch(ActiveLaunch):
         return answers
 
     def _states(self) -> list[StateAnswer]:
-        return self._ask("state", StateAnswer)
+        states = self._ask("state", StateAnswer)
+        self.last_state = states[0]
+        return states
 
     def _peak_memory(self, states: list[StateAnswer]) -> float:
         """The framework's own figure, or else how much the card's use has grown."""

@@ -111,6 +111,10 @@ class ActiveLaunch(ABC):
         """Whether a card was slowed down when it was last read."""
         return bool(self._watch.slowed_by)
 
+    def dismiss(self) -> None:
+        """Let it begin to end, so that several launches can end at the same time. `close` must still follow."""
+        self.pause(False)
+
     def close(self) -> None:
         self._scratch.cleanup()
 

@@ -4,11 +4,12 @@ A night, `compare`, bisection and the tuner's contest all run this. They differ 
 """
 
 import logging
+import math
 import time
 from dataclasses import replace
 
 from pipeline.faults import Fault, FaultKind
-from pipeline.formatting import count, percent
+from pipeline.formatting import count, percent, rough_time
 from pipeline.measure.bench import RETRIES, Bench
 from pipeline.measure.evidence import Evidence, Terms
 from pipeline.measure.lengths import LengthRule
@@ -59,6 +60,7 @@ class ABTest:
                 self.pairs.clear_faults()
             else:
                 self._add(taken, time.monotonic() - started)
+                self._log_pair(limit)
 
     @property
     def method(self) -> str:
@@ -75,11 +77,14 @@ class ABTest:
         # What earlier nights learned from short launches says nothing about long ones.
         has_turned_long = self.lengths.reason and self.lengths.was_short
         self.evidence = Evidence(replace(self._terms, noise={}, earlier={}) if has_turned_long else self._terms, pairs)
+
+    def _log_pair(self, limit: TimeLimit) -> None:
         assert self.evidence.speed
         change = self.evidence.speed.ratio - 1
         direction = "faster" if change < 0 else "slower"
         name, size = self.pairs.b.name, percent(abs(change), signed=False)
-        log.info("pair %d: %s is %s %s", len(pairs), name, size, direction)
+        left = "" if self.evidence.is_finished or math.isinf(limit.left) else f"; at most {rough_time(limit.left)} left"
+        log.info("pair %d: %s is %s %s%s", len(self.evidence.pairs), name, size, direction, left)
 
     def _shares_less_after(self, fault: Fault) -> bool:
         if fault.kind not in (FaultKind.OUT_OF_MEMORY, FaultKind.CRASHED):

@@ -1,85 +1,130 @@
 """Measure one side by itself: launch after launch, until the stopping rule is met."""
 
+import contextlib
 import statistics
 import time
 from typing import NamedTuple
 
 from pipeline.faults import Fault, FaultKind
+from pipeline.launchers import metrics
+from pipeline.launchers.forked import ForkedLaunch
+from pipeline.launchers.launch import CHECKED_STEPS, ActiveLaunch
+from pipeline.measure import side_by_side
 from pipeline.measure.bench import RETRIES, Bench
 from pipeline.measure.lengths import LengthRule
 from pipeline.measure.record import TRACED_STEPS, ResultBuilder
 from pipeline.measure.stopping import FEWEST_LAUNCHES, StoppingRule, has_hung
-from pipeline.results import Result
+from pipeline.results import METRICS, Result
+from pipeline.results.metrics import START_UP_METRICS
 from pipeline.time_limit import TimeLimit
 
 
 class _Launched(NamedTuple):
-    """One launch. The stopping rule plans short launches, so of a long one it gets only the beginning's cost."""
+    """One launch. The stopping rule plans short launches, so of a long one it gets only the beginning."""
 
     result: Result
     mean_step: float
     short_samples: list[float]
-    short_cost: float
+    extra_seconds: float  # that it took beyond those of a short launch
 
 
-def take_launches(bench: Bench, record: ResultBuilder, lengths: LengthRule, exactly: int | None, trace: bool) -> str:
-    """Add launches to `record`, `exactly` that many or as the stopping rule says. Return why it stopped."""
-    case = bench.plan.side.case
-    rule = StoppingRule(case.interval, bench.shortest)
-    bench.wait_until_alone(bench.limit)
-    limit, retries = bench.limit.within(case.timeout), RETRIES
-    costs: list[float] = []
-    while True:
-        started, seconds_left = time.monotonic(), limit.left
-        try:
-            most = exactly - rule.launches if exactly else None
-            launches = _launch(bench, record, limit, rule.seconds(), lengths, trace, most)
-            bench.require_alone()
-        except Fault as fault:
-            if fault.kind is FaultKind.CONTAMINATED and retries:
-                retries -= 1
-                bench.wait_until_alone(limit)
-                continue
-            if costs and limit.left <= 0 and not has_hung(seconds_left, costs):
-                return rule.describe("stopped by the time limit")
-            raise
-        costs.append(time.monotonic() - started)
-        for launched in launches:
-            record.add(launched.result)
-            rule.add(launched.mean_step, launched.short_samples, launched.short_cost)
-        if rule.launches == exactly:
-            return rule.describe("as many as asked for")
-        if not exactly and lengths.reason and rule.launches >= FEWEST_LAUNCHES:
-            return rule.describe(f"they are long, since {lengths.reason}")
-        if not exactly and (reason := rule.stop(limit.left)):
-            return reason
+class AloneRunner:
+    """Adds launches to a record. The first is built by itself, and shows how many may be built side by side."""
 
+    def __init__(self, bench: Bench, record: ResultBuilder, lengths: LengthRule, trace: bool) -> None:
+        self._bench, self._record, self._lengths, self._wants_trace = bench, record, lengths, trace
+        self._first: ActiveLaunch | None = None
+        self._may_build_several = True
 
-def _launch(
-    bench: Bench,
-    record: ResultBuilder,
-    limit: TimeLimit,
-    seconds: float,
-    lengths: LengthRule,
-    trace: bool,
-    most_runs: int | None,
-) -> list[_Launched]:
-    """Run one launch, or several against a service that stays up. A case's first on a GPU is also profiled."""
-    on_gpu = bool(bench.lease.cards)
-    launches_to_come = max(FEWEST_LAUNCHES - len(record.result.launches), 1)
-    reserve = limit.left * (1 - 1 / launches_to_come)
-    started, runs = time.monotonic(), []
-    with bench.launch(bench.plan, limit, record) as running:
-        running.reserve = reserve
+    def run(self, rule: StoppingRule, exactly: int | None) -> str:
+        """Take `exactly` that many launches, or as many as the rule says. Return why it stopped."""
+        bench, retries = self._bench, RETRIES
+        bench.wait_until_alone(bench.limit)
+        limit = bench.limit.within(bench.plan.side.case.timeout)
+        costs: list[float] = []  # of one launch, in each batch so far
         while True:
-            started += lengths.run(running, seconds)
+            started, seconds_left = time.monotonic(), limit.left
+            still_wanted = exactly - rule.launches if exactly else None
+            size = self._batch_size(still_wanted or rule.launches_to_come(), costs, limit)
+            try:
+                launches = self._take_batch(size, limit, rule.seconds(), still_wanted)
+                bench.require_alone()
+            except Fault as fault:
+                if fault.kind is FaultKind.CONTAMINATED and retries:
+                    retries -= 1
+                    bench.wait_until_alone(limit)
+                    continue
+                if size > 1 and fault.kind in (FaultKind.OUT_OF_MEMORY, FaultKind.CRASHED):
+                    self._may_build_several = False  # They may have fought over memory, a port or a file.
+                    continue
+                if costs and limit.left <= 0 and not has_hung(seconds_left, costs):
+                    return rule.describe("stopped by the time limit")
+                raise
+            seconds = time.monotonic() - started
+            costs.append(seconds / size)
+            self._add(launches, seconds, rule)
+            if reason := self._reason_to_stop(rule, exactly, limit):
+                return reason
+
+    def _add(self, launches: list[_Launched], seconds: float, rule: StoppingRule) -> None:
+        short_seconds = seconds - sum(launched.extra_seconds for launched in launches)
+        for launched in launches:
+            self._record.add(launched.result)
+            rule.add(launched.mean_step, launched.short_samples, short_seconds / len(launches))
+        # A metric of the workload's own, such as an accuracy, may depend on how many steps a launch has taken.
+        if not self._record.result.metrics.keys() <= METRICS.keys():
+            rule.may_shorten = False
+
+    def _reason_to_stop(self, rule: StoppingRule, exactly: int | None, limit: TimeLimit) -> str:
+        if exactly:
+            return rule.describe("as many as asked for") if rule.launches == exactly else ""
+        if self._lengths.reason and rule.launches >= FEWEST_LAUNCHES:
+            return rule.describe(f"they are long, since {self._lengths.reason}")
+        return rule.stop(limit.left)
+
+    def _batch_size(self, wanted: int, costs: list[float], limit: TimeLimit) -> int:
+        if not self._may_build_several or not isinstance(self._first, ForkedLaunch) or self._lengths.is_long:
+            return 1
+        # A batch that the time limit cuts short is lost as a whole, so it is given half of what is left at most.
+        in_time = limit.left / 2 / max(costs) if costs else 1
+        return max(int(min(wanted, in_time, side_by_side.room_for(self._first, self._bench.lease))), 1)
+
+    def _take_batch(self, size: int, limit: TimeLimit, seconds: float, most_runs: int | None) -> list[_Launched]:
+        with contextlib.ExitStack() as stack:
+
+            def start() -> ActiveLaunch:
+                running = stack.enter_context(self._bench.launch(self._bench.plan, limit, self._record))
+                if size > 1:
+                    running.steps(CHECKED_STEPS)
+                    running.pause()
+                return running
+
+            batch, launches = side_by_side.at_once([start] * size), []
+            for running in batch:
+                running.pause(False)
+                launches += self._run(running, limit, seconds, most_runs)
+                if size > 1:  # It ends with the others, since a process that ends keeps the card's driver busy.
+                    running.pause()
+            for running in batch:
+                running.dismiss()
+        self._first = self._first or batch[0]
+        if batch[0].server:
+            batch[0].server.release()
+        if size == 1:
+            return launches
+        return [each._replace(result=metrics.without(each.result, START_UP_METRICS)) for each in launches]
+
+    def _run(self, running: ActiveLaunch, limit: TimeLimit, seconds: float, most_runs: int | None) -> list[_Launched]:
+        """Time one launch, or several runs against a service that stays up. A case's first on a GPU is profiled."""
+        record, on_gpu = self._record, bool(self._bench.lease.cards)
+        launches_to_come = max(FEWEST_LAUNCHES - len(record.result.launches), 1)
+        running.reserve = limit.left * (1 - 1 / launches_to_come)
+        runs = []
+        while True:
+            extra_seconds = self._lengths.run(running, seconds)
             result, steady = running.finish(), running.steady
-            if (trace or on_gpu) and not record.profiled:
-                result = record.profile(running, result, on_gpu, TRACED_STEPS if trace else None)
-            runs.append((result, statistics.fmean(steady), running.timing.beginning or steady))
+            if (self._wants_trace or on_gpu) and not record.profiled:
+                result = record.profile(running, result, on_gpu, TRACED_STEPS if self._wants_trace else None)
+            runs.append(_Launched(result, statistics.fmean(steady), running.timing.beginning or steady, extra_seconds))
             if len(runs) == most_runs or not running.run_again():
-                break
-    if running.server:
-        running.server.release()
-    cost_of_each = (time.monotonic() - started) / len(runs)
-    return [_Launched(*run, cost_of_each) for run in runs]
+                return runs

@@ -3,10 +3,11 @@
 import contextlib
 import time
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from datetime import datetime
+from functools import partial
 
+from pipeline import background
 from pipeline.faults import Fault, FaultKind
 from pipeline.gpus import telemetry
 from pipeline.gpus.leases import Lease, foreseen, lease
@@ -16,6 +17,7 @@ from pipeline.launchers.launch import CHECKED_STEPS, ActiveLaunch
 from pipeline.launchers.servers import Servers
 from pipeline.launchers.side import PreparedSide, Side
 from pipeline.measure.record import ResultBuilder
+from pipeline.measure.side_by_side import at_once
 from pipeline.results import Params, Result
 from pipeline.suite import Case
 from pipeline.time_limit import TimeLimit
@@ -106,6 +108,7 @@ def leased(
     """
     if to_import and (place := foreseen(plan.side.case)):
         import_frameworks(to_import, place, servers, limit)
+    background.wait()
     with lease(plan.side.case, limit, servers.closed) as held:
         yield Bench(plan, held, servers, limit)
 
@@ -119,6 +122,4 @@ def import_frameworks(plans: Sequence[PreparedSide], place: Lease, servers: Serv
             recipe, _ = plan.how_to_start(place.cores, place.variables)
             servers.get(recipe, limit.within(min(case.timeout, _LONGEST_EARLY_IMPORT)))
 
-    forked = [plan for plan in plans if plan.side.case.target.stepwise]
-    with ThreadPoolExecutor(len(plans)) as threads:
-        list(threads.map(start_server, forked))
+    at_once([partial(start_server, plan) for plan in plans if plan.side.case.target.stepwise])

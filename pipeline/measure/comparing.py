@@ -33,13 +33,15 @@ def compare(
     deadline: datetime | None = None,
     run: str | None = None,
     bench: Bench | None = None,
+    servers: Servers | None = None,
     repeat: bool = True,
     like: Result | None = None,
     all_metrics: bool = True,
 ) -> Comparison:
     """Find out whether B is slower or faster than A by more than `threshold`. A fault makes the answer undecided.
 
-    `budget` is in seconds under the lease. A caller that holds the case's bench must pass it.
+    `budget` is in seconds under the lease. A caller that holds the case's bench must pass it. One that asks
+    several questions may keep `servers` for them all, so that a framework which both sides share is imported once.
 
     Where each side keeps a fork server of its own, a difference may be that of their layouts in memory, and must show
     again on new servers. A caller that checks the answer in another way can turn `repeat` off.
@@ -64,7 +66,8 @@ def compare(
             raise Fault("the two sides must ask for as many GPUs")
         with contextlib.ExitStack() as stack:
             if bench is None:
-                servers, plans = stack.enter_context(Servers()), [side.plan for side in pairs.sides]
+                servers, plans = servers or stack.enter_context(Servers()), [side.plan for side in pairs.sides]
+                stack.callback(pairs.end_unshared_servers)
                 bench = stack.enter_context(leased(pairs.a.plan, servers, limit, to_import=plans))
             gpu_seconds_before = bench.lease.gpu_seconds
             try:

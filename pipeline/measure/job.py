@@ -14,14 +14,18 @@ from pipeline.launchers.servers import Servers
 from pipeline.launchers.side import PreparedSide, Side
 from pipeline.measure import baselines
 from pipeline.measure.ab_test import ABTest
-from pipeline.measure.alone import take_launches
+from pipeline.measure.alone import AloneRunner
 from pipeline.measure.bench import Bench, leased
+from pipeline.measure.compiling import compile_side_by_side
 from pipeline.measure.evidence import outputs_change
+from pipeline.measure.job_progress import JobProgress
 from pipeline.measure.lengths import LengthRule
 from pipeline.measure.pairs import PairRunner
 from pipeline.measure.record import ResultBuilder
 from pipeline.measure.side_runner import SideRunner
+from pipeline.measure.stopping import StoppingRule
 from pipeline.results import (
+    SPEED,
     Baseline,
     MeasuredAlone,
     OutputsChange,
@@ -55,6 +59,15 @@ class Job:
     revision: str | None = None  # run this commit, and not the folder as it lies
     baselines: Sequence[Baseline] = ()  # at most one for each model of hardware, as only the lease tells the card
     long_launches: str = ""  # why it needs them, for a job that has no baseline to say so
+    usual_seconds: float | None = None  # that it took on earlier nights
+
+    @property
+    def name(self) -> str:
+        return f"{self.case.name} (tuned)" if self.tuned else self.case.name
+
+    def side(self) -> Side:
+        cache = new_id() if self.cold else ""
+        return Side(self.case, self.tuned, revision=self.revision, cache=cache, trace_details=self.trace_details)
 
 
 @dataclass(frozen=True)
@@ -66,16 +79,15 @@ class Options:
     limit: TimeLimit
     launches: int | None
     trace: bool
+    neighbours: Sequence[Job]  # all of tonight's jobs on this executor, so that they can compile together
 
 
 class JobRunner:
     _plan: PreparedSide
 
-    def __init__(self, job: Job, options: Options, servers: Servers) -> None:
-        self._job, self._options, self._servers = job, options, servers
-        cache = new_id() if job.cold else ""
-        self._side = Side(job.case, job.tuned, revision=job.revision, cache=cache, trace_details=job.trace_details)
-        self._name = f"{job.case.name} (tuned)" if job.tuned else job.case.name
+    def __init__(self, job: Job, options: Options, servers: Servers, progress: JobProgress) -> None:
+        self._job, self._options, self._servers, self._progress = job, options, servers, progress
+        self._side, self._name = job.side(), job.name
         self._record = ResultBuilder(self._side, run=options.run, purpose=options.purpose)
         self._opponents: dict[str, PreparedSide | MeasuredAlone] = {}  # by hardware model
 
@@ -83,7 +95,9 @@ class JobRunner:
         """Lease a place, take the launches, and turn whatever goes wrong into the result's state."""
         gpu_seconds = 0.0
         try:
+            self._progress.now_doing("preparing its files and its environment")
             to_import = self._prepare()
+            self._progress.now_doing("importing, or waiting for the machine")
             with leased(self._plan, self._servers, self._options.limit, to_import) as bench:
                 on_lease()
                 started_at, hardware = now(), discovery.hardware(bench.lease.cards)
@@ -101,6 +115,7 @@ class JobRunner:
             log.exception("%s: internal error", self._name)
             ending = Fault(f"internal error: {error!r}").fields
         result = self._record.close(gpu_seconds=gpu_seconds, **ending)
+        self._progress.end()
         summary = f"{quantity(result.mean_step, 's')} a step" if result.state is State.OK else result.state
         log.info("%s: %s; %s", self._name, summary, result.reason)
         for growth in result.growth:
@@ -146,6 +161,8 @@ class JobRunner:
 
     def _measure(self, bench: Bench, model: str) -> str:
         """Fill the record, and return why measuring stopped."""
+        self._progress.now_doing("compiling")
+        compile_side_by_side(bench, (job.side() for job in self._options.neighbours), self._options.run)
         baseline = next((each for each in self._job.baselines if each.hardware == model), None)
         if baseline is None:
             return self._measure_alone(bench, None, baselines.measured_alone(Unpaired.NO_BASELINE))
@@ -161,15 +178,27 @@ class JobRunner:
         )
         self._use(ResultBuilder(self._side, run=self._options.run, purpose=self._options.purpose))
         lengths = self._lengths(baseline, is_new=alone.why is not Unpaired.SETTLED)
-        reason = take_launches(bench, self._record, lengths, self._options.launches, self._options.trace)
+        self._progress.now_doing(lambda: f"launch {len(self._record.result.launches) + 1}")
+        runner = AloneRunner(bench, self._record, lengths, self._options.trace)
+        reason = runner.run(self._stopping_rule(bench, baseline, alone), self._options.launches)
         self._record.result = lengths.apply_to(self._record.result).but(alone=alone)
         return reason
+
+    def _stopping_rule(self, bench: Bench, baseline: Baseline | None, alone: MeasuredAlone) -> StoppingRule:
+        case = self._job.case
+        # Whoever asks for more than the default precision wants it on every night.
+        may_be_brief = alone.why is Unpaired.SETTLED and case.interval >= Case.model_fields["interval"].default
+        usual_step = baseline.usual_step if baseline and may_be_brief else None
+        return StoppingRule(case.interval, bench.shortest, usual_step, case.min_change_of(SPEED))
 
     def _lengths(self, baseline: Baseline | None, is_new: bool) -> LengthRule:
         if reason := self._job.long_launches or (baseline.long_launches if baseline else ""):
             return LengthRule(reason)
-        is_checked = (is_new or self._job.case.min_steps) and not self._options.launches
-        return LengthRule.to_find_out(self._job.case) if is_checked else LengthRule()
+        case = self._job.case
+        # A built-in on made-up data has no loader and no checkpoint. Only a change of its framework can bring a stall.
+        is_known_even = not baseline and not case.target.runs_user_code and not case.params.get("data")
+        is_checked = ((is_new and not is_known_even) or case.min_steps) and not self._options.launches
+        return LengthRule.to_find_out(case) if is_checked else LengthRule()
 
     def _take_turns(self, bench: Bench, baseline: Baseline, opponent: PreparedSide) -> str | MeasuredAlone:
         """Fill the record from pairs and return why they stopped, or else return why it must be measured alone."""
@@ -205,6 +234,7 @@ class JobRunner:
         old.plan, new.plan = opponent, self._plan
         new.wants_trace, new.wants_energy = options.trace, True
         self._use(new.record)
+        self._progress.now_doing(lambda: f"pair {len(self._record.result.launches) + 1}")
         lengths = self._lengths(baseline, is_new=not baselines.earlier_pairs_count(baseline, self._plan.software))
         test = ABTest(PairRunner(old, new), baselines.terms_of(case, baseline, self._plan.software), lengths)
         try:

@@ -9,8 +9,8 @@ import math
 import statistics
 import time
 from collections.abc import Collection
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 from pipeline.formatting import percent
@@ -19,6 +19,7 @@ from pipeline.launchers import metrics
 from pipeline.launchers.command_output import log_ratio_of_shared_benchmarks
 from pipeline.launchers.forked import ForkedLaunch
 from pipeline.launchers.servers import Server
+from pipeline.measure import side_by_side
 from pipeline.measure.bench import Bench, import_frameworks
 from pipeline.measure.evidence import MeasuredPair
 from pipeline.measure.lengths import LengthRule, long_seconds
@@ -26,11 +27,10 @@ from pipeline.measure.side_runner import SideRunner
 from pipeline.measure.stopping import error_of_mean
 from pipeline.measure.turns import Turns
 from pipeline.results import SPEED, Pair, Result, new_id
+from pipeline.results.metrics import START_UP_METRICS
 from pipeline.time_limit import TimeLimit
 
 MEMORY_MARGIN = 1.2  # the second launch is started beside the first if this many times the first's memory is free
-FEWEST_CORES_TO_BUILD_BOTH = 4  # With fewer, two builds at once take as long as one after the other.
-_OF_A_BUILD = ("setup_time", "compile_time_cold", "compile_time_cached")  # true only of a launch that was built alone
 _DRIFT_ERRORS = 3  # A long pair disagrees with its beginning if its ratio has moved by this many standard errors.
 
 
@@ -100,6 +100,11 @@ class PairRunner:
         for server in self._servers():
             server.close()
 
+    def end_unshared_servers(self) -> None:
+        """Keep the luck of one side's interpreter out of any later A/B. One that both share favours neither."""
+        if self._taken and len(self._servers()) > 1:
+            self.start_new_round()
+
     def take(self, request: Request) -> Taken:
         """Take the next pair. The sides alternate in going first."""
         first, second = (self.b, self.a) if self._taken % 2 else (self.a, self.b)
@@ -109,7 +114,8 @@ class PairRunner:
         with contextlib.ExitStack() as first_stack, contextlib.ExitStack() as second_stack:
             if self._should_build_both(request):
                 self._both_ran = self._both_built = True
-                _start_both({first: first_stack, second: second_stack}, request)
+                starts = [(first, first_stack), (second, second_stack)]
+                side_by_side.at_once([partial(side.start, bench, request.limit, stack) for side, stack in starts])
             else:
                 first.start(bench, request.limit, first_stack)
                 if self._should_take_turns(first, request):
@@ -117,6 +123,8 @@ class PairRunner:
                     second.start(bench, request.limit, second_stack)
             if self._both_ran and not any(_needs_long_run_alone(side, request) for side in self.sides):
                 taken, disagreement = self._take_turns(first, second, request)
+                for side in self.sides:
+                    side.running.dismiss()
             else:
                 taken, disagreement = self._take_one_after_the_other(first, second, first_stack, second_stack, request)
         for server in self._servers():
@@ -133,12 +141,13 @@ class PairRunner:
         """Whether the first pair has shown that two builds at once cannot spoil each other or a number."""
         if not self._may_build_both or not self.in_turns or not self._taken or request.lengths.is_long:
             return False
-        has_cores = len(request.bench.lease.cores) >= FEWEST_CORES_TO_BUILD_BOTH
-        # A compiler picks kernels by timing them, and memory that is read from the card belongs to no one side.
-        are_independent = all(
-            side.forked.reports_memory and not side.forked.compiles and side.forked.ranks == 1 for side in self.sides
+        has_cores = len(request.bench.lease.cores) >= 2 * side_by_side.CORES_A_BUILD
+        are_independent = all(side.forked.may_be_built_beside_others for side in self.sides)
+        # Start-up times are true only of a launch that was built alone.
+        needs_start_up_times = not START_UP_METRICS.isdisjoint(request.wanted) or any(
+            side.forked.lacks_cached_compile_time for side in self.sides
         )
-        return has_cores and are_independent and set(request.wanted).isdisjoint(_OF_A_BUILD)
+        return has_cores and are_independent and not needs_start_up_times
 
     def _should_take_turns(self, first: SideRunner, request: Request) -> bool:
         if self.in_turns and self._taken == 0:
@@ -161,7 +170,7 @@ class PairRunner:
         steady = [side.running.steady for side in self.sides]
         a, b = (side.finish(request.bench, request.limit, request.wanted) for side in self.sides)
         if self._both_built:
-            a, b = (metrics.without(result, _OF_A_BUILD) for result in (a, b))
+            a, b = (metrics.without(result, START_UP_METRICS) for result in (a, b))
         is_known_to_need_long = request.lengths.is_long and not request.lengths.is_undecided
         if disagreement or is_known_to_need_long:  # Each side's stalls must count by their whole cycles.
             speed = Pair(log_ratio=_log_ratio(*steady))
@@ -261,11 +270,6 @@ class PairRunner:
         if not kept or kept != self._round_servers:
             self._round_servers, self._round = kept, new_id()
         return self._round
-
-
-def _start_both(stacks: dict[SideRunner, contextlib.ExitStack], request: Request) -> None:
-    with ThreadPoolExecutor(len(stacks)) as threads:
-        list(threads.map(lambda side: side.start(request.bench, request.limit, stacks[side]), stacks))
 
 
 def _needs_long_run_alone(side: SideRunner, request: Request) -> bool:

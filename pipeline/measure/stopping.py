@@ -13,6 +13,9 @@ with correlation rho. The 95% interval of mu after n launches then has the half-
     h(n) = t(n - 1, 0.05) * sqrt( s² * (1/n + rho / (1 - rho)) ),    s² = max( var(y), mean(e²) )
 
 Measuring stops when h(n) is within the target, or when no affordable n would bring it there.
+
+Where the software is as on earlier nights, the only question is whether the step has become slower than its usual time.
+If the fewest launches show no sign of that, a narrower interval would change no verdict, and measuring stops there.
 """
 
 import bisect
@@ -31,6 +34,7 @@ FEWEST_LAUNCHES, MOST_LAUNCHES = 3, 20
 FEWEST_PAIRS = FEWEST_LAUNCHES  # so that each side of an A/B has a result as good as one measured alone
 FEWEST_BEFORE_GIVING_UP = 5  # the interval of five launches is half as wide as that of three
 MOST_COST = 3  # times the cost of the fewest launches
+BRIEF_SHARE = 1 / 3  # of the shortest launch, for the later ones of an unchanged case whose steps are even
 LONGEST_LAUNCH = 8  # times the shortest
 # An interval this many times the target shows a host whose load varies. Measuring then lasts at least this many
 # seconds, so that it meets more than one level of that load.
@@ -65,14 +69,20 @@ def t_quantile(degrees_of_freedom: int, alpha: float) -> float:
 
 def half_width(logs: Sequence[float], errors: Sequence[float], ahead: int = 0) -> float:
     """h(n) for the launches so far, or its forecast for `ahead` more of them."""
-    if len(logs) < 2:
+    launches = len(logs) + ahead
+    if launches < 2:
         return math.inf
     # Launches cannot truly agree better than their own errors allow. Without that floor, stopping at the first
     # narrow interval would favour the lucky ones.
-    launch_variance = max(variance(logs), statistics.fmean(error**2 for error in errors))
-    launches = len(logs) + ahead
+    launch_variance = max(variance(logs) if len(logs) > 1 else 0, statistics.fmean(error**2 for error in errors))
     shared = LAUNCH_CORRELATION / (1 - LAUNCH_CORRELATION)  # this part never averages out
     return t_quantile(launches - 1, ALPHA) * math.sqrt(launch_variance * (1 / launches + shared))
+
+
+def _beginning_suffices(samples: Sequence[float], tolerance: float) -> bool:
+    """Whether a launch would have had the same mean step, within a relative tolerance, had it been a brief one."""
+    beginning = samples[: math.ceil(BRIEF_SHARE * len(samples))]
+    return abs(statistics.fmean(beginning) / statistics.fmean(samples) - 1) <= tolerance
 
 
 def has_hung(seconds_it_had: float, earlier_costs: Sequence[float]) -> bool:
@@ -86,6 +96,9 @@ class StoppingRule:
 
     target: float  # the half-width asked for
     shortest: float  # the fewest seconds of steady steps in a launch
+    usual_step: float | None = None  # of earlier nights, where they ran the same software
+    min_change: float = 0  # a step that is within this of the usual one is no sign of a loss
+    may_shorten: bool = True  # whether a launch may have less than `shortest`
     logs: list[float] = field(default_factory=list)  # y_i
     errors: list[float] = field(default_factory=list)  # e_i
     timed: list[float] = field(default_factory=list)  # each launch's seconds of steady steps
@@ -93,6 +106,8 @@ class StoppingRule:
 
     def add(self, step: float, samples: Sequence[float], cost: float) -> None:
         """Add a launch, by its mean step, its steady samples, and all the seconds that it took."""
+        if not self.launches and not _beginning_suffices(samples, self.target / 2):
+            self.may_shorten = False
         self.note(math.log(step), error_of_mean(samples), sum(samples), cost)
 
     def note(self, log: float, error: float, timed: float, cost: float) -> None:
@@ -121,6 +136,8 @@ class StoppingRule:
         This is the optimal allocation of two-stage sampling. A launch of T seconds costs c + T and has the variance
         var(u) + v / T, where v is that of one second of steps. Their product is least at T = sqrt(c * v / var(u)).
         """
+        if self.may_shorten and self._is_as_usual():
+            return BRIEF_SHARE * self.shortest
         if self.launches < 2:
             return self.shortest
         within = statistics.fmean(error**2 for error in self.errors)
@@ -130,6 +147,13 @@ class StoppingRule:
         best = math.sqrt(max(self.overhead, 0) * variance_of_a_second / between)
         return min(max(best, self.shortest), LONGEST_LAUNCH * self.shortest)
 
+    def launches_to_come(self) -> int:
+        """How many more launches are all but sure to be needed, so that they can be built together."""
+        missing = FEWEST_LAUNCHES - self.launches
+        if missing > 0 and (not self.launches or self._is_as_usual() or self._reaches_target(missing)):
+            return missing
+        return max(FEWEST_BEFORE_GIVING_UP - self.launches, 1)
+
     def next_cost(self) -> float:
         return self.overhead + max(self.seconds(), min(self.timed))
 
@@ -137,6 +161,8 @@ class StoppingRule:
         """Why to stop, with `left` seconds to the time limit. It is empty where measuring should go on."""
         if self.launches >= FEWEST_LAUNCHES and self.width <= self.target:
             return self.describe("the precision asked for")
+        if self.launches == FEWEST_LAUNCHES and self._is_as_usual():
+            return self.describe("no slower than usual")
         if self.launches and _TIME_MARGIN * self.next_cost() > left:
             return self.describe("stopped by the time limit")
         if self.launches >= FEWEST_BEFORE_GIVING_UP and not self._host_needs_longer() and not self._target_in_reach():
@@ -149,6 +175,11 @@ class StoppingRule:
         if self.launches < 2:
             return f"{launches}: {why}"
         return f"±{percent(self.width, signed=False)} after {launches}: {why}"
+
+    def _is_as_usual(self) -> bool:
+        if self.usual_step is None or not 0 < self.launches <= FEWEST_LAUNCHES:
+            return False
+        return statistics.median(self.logs) <= math.log(self.usual_step * (1 + self.min_change))
 
     def _host_needs_longer(self) -> bool:
         is_unsteady = self.width > UNSTEADY_HOST_WIDTH * self.target

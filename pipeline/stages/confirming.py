@@ -9,6 +9,7 @@ from pipeline.explain import software_changes
 from pipeline.launchers.side import Side
 from pipeline.measure import Job
 from pipeline.results import OUTPUTS, Comparison, Purpose, Result, State
+from pipeline.results.metrics import COLD_COMPILE_METRICS
 from pipeline.stages import artifacts
 from pipeline.stages.documents import Investigation, NightPlan, Suspect
 from pipeline.states import CaseKey
@@ -61,7 +62,7 @@ def _measure_again(plan: NightPlan, executor: Executor, suspects: list[Suspect])
     jobs = []
     for suspect in suspects:
         log.info("%s: measuring again, since %s moved", suspect.case.name, " and ".join(suspect.references))
-        first, is_cold = suspect.result, "compile_time_cold" in suspect.references
+        first, is_cold = suspect.result, not COLD_COMPILE_METRICS.isdisjoint(suspect.references)
         jobs.append(
             Job(suspect.case, first.tuned, cold=is_cold, long_launches=first.long_launches, revision=plan.revision)
         )

@@ -37,6 +37,7 @@ def run_night(suite: Suite, cases: list[Case], options: NightOptions, tip: Snaps
         for interrupted in WaitingFolder.left_behind():
             _finish_interrupted(suite, interrupted)
 
+        validation.prepare()
         waiting = WaitingFolder.create(planning.run_id(now()), suite)
         plan = planning.plan(suite, cases, waiting.run, options, tip)
         log.info("Run %s: %s", plan.run, count(len(plan.jobs), "case"))

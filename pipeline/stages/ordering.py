@@ -6,6 +6,7 @@ from pipeline.errors import InputError
 from pipeline.explain import Explanation
 from pipeline.incidents import lifecycle, variants
 from pipeline.results import new_id
+from pipeline.results.metrics import START_UP_METRICS
 from pipeline.stages.documents import deadline
 from pipeline.states import UNRESOLVED, CaseState, Placement, RunKind
 from pipeline.store import Database, connect, incidents, outcomes, results, runs, sources, tunings
@@ -88,7 +89,7 @@ def tuning_could_help(member: Member, case: Case) -> bool:
 
     A command's speed is whatever times and rates it prints. A function's own metrics are not its speed.
     """
-    is_start_up = member.metric.startswith(("setup_time", "compile_time"))
+    is_start_up = member.metric.startswith(tuple(START_UP_METRICS))
     is_time_or_rate = (member.unit == "s" and not is_start_up) or member.unit.endswith("/s")
     is_speed = member.metric in lifecycle.SPEED_METRICS or (bool(case.command) and is_time_or_rate)
     return is_speed and not member.is_tuned and not member.breach

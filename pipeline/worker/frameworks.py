@@ -6,6 +6,7 @@ import random
 import resource
 import sys
 from pathlib import Path
+from types import ModuleType
 from typing import Any, Callable
 
 SEED = 42
@@ -53,7 +54,11 @@ def peak_memory(gpus: int) -> float | None:
         return max(map(torch.cuda.max_memory_allocated, _torch_devices(torch))) or None
     if paddle := paddle_on_gpu():
         return paddle.device.cuda.max_memory_allocated()
-    return None if gpus else resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+    return None if gpus else peak_host_memory()
+
+
+def peak_host_memory() -> float:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
 
 
 def host_memory() -> float:
@@ -74,6 +79,26 @@ def device_memory() -> float:
 def has_compiled() -> bool:
     dynamo = sys.modules.get("torch._dynamo.utils")
     return bool(dynamo and dynamo.counters["stats"]["unique_graphs"])
+
+
+def times_kernels() -> bool:
+    """Whether the first steps choose kernels by timing them, in every process anew. Inductor keeps its choices."""
+    if torch := torch_on_gpu():
+        tunable = getattr(torch.cuda, "tunable", None)
+        return bool(torch.backends.cudnn.benchmark or (tunable and tunable.is_enabled()) or _has_triton_tuned())
+    if paddle := paddle_on_gpu():
+        return any(paddle.get_flags(["FLAGS_cudnn_exhaustive_search", "FLAGS_use_autotune"]).values())
+    return False
+
+
+def _has_triton_tuned() -> bool:
+    """Whether a function under `triton.autotune` has run."""
+    autotuner = getattr(sys.modules.get("triton.runtime.autotuner"), "Autotuner", None)
+    if autotuner is None:
+        return False
+    namespaces = [vars(module) for module in list(sys.modules.values()) if isinstance(module, ModuleType)]
+    # `isinstance` would run the code of lazy proxies.
+    return any(type(value) is autotuner and value.cache for names in namespaces for value in list(names.values()))
 
 
 def switch_dropout_off() -> None:

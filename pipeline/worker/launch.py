@@ -5,6 +5,7 @@ from __future__ import annotations
 import atexit
 import contextlib
 import faulthandler
+import functools
 import importlib
 import importlib.util
 import inspect
@@ -21,7 +22,7 @@ from pathlib import Path
 from time import perf_counter, process_time, thread_time
 from typing import Any, Callable, NoReturn
 
-from . import frameworks, layout, loaders, own_files, own_metrics, profiling, runtime_knobs
+from . import frameworks, layout, loaders, own_files, own_metrics, processor, profiling, runtime_knobs
 from .clock import Clock, host_loop
 from .contract import Context, Unsupported, Workload
 from .fingerprint import fingerprint, precision
@@ -157,6 +158,8 @@ class LaunchHandler:
             self._host_loops.append(host_loop())
             self._next_host_loop = perf_counter() + _HOST_LOOP_EVERY
         self._output = None  # or it would count towards this block's memory
+        is_first = not self._samples
+        cpu_before = processor.seconds_with_descendants() if is_first else 0
         processor_before, thread_before, started = process_time(), thread_time(), perf_counter()
         samples, drain, self._output = self._clock.run(count)
         waited = perf_counter() - started - (thread_time() - thread_before)
@@ -165,12 +168,18 @@ class LaunchHandler:
         if inspect.isawaitable(self._output) or inspect.isgenerator(self._output) or inspect.isasyncgen(self._output):
             raise TypeError("the step returned a coroutine or a generator, so timing it would do no work")
         self._samples += samples
-        in_use = (frameworks.host_memory(), frameworks.device_memory()) if memory else (0, 0)
-        return StepsAnswer(samples, drain, waited, fingerprint(self._output) if outputs else [], *in_use)
+        on_host, on_device = (frameworks.host_memory(), frameworks.device_memory()) if memory else (0, 0)
+        cpu_seconds = processor.seconds_with_descendants() - cpu_before if is_first else 0
+        returned = fingerprint(self._output) if outputs else []
+        return StepsAnswer(samples, drain, waited, returned, on_host, on_device, cpu_seconds)
 
     def prefetched(self) -> PrefetchAnswer:
         """How far ahead its loaders may be. It may be asked at any time after the first step."""
         return PrefetchAnswer(loaders.prefetched_batches())
+
+    @functools.cached_property
+    def _times_kernels(self) -> bool:
+        return frameworks.times_kernels()
 
     def state(self) -> StateAnswer:
         """What the steps so far have shown. It may be asked at any time after the first."""
@@ -181,6 +190,8 @@ class LaunchHandler:
             compiles=workload.compiles or frameworks.has_compiled(),
             precision=precision(self._output) if is_users and workload.precision == "fp32" else workload.precision,
             has_threads=loaders.has_threads(),
+            peak_host_memory=frameworks.peak_host_memory(),
+            times_kernels=self._times_kernels,
         )
 
     def report(self, warmup: int) -> ReportAnswer:

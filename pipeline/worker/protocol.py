@@ -59,6 +59,7 @@ class StepsAnswer(Answer):
     # The bytes in use after the last step, if they were asked for.
     host_memory: float = 0
     device_memory: float = 0
+    cpu_seconds: float = 0  # of a launch's first step alone, with those of its child processes
 
 
 @dataclass(frozen=True)
@@ -73,6 +74,8 @@ class StateAnswer(Answer):
     compiles: bool
     precision: str
     has_threads: bool  # such as a loader's, which work between the steps
+    peak_host_memory: float
+    times_kernels: bool  # each launch chooses some of its kernels by timing them
 
 
 @dataclass(frozen=True)

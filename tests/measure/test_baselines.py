@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from pipeline.measure import Job, measure, measure_all, pairs
+from pipeline.measure import Job, measure, measure_all, side_by_side
 from pipeline.results import (
     SPEED,
     Answer,
@@ -98,7 +98,7 @@ def test_tonights_own_crash_fails_the_case(case):
 
 
 def test_only_a_launch_that_was_built_alone_gives_a_setup_time(case, monkeypatch):
-    monkeypatch.setattr(pairs, "FEWEST_CORES_TO_BUILD_BOTH", 1)
+    monkeypatch.setattr(side_by_side, "CORES_A_BUILD", 0.5)
     baseline = baseline_of(case(sleeping(10)))
     result = night(case(sleeping(10.1)), baseline)
     assert len(result.launches) >= 3 and len(result.readings("setup_time")) == 1

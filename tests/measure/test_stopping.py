@@ -75,3 +75,37 @@ def test_the_rule_says_why_it_stopped():
 def test_the_interval_covers_though_the_rule_stops_when_it_is_narrow(between):
     rules = [measured(between)[0] for _ in range(300)]
     assert sum(abs(sum(rule.logs) / len(rule.logs) - math.log(0.025)) <= rule.width for rule in rules) >= 270
+
+
+def rule_after(steps, usual, samples=None):
+    rule = stopping.StoppingRule(0.01, 0.9, usual_step=usual, min_change=0.02)
+    for step in steps:
+        rule.add(step, samples or [step] * 30, cost=1.1)
+    return rule
+
+
+@pytest.mark.parametrize(
+    ("steps", "usual", "stops"),
+    [
+        ([1.0, 0.95, 1.05], 1.0, True),
+        ([1.0, 1.0, 1.18], 1.0, True),  # one slow layout
+        ([1.03, 0.98, 1.08], 1.0, False),
+        ([1.0, 0.95, 1.05], None, False),
+        ([1.0, 0.95], 1.0, False),
+    ],
+)
+def test_an_unchanged_case_stops_early_only_with_no_sign_of_a_loss(steps, usual, stops):
+    assert rule_after(steps, usual).stop(left=600).endswith("no slower than usual") is stops
+
+
+def test_launches_are_brief_only_where_the_first_was_even_and_as_fast_as_usual():
+    assert rule_after([], usual=1.0).seconds() == 0.9
+    assert rule_after([1.0], usual=1.0).seconds() == pytest.approx(0.3)
+    assert rule_after([1.05], usual=1.0).seconds() == 0.9
+    assert rule_after([1.0], usual=None).seconds() == 0.9
+    assert rule_after([1.0], usual=1.0, samples=[0.9] * 29 + [3.9]).seconds() == 0.9
+
+
+def test_a_first_launch_that_scatters_foretells_five():
+    assert rule_after([1.0], usual=None).launches_to_come() == 2
+    assert rule_after([1.0], usual=None, samples=[0.9] * 15 + [1.1] * 15).launches_to_come() == 4

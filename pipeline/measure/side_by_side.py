@@ -1,0 +1,48 @@
+"""Build several launches at the same time, as most of a launch on a GPU is spent before its first timed step.
+
+Nothing is timed meanwhile. Each launch is frozen once it is built, and they then run one at a time.
+"""
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+import psutil
+
+from pipeline.gpus import telemetry
+from pipeline.gpus.leases import Lease
+from pipeline.launchers.forked import ForkedLaunch
+
+T = TypeVar("T")
+
+CORES_A_BUILD = 2  # With fewer, builds at the same time take as long as one after the other.
+# A build may need more memory than the steps do, and a library that finds too little may choose slower kernels.
+_MEMORY_MARGIN = 1.5
+_CONTEXT_BYTES = 2**30  # what CUDA itself takes on the card for each process
+
+
+def at_once(tasks: Sequence[Callable[[], T]]) -> list[T]:
+    """Run each task in a thread of its own. If some fail, the first one's error is raised once all have ended."""
+    if len(tasks) < 2:
+        return [task() for task in tasks]
+    with ThreadPoolExecutor(len(tasks)) as threads:
+        started = [threads.submit(task) for task in tasks]
+    return [each.result() for each in started]
+
+
+def room_for(finished: ForkedLaunch, lease: Lease) -> int:
+    """How many more launches like this one may be built at once, now that it has ended."""
+    # Forks of one interpreter share its layout in memory, which is accepted only where a new one is slow to start.
+    is_worth_it = finished.server is not None and finished.server.worth_keeping
+    # A frozen loader would fill its queue while the other launches run.
+    if not is_worth_it or not finished.may_be_built_beside_others or finished.has_loader:
+        return 1
+    state = finished.last_state
+    limits = [
+        len(lease.cores) // CORES_A_BUILD,
+        psutil.virtual_memory().available / (_MEMORY_MARGIN * state.peak_host_memory),
+    ]
+    if lease.cards:
+        bytes_of_one = _MEMORY_MARGIN * (state.peak_memory or 0) + _CONTEXT_BYTES
+        limits.append(telemetry.memory_used(lease.cards).free / bytes_of_one)
+    return max(int(min(limits)), 1)
