@@ -1,7 +1,6 @@
 """Where a side's launches run, and the check that they used no other side's files."""
 
 import os
-import re
 from collections import defaultdict
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,16 +11,18 @@ from pipeline import paths, snapshots
 from pipeline.environments.installation import Installation
 from pipeline.environments.local_packages import CopiedModule, local_packages
 from pipeline.faults import Fault
-from pipeline.restoring import import_path
+from pipeline.restoring import builds, import_path
+from pipeline.restoring.relocating import HookedPython, Relocation
 from pipeline.results.software import Reads, Snapshot
 from pipeline.snapshots import Checkout, checkouts
 from pipeline.snapshots.documents import printable
 from pipeline.snapshots.recording import Recording, record_tree
 from pipeline.snapshots.worktree import WorkTree
+from pipeline.suite import Case
 from pipeline.worker import own_files
 
 _MOST_FILES, _MOST_STAMPS = 2000, 200  # in a result
-_NATIVE_SOURCE = re.compile(r".*\.(c|cc|cpp|cxx|h|hh|hpp|cu|cuh|pyx|pxd|rs|go|f90)")
+_USE_RELATIVE_PATHS = "reach it by a path from the working directory, or from `__file__`"
 
 
 @dataclass(frozen=True)
@@ -63,23 +64,13 @@ class Workspace:
         """The files that the user's folder has in another version."""
         return {change.path for change in snapshots.diff(self.snapshot, self.today.snapshot)}
 
+    @cached_property
+    def relocation(self) -> Relocation | None:
+        return Relocation(self.users_root, self.checkout) if self.checkout else None
+
     def relocated(self, value: Any) -> Any:
         """The value, with each absolute path into the user's tree leading to this side's version instead."""
-        if isinstance(value, dict):
-            return {name: self.relocated(each) for name, each in value.items()}
-        if isinstance(value, list):
-            return [self.relocated(each) for each in value]
-        if not isinstance(value, str) or not (checkout := self.checkout):
-            return value
-
-        def relocate(found: re.Match[str]) -> str:
-            path = os.path.relpath(found[0], self.users_root)
-            is_ours = any(Path(found[0]).is_relative_to(ours) for ours in (paths.home(), paths.cache()))
-            return found[0] if is_ours or checkout.is_linked(path) else f"{checkout.root}{found[1] or ''}"
-
-        ends_a_path = r"""\s:,;"'"""
-        pattern = rf"(?<![\w./-]){re.escape(str(self.users_root))}(/[^{ends_a_path}]*)?(?![^{ends_a_path}])"
-        return re.sub(pattern, relocate, value)
+        return self.relocation.of_value(value) if self.relocation else value
 
     def require_unedited(self, files: list[str]) -> None:
         """Raise a Fault if one of these files of the user's folder is no longer as it was recorded."""
@@ -93,22 +84,22 @@ class Workspace:
     def require_own_build(self, program: str) -> None:
         """Raise a Fault if the program is not in the snapshot, and this side's sources would build another."""
         path = self.checkout.path_in_tree(Path(program)) if self.checkout and os.sep in program else None
-        if self.checkout and path and self.checkout.is_linked(path) and not Path(program).name.startswith("python"):
-            self.refuse_todays_build(path)
-
-    def refuse_todays_build(self, built: str) -> None:
-        if sources := sorted(filter(_NATIVE_SOURCE.fullmatch, self.differing)):
-            raise Fault(
-                f"it would run today's build of {built}, though its {sources[0]} is not today's; "
-                "make the repository the environment's `source`, so that each side is built"
-            )
+        if (
+            self.checkout
+            and path
+            and self.checkout.is_linked(path)
+            and not builds.is_in_an_environment(self.root / path)
+        ):
+            builds.refuse_todays_build(self, path)
 
 
 class FileWatch:
     """The host's end of `worker.own_files`, for one side in one environment."""
 
     def __init__(self, workspace: Workspace, installation: Installation) -> None:
-        self._workspace = workspace
+        self._workspace, self._installation = workspace, installation
+        if workspace.relocation:
+            workspace.relocation.rewrite_files()
         packages = local_packages(installation.path, workspace.users_root)
         self._copies: list[CopiedModule] = [copy for package in packages for copy in package.copies]
         # The requirements of a revision may have installed its checkout.
@@ -120,6 +111,34 @@ class FileWatch:
         # Otherwise a process that starts without the hooks would run other code than the side's.
         if packages and (workspace.checkout or any(copy.is_out_of_date(workspace.root) for copy in self._copies)):
             self.python = import_path.interpreter(installation, self.modules, self._settings(workspace.root))
+        self._hooked_python = None
+        if packages and workspace.checkout:
+            self._hooked_python = HookedPython(installation.python, self.python, self.modules)
+            self._hooked_python.rewrite_files(workspace.checkout)
+        self._programs_in_doubt: list[str] = []
+
+    def own_case(self, case: Case) -> Case:
+        """The case as this side launches it: in its own folder, and with nothing that leads to today's files."""
+        workspace = self._workspace
+        return case.but(
+            root=workspace.folder,
+            workload=workspace.relocated(case.workload),
+            output=workspace.relocated(case.output),
+            command=self._own_command(case.command),
+            service=case.service and case.service.but(command=self._own_command(case.service.command)),
+        )
+
+    def _own_command(self, command: list[str]) -> list[str]:
+        workspace = self._workspace
+        command = workspace.relocated(command)
+        for program in command[:1]:
+            workspace.require_own_build(program)
+        for path in builds.programs_in_doubt(workspace, command):
+            # The command may build a program of its own in place of a link. In a linked folder that would be today's.
+            if not (workspace.root / path).is_symlink():
+                builds.refuse_todays_build(workspace, path)
+            self._programs_in_doubt.append(path)
+        return list(map(self._hooked_python.of_text, command)) if self._hooked_python else command
 
     def launch_variables(self, report: Path) -> dict[str, str]:
         """What makes a launch take this side's files, and write what it reads to `report`."""
@@ -160,7 +179,8 @@ class FileWatch:
 
         stored = {path for path in read if self._is_stored(path)}
         for library in sorted(libraries - stored):
-            workspace.refuse_todays_build(library)
+            builds.refuse_todays_build(workspace, library)
+        self._check_other_programs(entries[own_files.PASSED_ON], entries[own_files.UNHOOKED])
         if not entries[own_files.UNWATCHED] and not is_command:  # another program may have made them on purpose
             workspace.require_unedited([path for path in stored - written if path.endswith(".py")])
         stamps = snapshots.stamp(workspace.root, sorted(read - stored - written)[:_MOST_STAMPS])
@@ -171,6 +191,27 @@ class FileWatch:
             unwatched=is_command or bool(entries[own_files.UNWATCHED]) or len(stored) > _MOST_FILES,
         )
 
+    def _check_other_programs(self, passed_on: set[str], unhooked: set[str]) -> None:
+        """Raise a Fault if a program that the hooks cannot see into was led to today's files."""
+        workspace = self._workspace
+        given = [self._own_path(Path(file)) for file in passed_on]
+        for path in [*self._programs_in_doubt, *given]:
+            if builds.is_todays_program(workspace, path):
+                builds.refuse_todays_build(workspace, path)
+        for file in map(Path, passed_on):
+            if not file.is_relative_to(checkouts.shelf()) and file.is_dir() and self._differs_below(file):
+                raise Fault(f"it gave today's folder {file} to another program; {_USE_RELATIVE_PATHS}")
+        for python in map(Path, unhooked):
+            if self._hooked_python and python.parent.resolve() == self._installation.python.parent.resolve():
+                raise Fault(
+                    f"it started {python} with -I, -E or a PYTHONPATH of its own, which would import today's version "
+                    "of your package; start `sys.executable` instead"
+                )
+
+    def _differs_below(self, folder: Path) -> bool:
+        workspace = self._workspace
+        return any((workspace.users_root / path).is_relative_to(folder) for path in workspace.differing)
+
     def _own_path(self, file: Path) -> str:
         """The path in the tree of a file that was read, unless it was another side's."""
         workspace, path = self._workspace, self._path_in_tree(file)
@@ -178,10 +219,7 @@ class FileWatch:
             raise Fault(f"it read {file}, which is another side's file")
         is_own = file.is_relative_to(workspace.root) or file.is_relative_to(self.modules)
         if not is_own and printable(path) in workspace.differing:
-            raise Fault(
-                f"it read today's {file} in place of its own version; "
-                "reach that file by a path from the working directory, or from `__file__`"
-            )
+            raise Fault(f"it read today's {file} in place of its own version; {_USE_RELATIVE_PATHS}")
         return path
 
     def _path_in_tree(self, file: Path) -> str | None:

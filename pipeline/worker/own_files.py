@@ -8,7 +8,7 @@ that would slow the start of a command.
 """
 
 # Importing pathlib would add to the time of every command.
-# ruff: noqa: PTH100, PTH113, PTH118, PTH120, PTH123
+# ruff: noqa: PTH100, PTH113, PTH119, PTH118, PTH120, PTH123
 
 from __future__ import annotations
 
@@ -29,11 +29,14 @@ NEW_SETTINGS = "nightbench.settings"  # the audit event by which a forked launch
 
 # The kinds of entry in a report.
 READ, WRITTEN, NATIVE, UNWATCHED = "read", "written", "native", "unwatched"
+PASSED_ON = "passed-on"  # a path that a restored side gave to another program
+UNHOOKED = "unhooked"  # a Python that a restored side started in a way that leaves these hooks out
 
 PACKAGE_FOLDERS = ("/site-packages/", "/dist-packages/")  # Installed packages are not watched, wherever they lie.
 
 _MOST_DATA_FILES = 5000  # for one process to report; a loader may open millions
 _STARTS_A_PROGRAM = {"subprocess.Popen", "os.system", "os.exec", "os.posix_spawn", "os.spawn"}
+_SEPARATORS = str.maketrans("=:,;\"'", "      ")  # Besides spaces, these part a path from the rest of an argument.
 _EVENTS = frozenset({"open", "import", "ctypes.dlopen", "sqlite3.connect", NEW_SETTINGS, *_STARTS_A_PROGRAM})
 _STANDARD_LIBRARY = os.path.dirname(os.__file__)
 
@@ -119,12 +122,27 @@ class Watcher:
             self._send()
         elif event in _STARTS_A_PROGRAM:
             self._report(UNWATCHED)
+            if self._settings.root != self._settings.users_root:
+                self._note_program(*_program_of(event, arguments))
         elif event == "sqlite3.connect":
             self._report(NATIVE)
         elif library := arguments[1 if event == "import" else 0]:  # an import names a file only for an extension
             library = os.fsdecode(library)
             if not _is_below(library, [os.path.join(_STANDARD_LIBRARY, "lib-dynload")]):
                 self._report(NATIVE, (os.sep in library and self._settings.watched_path(library)) or "")
+
+    def _note_program(self, argv: list[str], folder: str, variables: dict[str, str]) -> None:
+        name = os.path.basename(argv[0])
+        if name == "git":  # Workloads ask it for their commit, and it runs none of their files.
+            return
+        search_path = variables.get("PYTHONPATH", "")
+        words = " ".join([*argv, search_path]).translate(_SEPARATORS).split()
+        for path in [folder, *(os.path.join(folder, word) for word in [*argv, *words] if os.sep in word)]:
+            if watched := self._settings.watched_path(path):
+                self._report(PASSED_ON, watched)
+        has_hooks = SETTINGS in variables and os.path.dirname(__file__) in search_path.split(os.pathsep)
+        if name.startswith("python") and os.sep in argv[0] and (not has_hooks or _ignores_variables(argv[1:])):
+            self._report(UNHOOKED, os.path.join(folder, argv[0]))
 
     def _note_opened(self, file: Any, flags: int) -> None:
         if isinstance(file, int):
@@ -150,6 +168,33 @@ class Watcher:
             entries, self._unsent = self._unsent, []
             with open(self._settings.report, "ab") as report:
                 report.write(b"".join(os.fsencode(f"{kind}:{path}\0") for kind, path in entries))
+
+
+def _program_of(event: str, arguments: tuple[Any, ...]) -> tuple[list[str], str, dict[str, str]]:
+    """The command line, working directory and variables of the program that an audit event starts."""
+    folder = variables = None
+    if event == "os.system":
+        argv = ["sh", arguments[0]]
+    elif event == "subprocess.Popen":
+        _, argv, folder, variables = arguments
+    else:
+        argv, variables = arguments[-2:]
+    variables = os.environ if variables is None else variables
+    return (
+        [os.fsdecode(argument) for argument in argv] or [""],
+        os.path.abspath(os.fsdecode(folder or ".")),
+        {os.fsdecode(name): os.fsdecode(value) for name, value in variables.items()},
+    )
+
+
+def _ignores_variables(options: list[str]) -> bool:
+    """Whether these options of Python's own keep it from importing `sitecustomize` from PYTHONPATH."""
+    for option in options:
+        if not option.startswith("-"):
+            break
+        if option[1:].isalpha() and set(option) & set("IES"):
+            return True
+    return False
 
 
 class _Loader(SourceFileLoader):
@@ -209,7 +254,7 @@ def start() -> None:
         if event in _EVENTS:
             try:  # noqa: SIM105 (contextlib is slow to import)
                 watcher.note(event, arguments)
-            except OSError:  # The working directory or the report is out of reach, and the workload must not fail.
+            except (OSError, ValueError):  # A path or the report is out of reach, and the workload must not fail.
                 pass
 
     sys.meta_path.insert(0, watcher)

@@ -57,7 +57,7 @@ def test_tonights_side_runs_in_the_users_folder_and_leaves_no_bytecode(returning
 
 
 def test_a_side_that_reads_todays_file_gets_no_result(returning, folder):
-    case = returning(f"open('{folder}/value').read()")
+    case = returning(f"open('{folder.parent}' '/project/value').read()")
     good = launch(Side(case)).software
     (folder / "other").write_text("")
     assert output(Side(case, software=good)) == 1  # the file is the same in both
@@ -168,3 +168,69 @@ def test_a_source_is_built_as_it_is_checked_out_and_a_shallow_clone_will_do(plan
     assert command("compare", "--suite=perf/nightbench.toml", "-a", "revision=main").status == 1
     missing = command("compare", "--suite=perf/nightbench.toml", "-a", "revision=main~1")
     assert (missing.status, "git" in missing.out and "fetch" in missing.out) == (3, True), missing.out
+
+
+def printing(folder, *command):
+    """A case whose step time is the number that its command prints."""
+    keys = {"pattern": r"(?P<step_time>\d+)", "units": {"step_time": "s"}}
+    return Case(name="mine", command=list(command), root=folder, gpus=0, **keys)
+
+
+@pytest.mark.parametrize("script", ["cat {folder}/value", "cd ~/project && cat value", 'cat "$HOME/project/value"'])
+def test_an_absolute_path_in_a_script_leads_to_the_sides_own_files(folder, monkeypatch, script):
+    monkeypatch.setenv("HOME", str(folder.parent))
+    (folder / "run.sh").write_text(script.format(folder=folder))
+    case = printing(folder, "sh", "run.sh")
+    good = prepare(Side(case)).software
+    (folder / "value").write_text("2")
+    assert [launch(side).value("step_time") for side in (Side(case, software=good), Side(case))] == [1, 2]
+
+
+def test_text_that_only_looks_like_a_path_into_the_tree_stays(folder):
+    text = f'GET {folder}/health, base + "{folder}", $(BASE){folder}/value, {folder}-2/value, {folder}/rows'
+    for name, content in {"notes": text, ".gitignore": "rows", "rows": ""}.items():
+        (folder / name).write_text(content)
+    case = printing(folder, "true")
+    good = prepare(Side(case)).software
+    (folder / "value").write_text("2")
+    restored = prepare(Side(case, software=good))
+    assert (restored.workspace.root / "notes").read_text() == text
+
+
+@pytest.mark.parametrize(
+    ("call", "reason"),
+    [("['cat', root + '/value']", "it read today's .*/value"), ("['cat', 'value'], cwd=root", "gave today's folder")],
+)
+def test_a_side_that_leads_another_program_to_todays_files_gets_no_result(returning, folder, call, reason):
+    case = returning(f"subprocess.check_output({call})", f"import subprocess; root = '{folder.parent}' '/project'")
+    good = prepare(Side(case)).software
+    (folder / "value").write_text("2")
+    with pytest.raises(Fault, match=reason):
+        launch(Side(case, software=good))
+
+
+def test_an_edit_in_a_folder_that_is_named_like_site_packages_counts(returning, folder):
+    (folder / "our-packages").mkdir()
+    (folder / "our-packages/value").write_text("1")
+    case = returning("open('our-packages/value').read()")
+    earlier = launch(Side(case)).software
+    (folder / "our-packages/value").write_text("2")
+    assert not same_software(earlier, prepare(Side(case)).software)
+
+
+def test_a_python_that_is_started_without_the_hooks_never_runs_todays_package(planted):
+    project = planted("command", "editable")
+    step = "import pace; print('step:', pace.cost(1), 'ms')"
+    scripts = {
+        "isolated.sh": f'"$(dirname $0)"/../.venv/bin/python -I -c "{step}"',
+        "activated.sh": f'. ../.venv/bin/activate; export PYTHONPATH=.; python -c "{step}"',
+        "parent.py": f'import subprocess; subprocess.run(["../.venv/bin/python", "-I", "-c", "{step}"])',
+    }
+    project.write({f"perf/{name}": text for name, text in scripts.items()})
+    today = load_suite(project.suite).case("mine")
+    commands = [["sh", "isolated.sh"], ["sh", "activated.sh"], ["python", "parent.py"]]
+    *by_script, by_python = [Side(today, software=prepare(Side(today.but(command=each))).software) for each in commands]
+    project.slow_down("uncommitted")
+    assert [launch(side).value("step_time") for side in by_script] == pytest.approx([0.005] * len(by_script))
+    with pytest.raises(Fault, match="would import today's version of your package"):
+        launch(by_python)
