@@ -65,6 +65,10 @@ class Runtime(ABC):
     def resolve(self, name: str, root: Path, download: Download) -> str:
         """Return the reference that the name stands for now. A file's path starts at `root`."""
 
+    def resolve_locally(self, name: str) -> str | None:
+        """Return the reference of the image that this machine has under the name, if it has one."""
+        return None
+
     @abstractmethod
     def find(self, name: str, root: Path) -> str | None:
         """What to run the name by, as this machine last saw it, or None if it must be pulled first.
@@ -133,6 +137,10 @@ def starter_of(name: str) -> int | None:
     """The process that started a container, or None if its name is not one of ours."""
     found = re.fullmatch(r"nightbench-(\d+)-\w+", name)
     return int(found[1]) if found else None
+
+
+def is_reference(text: str) -> bool:
+    return bool(re.fullmatch(rf"(\S+@)?{DIGEST_PREFIX}[0-9a-f]{{64}}", text))
 
 
 def digest_of(reference: str) -> str:

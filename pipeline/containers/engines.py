@@ -5,6 +5,7 @@ reached like any other, and none of its speed is lost to a virtual network or a 
 """
 
 import contextlib
+import functools
 import hashlib
 import json
 import os
@@ -26,6 +27,7 @@ from pipeline.errors import SetupError
 _LABEL = "nightbench.owner"
 # A container gets our own values of these. NCCL needs its locked memory, and a loader its open files.
 _LIMITS = {"memlock": resource.RLIMIT_MEMLOCK, "nofile": resource.RLIMIT_NOFILE, "stack": resource.RLIMIT_STACK}
+_RUN_VERBS = (("run",), ("container", "run"))
 _CDI_FOLDERS = ("/etc/cdi", "/var/run/cdi")
 
 
@@ -34,6 +36,15 @@ class _Stored(NamedTuple):
 
     id: str
     references: list[str]
+
+
+class RunCommand(NamedTuple):
+    """A `run` command in its parts. Its `--pull` option is taken out, as an image's id cannot be pulled."""
+
+    before: list[str]
+    image: str
+    after: list[str]
+    always_pulls: bool
 
 
 class Engine(Runtime):
@@ -49,7 +60,30 @@ class Engine(Runtime):
             stored = self._inspect(name)
         if not stored:
             raise self._never_built(name)
-        return min(_references_under(name, stored), default=stored.id)
+        return _reference_of(name, stored)
+
+    def resolve_locally(self, name: str) -> str | None:
+        stored = self._inspect(name)
+        return _reference_of(name, stored) if stored else None
+
+    def split_run_command(self, command: Sequence[str]) -> RunCommand | None:
+        """Find the image in a user's `run` command. It is None for any other command."""
+        verb = next((verb for verb in _RUN_VERBS if tuple(command[1 : 1 + len(verb)]) == verb), None)
+        if not verb:
+            return None
+        switches = _switches_of_run(self)
+        before, rest, always_pulls = [command[0], *verb], list(command[1 + len(verb) :]), False
+        while rest and rest[0].startswith("-"):
+            length = 1 if _is_whole_option(rest[0], switches) else 2
+            option, rest = rest[:length], rest[length:]
+            name, _, value = "=".join(option).partition("=")
+            if name == "--rootfs":  # It runs a folder.
+                return None
+            if name == "--pull":
+                always_pulls = value in ("always", "newer")
+            else:
+                before += option
+        return RunCommand(before, rest[0], rest[1:], always_pulls) if rest else None
 
     def find(self, name: str, root: Path) -> str | None:
         stored = self._inspect(name)
@@ -155,6 +189,25 @@ class Docker(Engine):
 
     def gpu_problem(self) -> str:
         return "" if shutil.which("nvidia-ctk") else "Docker needs the NVIDIA Container Toolkit for GPUs"
+
+
+@functools.cache
+def _switches_of_run(engine: Engine) -> set[str]:
+    """The options of `run` that take no value. In the engine's help, no type follows their names."""
+    lines = re.findall(r"^ +(?:(-\w), )?(--[\w-]+)(?:  |$)", engine.ask("run", "--help"), re.MULTILINE)
+    return {"--", *(name for names in lines for name in names if name)}
+
+
+def _is_whole_option(word: str, switches: set[str]) -> bool:
+    """Whether the next word is not this option's value, as after --rm, --name=x, -it or -p80."""
+    if word.startswith("--"):
+        return "=" in word or word in switches
+    with_value = [index for index, letter in enumerate(word) if index and f"-{letter}" not in switches]
+    return not with_value or with_value[0] < len(word) - 1
+
+
+def _reference_of(name: str, stored: _Stored) -> str:
+    return min(_references_under(name, stored), default=stored.id)
 
 
 def _references_under(name: str, stored: _Stored) -> list[str]:

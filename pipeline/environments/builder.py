@@ -29,7 +29,7 @@ from pipeline.suite import Environment
 
 log = logging.getLogger(__name__)
 
-_THIS_PROCESS = new_id()  # stands for the run where there is none, so that one command sees one resolution
+THIS_PROCESS = new_id()  # stands for the run where there is none, so that one command sees one resolution
 _DAYS_PINNED, _DAYS_MOVING = 60, 4  # how long an unused environment is kept
 _NO_PINS = "# no packages\n"  # an empty file would be taken for one that a power cut emptied
 
@@ -52,7 +52,7 @@ class Built:
 
 def prepare(environment: Environment, *, gpu: bool, root: Path, run: str | None = None) -> Built:
     """Tonight's environment. What moves (`upgrade`, `source`) is looked up once for each `run`."""
-    return _Builder(for_machine(environment, gpu=gpu), root).tonight(run or _THIS_PROCESS)
+    return _Builder(for_machine(environment, gpu=gpu), root).tonight(run or THIS_PROCESS)
 
 
 def at_revision(
@@ -65,8 +65,8 @@ def at_revision(
     environment = for_machine(environment, gpu=gpu)
     builder = _Builder(environment, root, files)
     if ref is None:
-        return builder.tonight(_THIS_PROCESS)
-    return builder.resolved(repository(environment, root).commit(ref), _THIS_PROCESS)
+        return builder.tonight(THIS_PROCESS)
+    return builder.resolved(repository(environment, root).commit(ref), THIS_PROCESS)
 
 
 def restore(environment: Environment, software: Software, *, gpu: bool, root: Path, tree: Path | None = None) -> Built:
@@ -162,7 +162,7 @@ class _Builder:
 
     def restored(self, software: Software, tree: Path | None) -> Built:
         """Find an environment with the recorded software, or make one by changing a copy of the latest."""
-        base = (self._latest() if self.is_managed else None) or self.tonight(_THIS_PROCESS)
+        base = (self._latest() if self.is_managed else None) or self.tonight(THIS_PROCESS)
         installed = base.installation
         present, revision = installed.packages(), software.revision
         wanted = {str(canonicalize_name(name)): version for name, version in software.packages.items()}
@@ -181,7 +181,7 @@ class _Builder:
 
         def install(python: Path) -> None:
             # The revision, and not a version number, says which of the source's own packages to take.
-            wheels = self._wheels(revision, _THIS_PROCESS)
+            wheels = self._wheels(revision, THIS_PROCESS)
             own = {parse_wheel_filename(wheel.name)[0] for wheel in wheels}
             pins = {name: pin for name, pin in wanted.items() if present.get(name) != pin and name not in own}
             if unlisted := [name for name in pins if not installed.from_an_index(name)]:

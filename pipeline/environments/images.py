@@ -11,7 +11,7 @@ from filelock import FileLock
 
 from pipeline import paths
 from pipeline.containers import describe
-from pipeline.containers.base import Container, Download, Runtime, digest_of
+from pipeline.containers.base import Container, Download, Runtime, digest_of, is_reference
 from pipeline.containers.process import ContainerProcess
 from pipeline.containers.runtimes import find_runtime
 from pipeline.environments import building
@@ -21,6 +21,7 @@ from pipeline.errors import SetupError
 from pipeline.faults import Fault, FaultKind
 from pipeline.files import write_durably
 from pipeline.results import Document, Software, now
+from pipeline.results.software import CaseDefinition
 from pipeline.suite import Case, Environment
 
 log = logging.getLogger(__name__)
@@ -74,19 +75,30 @@ class ImageInstallation(Installation):
 def tonight(environment: Environment, root: Path, run: str) -> Image:
     """The image that the environment's name stands for. It is looked up once for each `run`."""
     assert environment.image
-    name, runtime = environment.image, find_runtime(environment.runtime, environment.image)
+    runtime = find_runtime(environment.runtime, environment.image)
+    return _image(resolve(environment.image, runtime, root, run), runtime, environment.python)
 
-    def resolve(_: Path) -> str:
+
+def resolve(name: str, runtime: Runtime, root: Path, run: str, takes_local: bool = False) -> str:
+    """The reference that a name stands for in this run. With `takes_local`, it is pulled only if it is not here."""
+
+    def look_up(_: Path) -> str:
         log.info("looking up the image %s", name)
         with waiting_for(FileLock(_holds() / "resolving.lock")):
             runtime.remove_abandoned()
-            reference = runtime.resolve(name, root, _downloader(name))
+            local = runtime.resolve_locally(name) if takes_local else None
+            reference = local or runtime.resolve(name, root, _downloader(name))
             _hold(reference, reference, DAYS_USED)
             _drop_unheld(runtime)
         return reference
 
-    reference = remembered(digest(name, runtime.program, root, run), resolve, DAYS_USED)
-    return _image(reference, runtime, environment.python)
+    return remembered(digest(name, runtime.program, root, run, takes_local), look_up, DAYS_USED)
+
+
+def obtain(reference: str, runtime: Runtime) -> str:
+    """Have the image on this machine, keep it for some days, and return what to run it by."""
+    _hold(reference, reference, DAYS_USED)
+    return runtime.obtain(reference, _downloader(reference))
 
 
 def restored(environment: Environment, software: Software) -> Image:
@@ -99,17 +111,24 @@ def restored(environment: Environment, software: Software) -> Image:
 
 
 def keep_for(case: Case, role: str, software: Software | None) -> None:
-    """Keep the software's image, in place of the one that last had this role for the case, such as its baseline."""
-    holder = digest(case.suite, case.name, case.executor.name, role)
-    if software and software.image:
-        _hold(holder, software.image, DAYS_BASELINE)
-    else:
-        _hold_file(holder).unlink(missing_ok=True)
+    """Keep the software's images, in place of those that last had this role for the case, such as its baseline."""
+    software = software or Software()
+    definition = software.definition or CaseDefinition()
+    words_by_role = {
+        role: [software.image],
+        f"{role}, command": definition.command,
+        f"{role}, service": definition.service,
+    }
+    for its_role, words in words_by_role.items():
+        holder = digest(case.suite, case.name, case.executor.name, its_role)
+        if reference := next(filter(is_reference, words), None):
+            _hold(holder, reference, DAYS_BASELINE)
+        else:
+            _hold_file(holder).unlink(missing_ok=True)
 
 
 def _image(reference: str, runtime: Runtime, python: Path | None) -> Image:
-    _hold(reference, reference, DAYS_USED)
-    stored_as = runtime.obtain(reference, _downloader(reference))
+    stored_as = obtain(reference, runtime)
 
     def describe_once(_: Path) -> str:
         return look_into(runtime, stored_as, python, reference).model_dump_json()

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from pipeline import snapshots
+from pipeline.environments import command_images
 from pipeline.environments.building import digest
 from pipeline.errors import InputError, SetupError
 from pipeline.masking import MASK, Mask, mask_params, mask_text
@@ -21,8 +22,9 @@ _PLAIN_KEYS = ("workload", "items", "format", "output", "pattern", "units")
 def definition_of(case: Case, root: Path | None, has_local_packages: bool) -> CaseDefinition:
     """Record a case whose tree starts at `root`."""
     definition = CaseDefinition(
-        **case.model_dump(include={"command", "params", *_PLAIN_KEYS}),
-        service=case.service.command if case.service else [],
+        **case.model_dump(include={"params", *_PLAIN_KEYS}),
+        command=command_images.as_recorded(case, case.command),
+        service=command_images.as_recorded(case, case.service.command) if case.service else [],
         ready=case.service.ready if case.service else None,
         uses_files=root is not None and uses_files(case, root, has_local_packages),
         outside_hash=outside_hash(case, root),

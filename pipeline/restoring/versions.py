@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from pipeline import snapshots
-from pipeline.environments import builder
-from pipeline.environments.builder import Built
+from pipeline.environments import builder, command_images
+from pipeline.environments.builder import THIS_PROCESS, Built
 from pipeline.environments.local_packages import local_packages
 from pipeline.environments.source import Repository
 from pipeline.errors import SetupError
@@ -32,6 +32,7 @@ class Version(NamedTuple):
 def of_today(case: Case, gpu: bool, run: str | None) -> Version:
     # The environment comes first, as its build may take hours, and the files should be recorded just before they run.
     built = builder.prepare(case.environment, gpu=gpu, root=case.root, run=run)
+    case = command_images.pinned(case, run or THIS_PROCESS)
     if not case.target.runs_user_code and case.suite and not (tree := WorkTree.holding(case.root)).git:
         # There is no commit to record, and the folder may be a whole home.
         has_local_packages = bool(local_packages(built.installation.path, tree.root))
@@ -47,7 +48,8 @@ def as_checked_out(case: Case, gpu: bool) -> Version:
     if source and not clone and Path(source.address, ".git").exists():
         clone = Workspace.of_today(Path(source.address))
     commit = source.take(clone.users_root, clone.snapshot.commit, clone.today.uncommitted) if source and clone else None
-    return Version(case, builder.at_revision(case.environment, commit, gpu=gpu, root=case.root), today)
+    built = builder.at_revision(case.environment, commit, gpu=gpu, root=case.root)
+    return Version(command_images.pinned(case, THIS_PROCESS), built, today)
 
 
 def at_revision(case: Case, ref: str, gpu: bool, keeps_environment: bool, takes_untracked: bool) -> Version:
@@ -57,7 +59,8 @@ def at_revision(case: Case, ref: str, gpu: bool, keeps_environment: bool, takes_
     """
     today = todays_workspace(case)
     if is_of_the_source(case, ref, gpu, today):
-        return Version(case, builder.at_revision(case.environment, ref, gpu=gpu, root=case.root), today)
+        built = builder.at_revision(case.environment, ref, gpu=gpu, root=case.root)
+        return Version(command_images.pinned(case, THIS_PROCESS), built, today)
     if not today:
         raise SetupError(f"{case.name} has no revisions: give its environment a `source`")
 
@@ -80,7 +83,7 @@ def at_revision(case: Case, ref: str, gpu: bool, keeps_environment: bool, takes_
         if not source.has(commit):
             _take_or_fetch(source, today, commit)
     built = builder.at_revision(case.environment, commit, gpu=gpu, root=case.root, files=workspace.folder)
-    return Version(case, built, workspace)
+    return Version(command_images.pinned(case, THIS_PROCESS), built, workspace)
 
 
 def _is_data_or_benchmark(case: Case, today: Workspace, path: str) -> bool:
@@ -115,6 +118,8 @@ def is_of_the_source(case: Case, ref: str, gpu: bool, today: Workspace | None) -
 def as_recorded(case: Case, software: Software, gpu: bool, keeps_params: bool) -> Version:
     software = cases.converted(software, case)
     case = cases.as_recorded(case, software, keeps_params)
+    # The first release did not record the command, so that case has tonight's.
+    case = command_images.restored(case) if software.definition else command_images.pinned(case, THIS_PROCESS)
     workspace = todays_workspace(case) if software.files or case.target.runs_user_code else None
     if workspace and software.used_files:
         workspace = workspace.at(software.used_files)

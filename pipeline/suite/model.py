@@ -240,6 +240,7 @@ class Case(Settings):
     environment: Environment = Environment()
     executor: Executor = Executor()
     secret_variables: list[str] = []  # those that the suite's own settings, such as `notify`, refer to
+    image_references: dict[str, str] = {}  # by the id that a command has in their place; see `command_images`
 
     @property
     def target(self) -> Target:

@@ -19,12 +19,15 @@ from pipeline.containers.runtimes import find_runtime
 from pipeline.environments import builder, images
 from pipeline.errors import SetupError
 from pipeline.executors import dispatch
+from pipeline.faults import Fault
 from pipeline.gpus import leases
 from pipeline.launchers.launch import free_port
-from pipeline.launchers.side import Side
+from pipeline.launchers.side import PreparedSide, Side
 from pipeline.measure import Job, compare, measure, open_bench
 from pipeline.results import Software, State, new_id, now
-from pipeline.suite import Environment, load_suite
+from pipeline.snapshots import same_software
+from pipeline.suite import Case, Environment, load_suite
+from pipeline.time_limit import TimeLimit
 from tests.containers import podman
 from tests.containers.conftest import require, use
 from tests.executors.cluster import running_cluster
@@ -340,3 +343,27 @@ def test_a_slurm_job_runs_its_case_in_the_image(project, monkeypatch):
         [result] = dispatch.measure_all([Job(suite.cases[0])], run=new_id(), launches=1)
     assert check.state == "ok", check
     assert (result.state, result.software.image.startswith(podman.BASE)) == (State.OK, True), result.reason
+
+
+def test_a_command_that_starts_its_own_container_is_restored_with_its_old_image(project):
+    script = "from importlib.metadata import version; print('took', version('kernels'))"
+    command = ["podman", "run", "--rm", "--entrypoint", "python3", NIGHTLY, "-c", script]
+    keys = {"pattern": "took (?P<step_time>.+)", "units": {"step_time": "s"}}
+    case = Case(name="mine", command=command, root=project, gpus=0, **keys)
+
+    def prepare(software=None):
+        return PreparedSide.make(Side(case, software=software), new_id(), TimeLimit())
+
+    podman.build_with_kernels(NIGHTLY, "1.0")
+    good = prepare().software
+    assert good.definition.command[5].startswith("localhost/team/framework@sha256:")
+    assert same_software(good, prepare().software)
+    podman.build_with_kernels(NIGHTLY, "2.0")
+    podman.podman("image", "prune", "--force")
+    assert not same_software(good, prepare().software)
+    assert [podman.podman(*side.side.case.command[1:]) for side in (prepare(good), prepare())] == [
+        "took 1.0",
+        "took 2.0",
+    ]
+    with pytest.raises(Fault, match="its digest was not recorded"):
+        prepare(good.but(definition=good.definition.but(command=command)))

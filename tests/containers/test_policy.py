@@ -157,3 +157,28 @@ def test_the_system_libraries_that_affect_speed_are_recorded(tmp_path):
     paragraphs = [f"Package: {name}\nStatus: {state}\nVersion: 2.1-1" for name, state in states.items()]
     (tmp_path / "status").write_text("\n\n".join(paragraphs))
     assert describe.debian_packages(tmp_path / "status") == {"deb:libnccl2": "2.1-1"}
+
+
+RUN_HELP = """
+  -e, --env list          Set environment variables
+  -i, --interactive       Keep STDIN open
+      --pull string       Pull image before running
+      --rm                Remove the container
+  -t, --tty               Allocate a terminal
+"""
+
+
+@pytest.mark.parametrize(
+    ("words", "image", "always_pulls"),
+    [
+        ("run --rm -it -e A --net host bench:1 --rm x", "bench:1", False),
+        ("container run -ite A=1 -p80 --pull always --gpus=all bench:1", "bench:1", True),
+        ("run --pull=never bench:1", "bench:1", False),
+        ("exec running bench", None, None),
+    ],
+)
+def test_the_image_is_found_in_a_users_run_command(monkeypatch, words, image, always_pulls):
+    monkeypatch.setattr(Docker, "ask", lambda *_: RUN_HELP)
+    parts = Docker("a docker with that help").split_run_command(["docker", *words.split()])
+    assert (parts and parts.image, parts and parts.always_pulls) == (image, always_pulls)
+    assert not parts or "pull" not in " ".join(parts.before)
