@@ -1,6 +1,7 @@
 """A launch of a command: start its service, run the command once, and read what it wrote."""
 
 import contextlib
+import statistics
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -20,8 +21,10 @@ from pipeline.results import METRICS, Launch, Metric, Params, Result
 from pipeline.suite.model import Service
 from pipeline.suite.targets import fill_placeholders
 from pipeline.time_limit import TimeLimit
+from pipeline.worker.clock import host_loop
 
 _TIME_MARGIN = 1.2  # a service gets another run only if this many times the last run's seconds are left
+_HOST_PROBES = 15  # before a command and after it; each takes about a millisecond
 
 
 class CommandLaunch(ActiveLaunch):
@@ -39,6 +42,7 @@ class CommandLaunch(ActiveLaunch):
         self._earlier_runs: list[float] = []  # the mean step of each run that its service has served
         self._run_seconds = 0.0
         self._throttled_polls: list[bool] = []
+        self._host_loops: list[float] = []
 
     def start(self, servers: Servers, checking: bool = False) -> None:
         self._cancelled = servers.closed
@@ -91,7 +95,7 @@ class CommandLaunch(ActiveLaunch):
         self._require_own_files()
         if sum(self._throttled_polls) > len(self._throttled_polls) / 2:
             raise Fault(f"the GPU was throttled for most of the run ({self._throttle_reasons()})", FaultKind.THROTTLED)
-        measured: Measured = {}
+        measured: Measured = {"host_loop": (statistics.median(self._host_loops), METRICS["host_loop"])}
         if self.setup_time:
             measured["setup_time"] = self.setup_time, METRICS["setup_time"]
         if self._lease.cards:  # from a few readings a second, which is too rough to judge
@@ -109,16 +113,23 @@ class CommandLaunch(ActiveLaunch):
         output = Output(self._stdout, "its output") if reads_stdout else None
         if case.output:
             output = Output(case.root / Path(self._fill(case.output)).expanduser(), case.output)
+        self._probe_host()
         if case.service and not self._service:
             self._service = self._start_service(self._service_stack, case.service)
         self._run_seconds, errors = self._run_command(reads_stdout)
         if case.service and len(self._earlier_runs) + 1 >= case.service.runs:
             self._service_stack.close()
             self._service = None
+        self._probe_host()
         if output is None:
             return summarize({}, False, self.items, self._run_seconds)
         readings = output.read(case, errors if reads_stdout else "")
         return summarize(reported(readings), readings.many_benchmarks, self.items, self._run_seconds)
+
+    def _probe_host(self) -> None:
+        """Time the host's loop, but only while nothing of the case runs: its own load must not excuse its loss."""
+        if not self._service:
+            self._host_loops += [host_loop() for _ in range(_HOST_PROBES)]
 
     def _run_command(self, keep_stdout: bool) -> tuple[float, str]:
         """Run the command to its end, beside any service, and return its seconds and its log."""

@@ -92,7 +92,7 @@ def open_bench(
     """Build the case's environment and lease its place. Raises Fault where it cannot run here, or not in time."""
     limit = TimeLimit.at(deadline)
     plan = PreparedSide.make(Side(case, revision=revision), run, limit)
-    with Servers() as servers, leased(plan, servers, limit) as held:
+    with Servers() as servers, leased(plan, servers, limit, to_import=[plan]) as held:
         held.wait_until_alone(limit)
         yield held
 

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from pipeline.environments import images
 from pipeline.errors import SetupError
@@ -170,7 +170,33 @@ class JobRunner:
         if isinstance(outcome, PreparedSide):
             log.info("measuring %s in turns with its baseline", self._name)
             outcome = self._take_turns(bench, baseline, outcome)
-        return self._measure_alone(bench, baseline, outcome) if isinstance(outcome, MeasuredAlone) else outcome
+        if not isinstance(outcome, MeasuredAlone):
+            return outcome
+        has_failed = outcome.why is Unpaired.BASELINE_FAILED
+        pairing = self._pair_with_earlier_params(bench, baseline) if has_failed else None
+        reason = self._measure_alone(bench, baseline, outcome)
+        if pairing:
+            self._record.result = self._record.result.but(alone=None, pairing=pairing)
+        return reason
+
+    def _pair_with_earlier_params(self, bench: Bench, baseline: Baseline) -> Pairing | None:
+        """Take turns with the parameters that the baseline ran with, since new code usually still accepts those."""
+        case, options = self._job.case, self._options
+        try:
+            old = PreparedSide.make(Side(case, self._job.tuned, baseline.software), options.run, options.limit)
+            params = case.params | old.side.case.params
+            if params == case.params:
+                return None
+            runner = JobRunner(replace(self._job, case=case.but(params=params)), options, self._servers, self._progress)
+            runner._plan = PreparedSide.make(runner._side, options.run, options.limit)
+            log.info("measuring %s in turns with its baseline, both with the earlier parameters", self._name)
+            runner._take_turns(bench, baseline, old)
+        except Fault as fault:
+            if fault.kind in _NO_SIDES_FAULT:
+                raise
+            return None
+        paired = runner._record.close()
+        return paired.pairing and paired.pairing.but(candidate=paired.but(pairing=None))
 
     def _measure_alone(self, bench: Bench, baseline: Baseline | None, alone: MeasuredAlone) -> str:
         log.info(

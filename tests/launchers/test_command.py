@@ -76,6 +76,7 @@ def test_each_metric_keeps_its_direction_and_the_rate_gives_the_speed(case):
         "throughput": (80, "items/s", None),
         "step_time": (0.05, "s", None),
         "step_time_mean": (0.05, "s", None),
+        "host_loop": (result.value("host_loop"), "s", None),
     }
     assert "loading" in Path(result.artifacts["log"]).read_text()
 

@@ -74,6 +74,16 @@ def test_the_baseline_runs_with_tonights_parameters_less_those_it_does_not_take(
     assert result.pairing.changes[SPEED].answer is Answer.CLEARED
 
 
+def test_both_sides_run_with_the_earlier_parameters_if_the_baseline_refuses_a_value(case):
+    baseline = baseline_of(case(sleeping(2, "mode", before="assert mode == 'old'"), params={"mode": "old"}))
+    result = night(case(sleeping("(20 if mode == 'old' else 5)", "mode"), params={"mode": "new"}), baseline)
+    assert (result.alone, result.params, result.as_paired.params) == (None, {"mode": "new"}, {"mode": "old"})
+    assert result.pairing.changes[SPEED].answer is Answer.SLOWER and result.as_paired.mean_step >= 0.02
+
+    both_refuse = case(sleeping(2, "mode", before="assert mode == 'new'"), params={"mode": "new"})
+    assert night(both_refuse, baseline).alone.why is Unpaired.BASELINE_FAILED
+
+
 def test_more_items_in_a_longer_step_are_no_loss(case):
     baseline = baseline_of(case(sleeping(10), items=1))
     assert night(case(sleeping(20), items=8), baseline).pairing.changes[SPEED].answer is Answer.FASTER
