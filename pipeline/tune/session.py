@@ -150,8 +150,10 @@ class _Session:
         decided = promotion.decide(self._tuning, search)
         if search.reached_target and not decided.promoted:
             # The host may just be faster today than on the good night, so that any setting seems to be enough.
+            beaten = search.leader
             search = self._search(space, promotion, target=math.inf)
-            decided = promotion.decide(self._tuning, search)
+            if search.leader != beaten:  # A second A/B of the same setting would double its chance of a lucky win.
+                decided = promotion.decide(self._tuning, search)
         self._tuning = decided
         return search.leader
 
