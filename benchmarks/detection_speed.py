@@ -15,6 +15,7 @@ import time
 
 import numpy as np
 import pandas as pd
+import scipy.special  # noqa: F401 (The detector imports it late, and neither side's imports are timed.)
 
 from pipeline.cli.common import print_table
 from pipeline.detect import Evidence, SeriesState, replay

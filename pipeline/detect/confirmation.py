@@ -19,14 +19,14 @@ class Confirmation(NamedTuple):
 
 def confirm(state: SeriesState, evidence: Evidence, tonight: Tonight) -> Confirmation:
     """Decide each second measurement, against last night's `state`."""
+    if not evidence.is_rerun.any():
+        return Confirmation(proven=evidence.is_rerun, undecided=evidence.is_rerun)
     thresholds, excess = tonight.thresholds, tonight.machine.excess
     # The host loop is the second measurement's, so a slow one is no excuse for the first.
     first_residual = evidence.sign * np.log(evidence.first_value) - tonight.level - np.minimum(tonight.host.effect, 0)
     smaller_residual = np.fmin(first_residual, tonight.residual)
     # The first measurement need only lean the same way: another metric may have been the reason for the rerun.
     slow_twice = evidence.is_rerun & (smaller_residual > np.minimum(thresholds.suspect / 2, thresholds.min_effect))
-    if not slow_twice.any():
-        return Confirmation(proven=slow_twice, undecided=slow_twice)
 
     proven = slow_twice & ((excess > thresholds.confirm) | _has_witness(state, evidence, tonight))
     large_excess = excess > np.maximum(c.BLATANT_LOSS / 2, thresholds.usual_confirm)

@@ -52,9 +52,7 @@ MODE_DELAY_NIGHTS = 6  # Trial: the newest nights cannot make a mode, or a step 
 
 UNUSUAL_HOST_SDS = 3  # Convention.
 WILDEST_HOST = 5  # Policy: a ratio of 150. Logs are clipped here, so that their exponentials stay finite.
-PRIOR_HOST_JITTER = (
-    0.03  # Measured: on an H200, the probe's s.d. was 1.7% between launches, and 4.7% over three nights.
-)
+PRIOR_HOST_JITTER = 0.03  # Measured: on an H200, its s.d. was 1.7% between launches, and 4.7% over three nights.
 PRIOR_JITTER_NIGHTS = 2  # Trial: the weight of that prior.
 LEAST_HOST_JITTER = 0.01  # Trial.
 JITTER_CLIP_SDS = 2  # Trial: low, since the two ends of each slow spell would otherwise inflate the jitter.

@@ -135,8 +135,11 @@ def _unlearn_step(state: SeriesState, series: np.ndarray) -> None:
 
 def learn_launches(state: SeriesState, evidence: Evidence) -> None:
     """Add tonight to the running means of the launches' variance and number."""
+    has_several = evidence.launches > 1
+    if not has_several.any():
+        return
     is_first = state.launches == 0
-    weight = np.where(is_first, 1, 1 / np.minimum(state.nights, c.LAUNCH_HORIZON)) * (evidence.launches > 1)
+    weight = np.where(is_first, 1, 1 / np.minimum(state.nights, c.LAUNCH_HORIZON)) * has_several
     ceiling = np.where(is_first, np.inf, c.VARIANCE_CLIP * state.launch_variance + c.VARIANCE_ALLOWANCE)
     state.launch_variance += weight * (np.minimum(evidence.launch_variance, ceiling) - state.launch_variance)
     has_usual_number = is_first | ~evidence.is_rerun

@@ -19,7 +19,7 @@ REPORTED_SHARE = 0.9
 
 # The one-sided risks at each look.
 CLEARING_RISK = 0.01
-NIGHTLY_RISK = 2e-5  # It keeps 200 cases under one false incident in three months.
+NIGHTLY_RISK = 2e-5  # On a quiet host it keeps 200 cases under one false incident in three months.
 GAIN_RISK = 1e-3  # A false gain only moves the baseline to software that is as fast, so it may be commoner.
 
 # A proof leans less on earlier nights' noise than a clearing does: a host that has just become busy has heavy tails.

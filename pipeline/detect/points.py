@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from pipeline.detect import summarize
+from pipeline.detect.evidence import summarize
 
 
 def points_of(readings: pd.DataFrame) -> pd.DataFrame:
