@@ -11,7 +11,7 @@ from pipeline import background
 from pipeline.errors import InputError
 from pipeline.history import revising
 from pipeline.incidents import gating, judging, lifecycle, notices, variants, verdicts
-from pipeline.stages import artifacts, suspects
+from pipeline.stages import artifacts, pruning, suspects
 from pipeline.stages.documents import Investigation, Suspect
 from pipeline.states import RunKind
 from pipeline.store import VERDICTS, Database, connect, history, outcomes, results, runs
@@ -105,6 +105,7 @@ def _make_final(db: Database, evaluation: _Evaluation, investigations: list[Inve
 
 def _publish(suite: Suite, evaluation: _Evaluation) -> None:
     evaluation.gate.write_docs(artifacts.data_docs(evaluation.run.id))
+    pruning.prune_snapshots(suite)
     artifacts.close(suite, evaluation.run.id)
 
 
