@@ -8,6 +8,8 @@ An answer that pairs leave open is unresolved. It takes nothing out of history, 
 """
 
 import math
+from collections.abc import Container
+from typing import NamedTuple
 
 from pipeline.detect.paired import FOLLOW_UP_NIGHTS
 from pipeline.incidents import continuity, sentences
@@ -16,7 +18,7 @@ from pipeline.results import MIN_CHANGE, OUTPUTS, SPEED, Answer
 from pipeline.results.metrics import OCCASIONAL_METRICS
 from pipeline.results.paired import INTERVAL_RISK, OutputsChange
 from pipeline.results.result import Unpaired
-from pipeline.store.standing import Loss, MetricChange, Night, Standing, Version
+from pipeline.store.standing import Loss, MetricChange, Night, Observation, Standing, Version
 
 # A baseline is replaced once it could not be run on this many nights in a row. One may be a package index's outage.
 NIGHTS_TO_REPLACE = 2
@@ -138,6 +140,38 @@ def _is_worth_naming(metric: str, change: MetricChange) -> bool:
 
 def _after_turns(standing: Standing, night: Night, review: Review) -> Standing:
     seen = night.observation
+    changes, log_ratios, unresolved = _read_pairs(standing, seen)
+    outputs = OutputsChange.UNCHECKED if standing.may_have_wrong_outputs else seen.outputs
+    after = standing.but(
+        losses=_judge_losses(standing.losses, changes, unresolved, review),
+        unresolved=unresolved,
+        outputs=_judge_outputs(standing.outputs, outputs, review),
+        noise=standing.noise | {metric: change.noise for metric, change in seen.changes.items()},
+        is_noise_outdated=False,
+    )
+    if seen.left_out:
+        review.notes.append(f"its baseline ran without {', '.join(seen.left_out)}")
+    if seen.had_earlier_params:
+        review.notes.append("its baseline does not run with these parameters, so both took turns with the earlier ones")
+        # What the loss had cost with tonight's parameters was never measured, so history cannot allow for its end.
+        review.restarted |= {metric for metric, finding in review.findings.items() if finding.recovered} - {OUTPUTS}
+
+    has_left_wrong_outputs = standing.may_have_wrong_outputs and seen.outputs.is_regression
+    is_outgrown = seen.had_earlier_params or has_left_wrong_outputs
+    after = _settle(after, _version(night, log_ratios), changes, review, is_outgrown)
+    has_moved = after.baseline != standing.baseline
+    return after.but(may_have_wrong_outputs=False) if has_left_wrong_outputs and has_moved else after
+
+
+class _PairsRead(NamedTuple):
+    """One night's pairs, by metric."""
+
+    changes: dict[str, MetricChange]
+    costs: dict[str, float]  # the log ratios to take out of the values that history sees
+    unresolved: dict[str, MetricChange]
+
+
+def _read_pairs(standing: Standing, seen: Observation) -> _PairsRead:
     changes = dict(seen.changes)
     log_ratios = {metric: change.estimate.log_ratio for metric, change in changes.items()}
     # A step that does another number of items may take longer. Then, too, speed for each item decides.
@@ -159,8 +193,14 @@ def _after_turns(standing: Standing, night: Night, review: Review) -> Standing:
         elif change.answer in (Answer.CLEARED, Answer.OPEN):
             # A gain that is not proven may be noise. Taken out of the history, it would make later nights look slow.
             log_ratios[metric] = max(log_ratios[metric], 0)
+    return _PairsRead(changes, log_ratios, unresolved)
 
-    losses = dict(standing.losses)
+
+def _judge_losses(
+    known_losses: dict[str, Loss], changes: dict[str, MetricChange], unresolved: Container[str], review: Review
+) -> dict[str, Loss]:
+    """Return the losses that stand after tonight's pairs, and give each metric that they answer its finding."""
+    losses = dict(known_losses)
     for metric, change in changes.items():
         known = losses.get(metric)
         if change.answer in _LOSSES:
@@ -170,21 +210,7 @@ def _after_turns(standing: Standing, night: Night, review: Review) -> Standing:
             review.findings[metric] = Finding(change, recovered=bool(losses.pop(metric, None)), improved=is_gain)
         elif not known and metric not in unresolved:
             review.findings[metric] = Finding(change, suspicious=change.is_suspicious)
-
-    after = standing.but(
-        losses=losses,
-        unresolved=unresolved,
-        outputs=_judge_outputs(standing.outputs, seen.outputs, review),
-        noise=standing.noise | {metric: change.noise for metric, change in seen.changes.items()},
-        is_noise_outdated=False,
-    )
-    if seen.left_out:
-        review.notes.append(f"its baseline ran without {', '.join(seen.left_out)}")
-    if seen.had_earlier_params:
-        review.notes.append("its baseline does not run with these parameters, so both took turns with the earlier ones")
-        # What the loss had cost with tonight's parameters was never measured, so history cannot allow for its end.
-        review.restarted |= {metric for metric, finding in review.findings.items() if finding.recovered} - {OUTPUTS}
-    return _settle(after, _version(night, log_ratios), changes, review, is_outgrown=seen.had_earlier_params)
+    return losses
 
 
 def _cost_while_open(change: MetricChange, earlier_cost: float) -> float:
@@ -221,8 +247,8 @@ def _settle(
 ) -> Standing:
     """Decide whether tonight's software is the new baseline, is judged, or needs more pairs on later nights.
 
-    A baseline `is_outgrown` if it cannot run the case's parameters. It gives way to the first software that is cleared,
-    so that later pairs measure what the case really runs.
+    A baseline `is_outgrown` if it cannot run the case's parameters, or has outputs that the case has left behind. It
+    gives way to the first software that is cleared, so that later pairs judge all that the case does.
     """
     is_follow_up = any(change.is_follow_up for change in changes.values())
     if standing.pending and (is_follow_up or standing.pending.software == tonight.software):
@@ -301,8 +327,15 @@ def _after_baseline_failed(standing: Standing, night: Night, review: Review) -> 
 
 
 def _replaced_by(standing: Standing, successor: Version) -> Standing:
-    settled = _settled_on(standing, successor)
-    return settled.but(baseline=successor, cleared_against=None, unresolved={}, failed_nights=0)
+    """A successor is no measure of outputs that had changed before it. History still knows the right ones."""
+    return _settled_on(standing, successor).but(
+        baseline=successor,
+        cleared_against=None,
+        unresolved={},
+        failed_nights=0,
+        outputs=OutputsChange.SAME,
+        may_have_wrong_outputs=standing.may_have_wrong_outputs or standing.outputs.is_regression,
+    )
 
 
 def _start_over(standing: Standing, night: Night, review: Review) -> Standing:

@@ -142,6 +142,7 @@ class Standing(Document):
     losses: dict[str, Loss] = {}
     unresolved: dict[str, MetricChange] = {}  # the answers that the latest turns left open
     outputs: OutputsChange = OutputsChange.SAME
+    may_have_wrong_outputs: bool = False  # the baseline took over while the outputs were regressed
     noise: dict[str, PairNoise] = {}  # empty until it has taken turns
     is_noise_outdated: bool = False  # it is that of long launches, and the next turns have short ones
     accepted: dict[str, float] = {}  # the log ratio of the baseline to the first one, without the proven gains

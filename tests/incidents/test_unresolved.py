@@ -163,6 +163,15 @@ def test_a_revert_is_seen_although_no_earlier_version_can_be_run(team, db, quiet
     assert everything_derived(db) == before
 
 
+def test_outputs_recover_although_the_baseline_was_replaced_by_the_version_that_changed_them(team, db):
+    team.night()
+    team.after(outputs=[1.6])
+    team.evicted = {"c0"}
+    assert [team.after(outputs=[1.6]).status, team.night().status, team.night().status] == [1, 1, 1]
+    assert [team.after().status, team.after().status, baseline_of(team)] == [0, 0, "c3"]
+    assert team.after(outputs=[1.6]).cases[0].evidence == "paired"
+
+
 @pytest.mark.parametrize("metric", ["latency", "device_time"])
 @pytest.mark.parametrize("speed", [change(Answer.CLEARED, 1, is_resolved=True), change(Answer.FASTER, 0.5)])
 def test_a_small_loss_in_a_noisy_metric_is_named_with_its_bound(metric, speed):
