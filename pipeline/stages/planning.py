@@ -37,7 +37,8 @@ def plan(
     today = suite.today()
     mutes = {(case.name, case.executor.name): case.mute.why for case in cases if case.mute and case.muted(today)}
     with connect() as db, db.lock(VERDICTS):
-        _rename_cases(db, suite)
+        if not options.trial:  # its suite may be an experiment, and the real one still has the old names
+            _rename_cases(db, suite)
         converting.convert_old_software(db, suite)
         winners = tunings.winners(db)
         new_successions = successors.find(db, suite, tip)

@@ -24,13 +24,21 @@ def find(db: Database, suite: Suite, tip: Snapshot | None) -> dict[Placement, Pl
     names = _names_of(suite, planned)
     left = [one for one, its_suite in planned.items() if its_suite in names and one not in present]
     new = [_as_known(case) for placement, case in present.items() if placement not in planned]
+    # Only a trial has any of these. A night has moved such a case to its new name by now.
+    declared = {
+        placement: (old_name, case.executor.name)
+        for placement, case in present.items()
+        for old_name in case.previous_names
+        if (old_name, case.executor.name) in planned
+    }
     if not left or not new:
-        return {}
+        return declared
 
     gone = [successions.last_known(db, placement) for placement in left]
     if not all(succession.predecessor(case, gone) for case in new):
         gone = succession.after_renames(gone, new, _renamed_files(suite, gone, tip))
-    return {case.placement: old.placement for case in new if (old := succession.predecessor(case, gone))}
+    found = {case.placement: old.placement for case in new if (old := succession.predecessor(case, gone))}
+    return found | declared
 
 
 def _as_known(case: Case) -> KnownCase:

@@ -315,6 +315,18 @@ def test_a_case_that_comes_as_another_leaves_says_so_and_a_late_previous_name_fi
     assert "left the suite" not in team.night().cases[1].reason
 
 
+def test_a_trial_of_a_rename_is_held_to_the_old_names_baseline_and_leaves_it_there(team):
+    team.night()
+    team.path.write_text('[cases.b]\nworkload = "other.py:b"\nprevious_names = ["a"]')
+    renamed = team.suite = load_suite(team.path)
+    team.commit(1.3)
+    assert states(team.night(trial=True)) == {"b": "regressed"}
+    team.write("a")
+    assert states(team.night()) == {"a": "regressed"}
+    team.suite = renamed
+    assert [one.cases for one in team.night().incidents] == [["b"]]
+
+
 def test_a_trial_takes_turns_and_moves_nothing(team, db):
     team.night()
     for cost, state in [(0.5, "improved"), (1.08, "regressed")]:
