@@ -17,23 +17,24 @@ app.add_typer(database, name="database")
 
 @database.command()
 def backup(file: Annotated[Path, typer.Argument(dir_okay=False)]) -> None:
-    """Write the whole store to one file."""
+    """Write the whole store, with its snapshots, to one file."""
+    from pipeline.stages import backups
     from pipeline.store import connect
-    from pipeline.store.backup import back_up
 
     writable(file.parent)
     with connect() as db:
-        back_up(db, file)
+        backups.back_up(db, file)
     console().print(f"Backed up to {file}.")
 
 
 @database.command()
 def restore(file: Annotated[Path, typer.Argument(exists=True, dir_okay=False)]) -> None:
     """Read a backup into an empty store."""
-    from pipeline.store import backup, connect
+    from pipeline.stages import backups
+    from pipeline.store import connect
 
     with connect(migrate=False) as db:
-        backup.restore(db, file)
+        backups.restore(db, file)
     console().print(f"Restored from {file}.")
 
 

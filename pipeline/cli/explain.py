@@ -21,7 +21,6 @@ if TYPE_CHECKING:
     from pipeline.explain import Cause, Explanation, KernelDiff
     from pipeline.explain.documents import Change
     from pipeline.results import Result
-    from pipeline.suite import Suite
 
 app = typer.Typer()
 
@@ -62,6 +61,7 @@ def bisect(
     from pipeline.executors import dispatch
     from pipeline.explain import Blame, reproducing
     from pipeline.results import METRICS, OUTPUTS
+    from pipeline.stages import artifacts
     from pipeline.suite import load_suite
 
     loaded = load_suite(suite)
@@ -71,7 +71,7 @@ def bisect(
         raise InputError("give two revisions or two results, not one of each")
     if all(is_result):
         old, new = (_read_result(word, [chosen.name, *chosen.previous_names]) for word in (good, bad))
-        _fetch_snapshots(loaded, [old, new])
+        artifacts.fetch_snapshots(loaded, [old.software, new.software])  # Another machine may have measured them.
         if metric not in (known := [*new.metrics, OUTPUTS]):
             raise InputError(f"--metric: {bad} has no {metric!r}; {nearest(metric, known)}")
         found = dispatch.explain(chosen, old, new, None, budget=seconds, metric=metric)
@@ -122,20 +122,6 @@ def _result_file(path: Path) -> "Result":
         raise InputError(f"{path}: {error.strerror}") from None
     except (ValidationError, UnicodeDecodeError):
         raise InputError(f"{path}: this is not a result; `nightbench measure --out DIR` writes them") from None
-
-
-def _fetch_snapshots(suite: "Suite", results: "list[Result]") -> None:
-    """Get the files of results that another machine measured."""
-    from pipeline import snapshots
-
-    if not suite.artifacts or not suite.path:
-        return
-    location = suite.artifacts
-    if "://" not in location:
-        location = str(suite.path.parent / Path(location).expanduser())
-    for result in results:
-        if result.software.used_files:
-            snapshots.fetch(result.software.used_files, location)
 
 
 def _row_of(change: "Change") -> tuple[str, ...]:

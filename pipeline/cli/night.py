@@ -156,9 +156,7 @@ def _at_commit(verdicts: "Verdicts") -> str:
 
 
 def _against_baseline(case: "Verdict") -> str:
-    from pipeline.incidents.sentences import is_through_zero
-
-    return percent(case.ratio - 1) if case.ratio and not is_through_zero(case.ratio - 1) else ""
+    return percent(case.speed_ratio - 1) if case.speed_ratio else ""
 
 
 def _note(case: "Verdict") -> str:
