@@ -34,6 +34,8 @@ class Process:
         self.supervisors_ends = [far.detach(), writing]
         self._supervisor: subprocess.Popen[bytes] | None = None
         self._log = bytearray()
+        self._bytes_kept = 2 * LOG_BYTES
+        self._bytes_logged = 0
         self._reader = threading.Thread(target=self._read_log, args=[reading], daemon=True)
         self._reader.start()
         self._stopping = threading.Lock()
@@ -84,11 +86,21 @@ class Process:
 
     @property
     def log(self) -> str:
-        kept = bytes(self._log)
-        text = self.mask(kept[-LOG_BYTES:].decode(errors="replace"))
-        if len(kept) <= LOG_BYTES:
+        """The end of the log, for people to read."""
+        end = bytes(self._log[-LOG_BYTES - 1 :])
+        text = self.mask(end[-LOG_BYTES:].decode(errors="replace"))
+        if len(end) <= LOG_BYTES:
             return text
         return f"[the start of this log was dropped]\n{text[_LONGEST_SECRET:]}"
+
+    def keep_whole_log(self, most_bytes: int) -> None:
+        """Keep more than the end of the log, as results are to be read from it."""
+        self._bytes_kept = most_bytes
+
+    @property
+    def whole_log(self) -> bytes | None:
+        """All that the ended program logged, unmasked, or None if some of it was dropped."""
+        return bytes(self._log) if self._bytes_logged == len(self._log) else None
 
     def ends_within(self, seconds: float) -> bool:
         return self._lifeline.fileno() < 0 or bool(readable([self._lifeline], seconds))
@@ -144,7 +156,8 @@ class Process:
         with os.fdopen(descriptor, "rb", buffering=0) as pipe:
             while chunk := pipe.read(2**16):
                 self._log += chunk
-                del self._log[: -2 * LOG_BYTES]
+                self._bytes_logged += len(chunk)
+                del self._log[: -self._bytes_kept]
 
 
 def readable(sockets: Sequence[socket.socket], seconds: float) -> list[socket.socket]:
