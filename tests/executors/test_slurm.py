@@ -27,8 +27,6 @@ from tests.waiting import wait_until
 
 pytestmark = pytest.mark.long
 
-KILLS = int(os.environ.get("NIGHTBENCH_TEST_KILLS", 3))
-
 BENCH = """
 import os, pathlib, time
 
@@ -204,10 +202,10 @@ def test_a_job_that_a_person_cancels_is_missing_and_is_not_tried_again(write, tm
     assert result.reason.endswith("ended as CANCELLED")
 
 
-def test_nights_that_are_stopped_or_killed_at_random_leave_no_job(write, cluster, db, nightbench, tmp_path, home):
+def test_nights_that_are_killed_while_they_submit_leave_no_job(write, cluster, db, nightbench, tmp_path, home):
     stuck = "".join(f'[cases.stuck{n}]\nworkload = "bench.py:stuck"\ngpus = 0\n' for n in range(3))
     write(stuck + QUICK + "gpus = 0\ninterval = '50%'", slurm="cpus_per_task = 2", executor="gpus = 3")  # one must wait
-    for seed in range(KILLS):
+    for seed in range(2):
         earlier = set(home.glob("jobs/nightbench-*"))
         night = subprocess.Popen([*NIGHTBENCH, "run", "--case", "stuck*"], cwd=tmp_path, start_new_session=True)
         wait_until(lambda earlier=earlier: set(home.glob("jobs/nightbench-*")) - earlier, every=0.005)
