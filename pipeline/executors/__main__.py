@@ -1,14 +1,12 @@
 """The program that a Slurm job runs: it reads the call in its folder, makes it, and writes the answer there."""
 
-import contextlib
 import logging
 import os
+import select
 import signal
 import sys
 import tempfile
 import threading
-import time
-from collections.abc import Iterator
 from pathlib import Path
 
 from pipeline.errors import InputError, SetupError
@@ -19,12 +17,6 @@ from pipeline.redaction import mask_logs
 
 log = logging.getLogger("pipeline")
 
-_WAKE_EVERY = 1  # seconds
-
-
-class _Interrupted(BaseException):
-    """Unwinds the call, which ends its launches."""
-
 
 def main(folder: JobFolder) -> None:
     call: Call = folder.read(CALL)
@@ -34,8 +26,9 @@ def main(folder: JobFolder) -> None:
     log.addHandler(logging.StreamHandler())
     log.setLevel(logging.INFO)
     _enter_allocation(call, folder)
+    signals = _SignalWatch(folder)
     try:
-        folder.write(ANSWER, _answer(call))
+        signals.hand_in(_answer(call))
     except Exception:
         log.exception("Internal error")  # Python's own traceback would not be masked
         sys.exit(1)
@@ -53,50 +46,44 @@ def _enter_allocation(call: Call, folder: JobFolder) -> None:
 
 def _answer(call: Call) -> Answer:
     try:
-        with _interrupted_by_slurm():
-            value = call.function()
+        value = call.function()
     except (InputError, SetupError) as error:
         return Answer(error=error)
-    except _Interrupted:
-        return Answer(interruption="was suspended or told to stop")
     if call.case.nodes > 1 and not slurm.nodes_answer(call.case.nodes):
         return Answer(interruption="lost one of its nodes")
     return Answer(value)
 
 
-@contextlib.contextmanager
-def _interrupted_by_slurm() -> Iterator[None]:
-    """End the block at SIGTERM or SIGCONT. The second follows a suspension, which spoils the timings."""
-    was_signalled, is_in_block = False, True
+class _SignalWatch:
+    """Ends the job at SIGTERM or SIGCONT. The second follows a suspension, which spoils the timings.
 
-    def interrupt(*_: object) -> None:
-        nonlocal was_signalled
-        if is_in_block and not was_signalled:
-            was_signalled = True
-            logging.disable(logging.INFO)  # or each launch that is ended now would be reported as a failure
-            raise _Interrupted
+    Python runs a signal's handler only once its main thread wakes, and an exception raised there must then wait for
+    the threads that measure. So a thread of its own reads the signals from a pipe, and exits on the spot. As after any
+    kill, the launches are ended by their supervisors.
+    """
 
-    _keep_waking_main_thread()
-    try:
+    def __init__(self, folder: JobFolder) -> None:
+        self._folder = folder
+        self._answering = threading.Lock()
+        self._signals, wakeup = os.pipe()
+        os.set_blocking(wakeup, False)
+        signal.set_wakeup_fd(wakeup)
         for number in (signal.SIGCONT, signal.SIGTERM):
-            signal.signal(number, interrupt)
-        yield
-    finally:
-        is_in_block = False
-        if was_signalled:  # whatever became of the first exception
-            raise _Interrupted
+            signal.signal(number, lambda *_: None)  # only a signal that has a handler is written to the pipe
+        threading.Thread(target=self._exit_if_signalled, args=[None], daemon=True).start()
 
+    def hand_in(self, answer: Answer) -> None:
+        """Write the call's answer, unless a signal came first that the thread has not seen yet."""
+        self._exit_if_signalled(within=0)
+        with self._answering:
+            self._folder.write(ANSWER, answer)
 
-def _keep_waking_main_thread() -> None:
-    """Python handles a signal only once its main thread wakes, and that may sleep on a lock for a whole measurement."""
-
-    def wake(main_thread: int) -> None:
-        while True:
-            time.sleep(_WAKE_EVERY)
-            signal.pthread_kill(main_thread, signal.SIGURG)
-
-    signal.signal(signal.SIGURG, lambda *_: None)  # without a handler it is ignored, so it is harmless at exit too
-    threading.Thread(target=wake, args=[threading.get_ident()], daemon=True).start()
+    def _exit_if_signalled(self, within: float | None) -> None:
+        has_signal, _, _ = select.select([self._signals], [], [], within)
+        if has_signal:
+            with self._answering:
+                self._folder.write(ANSWER, Answer(interruption="was suspended or told to stop"))
+                os._exit(0)
 
 
 if __name__ == "__main__":
