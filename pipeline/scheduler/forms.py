@@ -5,6 +5,7 @@ from typing import Any
 
 from airflow.sdk import Param
 
+from pipeline.scheduler.placement import executors_of
 from pipeline.suite import Case, Suite
 
 Form = dict[str, Param]
@@ -12,6 +13,7 @@ Form = dict[str, Param]
 _NUMBER = r"\d+(\.\d*)?"
 # What `suite.seconds` reads: it must hold a digit other than zero.
 _DURATION = rf"^(?=.*[1-9])\s*({_NUMBER}|(\d+(\.\d+)?\s*(ms|s|m|h|d)\s*)+)\s*$"
+_BLANK = r"^\s*$"
 _BLANK_OR_GLOB = r"^\s*$|[*?]"
 _BLANK_OR_SETTING = r"^\s*([^=\s]+\s*=.*)?$"
 
@@ -20,9 +22,10 @@ def nightly_form(suite: Suite) -> Form:
     names = _names(suite.cases)
     matrices = list(dict.fromkeys(name.partition("[")[0] for name in names if "[" in name))
     choices = sorted({*names, *matrices})
-    known_or_glob = {"type": "string", "if": {"pattern": _BLANK_OR_GLOB}, "else": {"enum": choices}}
+    tags = sorted({tag for case in suite.cases for tag in case.tags})
     return {
-        "cases": Param([], "Empty: all of them.", type=["array", "null"], examples=choices, items=known_or_glob),
+        "cases": _several_of(choices, _BLANK_OR_GLOB, suite, "Empty: all of them."),
+        "tags": _several_of(tags, _BLANK, suite, "Only the cases that have one of these. Empty: any case."),
         "profile": Param(False, "Keep a profiler trace of each case.", type="boolean"),
         "tune": Param(True, "Tune the cases whose throughput dropped.", type="boolean"),
         "trial": Param(False, "Give verdicts, but stay out of the history.", type="boolean"),
@@ -32,7 +35,10 @@ def nightly_form(suite: Suite) -> Form:
 def tune_form(suite: Suite) -> Form:
     may_be_tuned = [case for case in suite.cases if case.tune is not False]
     modes = ["profile", "costmodel"]
-    return _which_case(may_be_tuned) | {
+    form = _which_case(may_be_tuned, suite)
+    if suite.checkout:  # its branch may have cases that the folder lacks
+        form["case"] = Param(type="string", minLength=1, examples=_names(may_be_tuned))
+    return form | {
         "budget": _budget("10m", "GPU time, the final checks included"),
         "mode": Param("profile", "Measure, or predict from earlier trials.", type="string", enum=modes),
         "order": Param(None, "Set by a night, whose budget then holds.", type=["string", "null"], section="Incident"),
@@ -40,7 +46,7 @@ def tune_form(suite: Suite) -> Form:
 
 
 def compare_form(suite: Suite) -> Form:
-    return _which_case(suite.cases) | {
+    return _which_case(suite.cases, suite) | {
         "a": _side("A", list(suite.environments)),
         "b": _side("B", list(suite.environments)),
         "budget": _budget("5m", "The most time to spend on the GPU"),
@@ -51,8 +57,16 @@ def _names(cases: list[Case]) -> list[str]:
     return list(dict.fromkeys(case.name for case in cases))
 
 
-def _which_case(cases: list[Case]) -> Form:
-    executors = list(dict.fromkeys(case.executor.name for case in cases))
+def _several_of(choices: list[str], also_allowed: str, suite: Suite, description: str) -> Param:
+    """A list of names. With a `[checkout]` any name will do, as the branch may have some that the folder lacks."""
+    item: dict[str, Any] = {"type": "string"}
+    if not suite.checkout:
+        item |= {"if": {"pattern": also_allowed}, "else": {"enum": choices}}
+    return Param([], description, type=["array", "null"], examples=choices, items=item)
+
+
+def _which_case(cases: list[Case], suite: Suite) -> Form:
+    executors = [executor.name for executor in executors_of(suite.cases)]
     return {
         "case": Param(type="string", enum=_names(cases)),
         "executor": Param(

@@ -8,7 +8,7 @@ from airflow.sdk import DAG, CronTriggerTimetable, TaskGroup
 from airflow.sdk.definitions.param import ParamsDict
 
 from pipeline.scheduler import forms, placement, tasks, timekeeper
-from pipeline.scheduler.placement import case_key, key
+from pipeline.scheduler.placement import added_key, case_key, key
 from pipeline.scheduler.stage import Stage, stage
 from pipeline.suite import Case, Executor, Suite
 
@@ -29,27 +29,29 @@ def build(suite: Suite, only_task: str | None, **common: Any) -> DAG:
         groups = {name: TaskGroup(name) for name in ("measure", "load", "confirm", "explain", "verdict")}
         once = partial(stage, suite=suite, priority_weight=FIRST)
 
-        def each(work: Any, subject: Case | Executor, **options: Any) -> Stage:
+        def each(work: Any, subject: Case | Executor, name: str, label: str, **options: Any) -> Stage:
             """The task of one case or executor, in the group that is named like its function."""
-            name = case_key(subject) if isinstance(subject, Case) else key(subject.name)
-            label = f"{work.__name__} {subject.name}"
-            if isinstance(subject, Case) and len(suite.executors) > 1:
-                label += f" on {subject.executor.name}"
-            group = groups[work.__name__]
-            return stage(name, partial(work, subject), suite, task_group=group, task_display_name=label, **options)
+            options |= {"task_group": groups[work.__name__], "task_display_name": f"{work.__name__} {label}"}
+            return stage(name, partial(work, subject), suite, **options)
+
+        def add_measuring(subject: Case | Executor, name: str, label: str, **on_the_gpu: Any) -> None:
+            measure = each(tasks.measure, subject, name, label, on=subject, **on_the_gpu)
+            load = each(tasks.load, subject, name, label, trigger_rule="none_skipped")
+            plan >> measure >> load >> validate
+            final >> each(tasks.verdict, subject, name, label)
 
         plan = once("plan", tasks.plan)
         validate = once("validate", tasks.validate, trigger_rule="all_done")
         final = once("validate_final", tasks.validate_final, trigger_rule="all_done")
         for case in cases:
-            gpu = {"on": case, "priority_weight": case.priority}
-            measure = each(tasks.measure, case, **gpu)
-            load = each(tasks.load, case, trigger_rule="none_skipped")
-            plan >> measure >> load >> validate
-            final >> each(tasks.verdict, case)
+            label = f"{case.name} on {case.executor.name}" if len(suite.executors) > 1 else case.name
+            add_measuring(case, case_key(case), label, priority_weight=case.priority)
         for executor in placement.executors_of(suite.cases):
-            confirm = each(tasks.confirm, executor, on=executor)
-            explain = each(tasks.explain, executor, on=executor)
+            if suite.checkout:  # the branch may have cases that the folder, from which this DAG is built, lacks
+                label = f"added cases on {executor.name}"
+                add_measuring(executor, added_key(executor.name), label, pool_slots=executor.gpus or 1)
+            confirm = each(tasks.confirm, executor, key(executor.name), executor.name, on=executor)
+            explain = each(tasks.explain, executor, key(executor.name), executor.name, on=executor)
             validate >> confirm >> explain >> final
         plan >> once("timekeeper", timekeeper.watch)
         final >> once("notify", tasks.notify, trigger_rule="all_done")

@@ -10,6 +10,7 @@ from pipeline import page_names
 from pipeline.errors import InputError
 from pipeline.masking import mask_text
 from pipeline.results import Comparison, Document, Result
+from pipeline.results.software import Snapshot
 from pipeline.scheduler import forms, placement
 from pipeline.scheduler.stage import FinalFailure, Stage, stage
 from pipeline.suite import Case, Suite, seconds
@@ -17,6 +18,7 @@ from pipeline.suite import Case, Suite, seconds
 if TYPE_CHECKING:
     from pipeline.launchers.side import Side
     from pipeline.store.comparisons import Checked
+    from pipeline.tune.session import TuneRequest
 
 D = TypeVar("D")
 
@@ -75,7 +77,10 @@ def _read_request(task: Stage, group: str) -> Request:
         budget = seconds(form["budget"])
     except ValueError as error:
         raise InputError(f"budget: {error}") from None
-    task.skip(f"{group}.{placement.key(name)}" for name in task.suite.executors if name != case.executor.name)
+    its_task = f"{group}.{placement.key(case.executor.name)}"
+    if its_task not in task.dag.task_ids:
+        raise InputError(f"executor: the suite that Airflow has read has no case on {case.executor.name}")
+    task.skip(name for name in task.dag.task_ids if name.startswith(f"{group}.") and name != its_task)
     return Request(case=case, budget=budget)
 
 
@@ -87,31 +92,44 @@ def _received(task: Stage, task_id: str, shape: type[D]) -> D:
 
 
 def request_tuning(task: Stage) -> None:
+    """With a `[checkout]`, a tuning is of the branch, since that is what the nights will run its winner with."""
     from pipeline.incidents import variants
-    from pipeline.stages import ordering
+    from pipeline.stages import checking_out, ordering
     from pipeline.stages.documents import deadline
     from pipeline.tune.session import tunable
 
+    tip = checking_out.fetch_tip(task.suite)
+    task.suite = checking_out.suite_at(task.suite, tip)
     asked, form = _read_request(task, "tune"), task.form()
     case = asked.case
-    if not tunable(case):
-        raise InputError(f"case: {case.name} has nothing to tune")
     if form["order"]:
         request = ordering.request_for(task.suite, form["order"])
         if request.case != case:
             raise InputError(f"order: {form['order']} is for {request.case.name} on {request.case.executor.name}")
+    elif not tunable(case):
+        raise InputError(f"case: {case.name} has nothing to tune")
     else:
-        end = deadline(task.started_at, case.executor)
-        request = variants.request(task.suite, case, budget=asked.budget, mode=form["mode"], deadline=end)
+        commit, end = tip.commit if tip else None, deadline(task.started_at, case.executor)
+        request = variants.request(
+            task.suite, case, revision=commit, budget=asked.budget, mode=form["mode"], deadline=end
+        )
     task.page = page_names.tuning(request.id)
+    if tip:
+        task.send(tip, key="tip")
     task.send(request)
+
+
+def _tune_request(task: Stage) -> "TuneRequest":
+    from pipeline.tune.session import TuneRequest
+
+    task.use_suite_at(task.receive("request", Snapshot, key="tip"))
+    return _received(task, "request", TuneRequest)
 
 
 def tune(task: Stage) -> None:
     from pipeline.stages import tuning
-    from pipeline.tune.session import TuneRequest
 
-    request = _received(task, "request", TuneRequest)
+    request = _tune_request(task)
     task.page = page_names.tuning(request.id)
     task.send(tuning.tune(task.suite, request))
 
@@ -119,9 +137,8 @@ def tune(task: Stage) -> None:
 def record_tuning(task: Stage) -> None:
     from pipeline.incidents import variants
     from pipeline.tune import Tuning
-    from pipeline.tune.session import TuneRequest
 
-    executor = _received(task, "request", TuneRequest).case.executor
+    executor = _tune_request(task).case.executor
     tuning = _received(task, f"tune.{placement.key(executor.name)}", Tuning)
     variants.record(tuning)
     task.page = page_names.tuning(tuning.id)

@@ -1,13 +1,15 @@
-"""Where a task runs, and what it is called."""
+"""Where and when a task runs, and what it is called."""
 
 import hashlib
 import re
 from collections.abc import Iterable
 
+from croniter import croniter
+
 from pipeline.errors import InputError
 from pipeline.executors import slurm
 from pipeline.results import LOCAL
-from pipeline.suite import Case, Executor
+from pipeline.suite import Case, Executor, Suite
 
 NIGHTLY, TUNE, COMPARE, WATCHDOG = (f"nightbench_{name}" for name in ("nightly", "tune", "compare", "watchdog"))
 CONTROL = "control"  # the queue of the tasks that need the database
@@ -29,6 +31,11 @@ def case_key(case: Case) -> str:
     return key_on(case.name, case.executor.name)
 
 
+def added_key(executor: str) -> str:
+    """The key of the tasks that serve whichever cases tonight's commit has added on an executor."""
+    return f"{key(executor)}--added"
+
+
 def pool(executor: Executor) -> str:
     return f"nightbench_{key(executor.name)}"
 
@@ -43,6 +50,11 @@ def slots(case: Case) -> int:
 
 def executors_of(cases: Iterable[Case]) -> list[Executor]:
     return list({case.executor.name: case.executor for case in cases}.values())
+
+
+def check_schedule(suite: Suite) -> None:
+    if not croniter.is_valid(suite.schedule):
+        raise InputError(f'schedule: {suite.schedule!r} is not a cron expression; write it like "0 2 * * *"')
 
 
 def check_one_machine(cases: Iterable[Case]) -> None:

@@ -8,7 +8,6 @@ from pathlib import Path
 
 from pipeline.errors import SetupError
 from pipeline.scheduler import placement, settings
-from pipeline.scheduler.api import Api
 from pipeline.suite import Executor, Suite
 
 
@@ -26,6 +25,8 @@ def _size(executor: Executor, undeclared: int) -> int:
 def missing_pools(suite: Suite) -> list[str] | None:
     """In the Airflow that `up` runs, else in the one that this shell is set up for. None where there is neither."""
     if running := settings.running():
+        from pipeline.scheduler.api import Api  # httpx is slow to import, and `doctor` seldom needs it
+
         present = Api(running.url).pools()
     elif _another_airflow():
         present = _listed()

@@ -15,7 +15,6 @@ from pathlib import Path
 from typing import IO, NamedTuple
 
 import psutil
-from croniter import croniter
 from filelock import FileLock
 
 from pipeline.errors import InputError, SetupError, nearest
@@ -24,8 +23,7 @@ from pipeline.processes.process import Process
 from pipeline.results import now
 from pipeline.scheduler import placement, settings, wanted_pools
 from pipeline.scheduler.api import Api
-from pipeline.scheduler.suite_watcher import SuiteWatcher
-from pipeline.suite import Suite
+from pipeline.suite import Suite, load_suite
 from pipeline.time_limit import TimeLimit
 
 CONTROL_SLOTS = 4  # the timekeeper holds one all night
@@ -70,7 +68,7 @@ class Services:
 
     def __exit__(self, *_: object) -> None:
         with ThreadPoolExecutor() as threads:
-            threads.map(lambda service: service.process.stop(), self._running.values())
+            list(threads.map(lambda service: service.process.stop(), self._running.values()))
 
 
 def check(suite: Suite, host: str, port: int) -> None:
@@ -78,8 +76,7 @@ def check(suite: Suite, host: str, port: int) -> None:
     if running := settings.supervisor():
         state = f"up at {running.url}" if running.url else "starting"
         raise InputError(f"nightbench is {state} already; `down` stops it")
-    if not croniter.is_valid(suite.schedule):
-        raise InputError(f'schedule: {suite.schedule!r} is not a cron expression; write it like "0 2 * * *"')
+    placement.check_schedule(suite)
     if not settings.broker():
         placement.check_one_machine(suite.cases)
     try:
@@ -121,14 +118,14 @@ def serve(suite: Suite, host: str, port: int, control: bool) -> None:
 
 def _keep_running(services: Services, suite: Suite, url: str, pools: dict[str, int], variables: dict[str, str]) -> None:
     """Start again whatever dies, follow edits to the suite, and delete old logs once a day."""
-    watcher = SuiteWatcher(suite)
     tidy_at = time.monotonic() + HOUR
     while True:
         time.sleep(CHECK_EVERY)
         services.revive()
         try:
             _metadata_database()  # starts the private server again if it has died
-            suite = watcher.read(time.monotonic())
+            with suppress(InputError):  # the watchdog tells of a broken suite, and the last good one holds here
+                suite = load_suite(suite.path) if suite.path else suite
             pools = _set_pools(suite, url, pools)
             if time.monotonic() > tidy_at:
                 tidy_at += DAY

@@ -13,6 +13,7 @@ from pipeline import page_names
 from pipeline.errors import InputError, SetupError, nearest
 from pipeline.masking import mask_text
 from pipeline.redaction import mask_logs
+from pipeline.results.software import Snapshot
 from pipeline.scheduler import connection, kubernetes, placement
 from pipeline.stages import handover
 from pipeline.suite import Case, Executor, Suite
@@ -83,6 +84,13 @@ class Stage(BaseOperator):
         for name in sorted((self.dag_run.conf or {}).keys() - known):
             raise InputError(f"there is no parameter {name!r}; {nearest(name, known)}")
         return dict(self._form)
+
+    def use_suite_at(self, tip: Snapshot | None) -> None:
+        """From here on, take the suite from that commit of a `[checkout]`, if there is one."""
+        if tip:
+            from pipeline.stages import checking_out
+
+            self.suite = checking_out.suite_at_commit(self.suite, tip.commit)
 
     @property
     def started_at(self) -> datetime:

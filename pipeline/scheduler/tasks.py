@@ -1,6 +1,9 @@
 """What the tasks of `nightbench_nightly` do: each receives documents, calls its stage, and sends on what it returns.
 
 Each imports its stage when it runs, so that parsing stays quick.
+
+`measure`, `load` and `verdict` usually serve one case. With a `[checkout]`, each executor has a further three, whose
+subject is that executor. They serve the cases that tonight's commit has, and that the DAG was not built with.
 """
 
 import logging
@@ -16,8 +19,9 @@ from pipeline.errors import FINE, InputError, SetupError
 from pipeline.formatting import count
 from pipeline.results import Document, Result, State
 from pipeline.scheduler import placement
-from pipeline.scheduler.placement import case_key, key, key_on
+from pipeline.scheduler.placement import added_key, case_key, key, key_on
 from pipeline.scheduler.stage import FinalFailure, Stage
+from pipeline.states import Placement
 from pipeline.suite import Case, Executor
 
 if TYPE_CHECKING:
@@ -47,7 +51,7 @@ def plan(task: Stage) -> None:
         form = task.form()
         tip = checking_out.fetch_tip(task.suite)
         suite = checking_out.suite_at(task.suite, tip)
-        cases = suite.select(task.lines("cases"))
+        cases = suite.select(task.lines("cases"), task.lines("tags"))
         if conf.get("core", "executor").partition(",")[0].endswith("LocalExecutor"):
             placement.check_one_machine(cases)
         options = NightOptions(trial=form["trial"], profile=form["profile"], tune=form["tune"])
@@ -57,79 +61,114 @@ def plan(task: Stage) -> None:
             task.skip(task.states().keys() - {"watcher"})
         raise
     task.page = page_names.run(night.run)
-    _send_plan(task, night)
-    left_out = [key_on(*names) for names in task.suite.placed().keys() - night.placements]
-    task.skip(f"{group}.{name}" for group in ("measure", "load", "verdict") for name in left_out)
+    added = sorted(night.placements - task.suite.placed().keys()) if tip else []
+    _send_plan(task, night, added)
+    # The run's own tasks are asked for, as it may have been made from an earlier version of the suite.
+    all_keys = {name.removeprefix("measure.") for name in task.states() if name.startswith("measure.")}
+    idle = all_keys - {key_of(case, added) for case in night.placements}
+    task.skip(f"{group}.{name}" for group in ("measure", "load", "verdict") for name in idle)
 
 
-def _send_plan(task: Stage, night: "NightPlan") -> None:
-    """Every task reads the plan. Baselines are large, so each case's go apart, to the one task that needs them."""
-    by_case = defaultdict(list)
+def _send_plan(task: Stage, night: "NightPlan", added: list[Placement]) -> None:
+    """Every task reads the plan. Baselines are large, so they go apart, to the one task that needs them."""
+    by_task = defaultdict(list)
     for job in night.jobs:
-        by_case[job.key.placement].append(job)
-    for names, jobs in by_case.items():
+        by_task[key_of(job.key.placement, added)].append(job)
+    for name, jobs in by_task.items():
         if any(job.baselines for job in jobs):
-            task.send(jobs, key=_jobs_key(*names))
+            task.send(jobs, key=f"jobs.{name}")
+    if night.tip:
+        task.send([job.but(baselines=[]) for job in night.jobs if job.key.placement in added], key="added")
     task.send(night.but(jobs=[job.but(baselines=[]) for job in night.jobs]))
 
 
-def _jobs_key(case_name: str, executor: str) -> str:
-    return f"jobs.{key_on(case_name, executor)}"
+def key_of(case: Placement, added: list[Placement]) -> str:
+    """The key of the tasks that serve a case tonight."""
+    name, executor = case
+    return added_key(executor) if case in added else key_on(name, executor)
 
 
-def received_plan(task: Stage, case: Case | None = None) -> "NightPlan":
-    """The night's plan. The task is skipped if there is none, or if its case is not in it.
+def added_cases(task: Stage, night: "NightPlan") -> list[Placement]:
+    """The planned cases that tonight's commit has, and that the suite in the folder lacks."""
+    from pipeline.stages.documents import PlannedJob
 
-    With a `[checkout]`, the task's suite is from here on the one of tonight's commit.
+    jobs = task.receive("plan", list[PlannedJob], key="added") if night.tip else None
+    return [job.key.placement for job in jobs or []]
+
+
+def received_plan(task: Stage, with_suite: bool = True) -> "NightPlan":
+    """The night's plan. The task is skipped if there is none.
+
+    With a `[checkout]`, the task's suite is from here on the one of tonight's commit. Restoring that takes a moment,
+    which a task that reads no suite can save.
     """
     from pipeline.stages.documents import NightPlan
 
     night = task.receive("plan", NightPlan)
-    if night is None or (case and (case.name, case.executor.name) not in night.placements):
-        raise AirflowSkipException("this was not planned")
-    task.page = page_names.run(night.run, case.name if case else "")
+    if night is None:
+        raise AirflowSkipException("no night was planned")
+    task.page = page_names.run(night.run)
     if task.on and task.started_at - night.started_at > LATEST_REPEAT:
         raise InputError("this night is over a day old, and today's software is not its own: trigger a new run")
-    if night.tip:
-        from pipeline.stages import checking_out
-
-        task.suite = checking_out.suite_at(task.suite, night.tip)
+    if with_suite:
+        task.use_suite_at(night.tip)
     return night.but(started_at=task.started_at)  # so a task that was cleared gets a new window
 
 
-def measure(case: Case, task: Stage) -> None:
+def _its_part(task: Stage, subject: Case | Executor) -> "NightPlan":
+    """The night's plan, with only the jobs that this task serves. The task is skipped if there are none."""
+    night = received_plan(task, with_suite=False)
+    added, its_key = added_cases(task, night), _key(subject)
+    jobs = [job for job in night.jobs if key_of(job.key.placement, added) == its_key]
+    if not jobs:
+        task.page = ""
+        raise AirflowSkipException("this was not planned")
+    if isinstance(subject, Case):
+        task.page = page_names.run(night.run, subject.name)
+    return night.but(jobs=jobs)
+
+
+def _key(subject: Case | Executor) -> str:
+    return case_key(subject) if isinstance(subject, Case) else added_key(subject.name)
+
+
+def measure(subject: Case | Executor, task: Stage) -> None:
     from pipeline.stages import measuring
     from pipeline.stages.documents import PlannedJob
 
-    night = received_plan(task, case)
-    if with_baselines := task.receive("plan", list[PlannedJob], key=_jobs_key(case.name, case.executor.name)):
+    night = _its_part(task, subject)
+    if with_baselines := task.receive("plan", list[PlannedJob], key=f"jobs.{_key(subject)}"):
         night = night.but(jobs=with_baselines)
-    results = task.send_each(measuring.measure(task.suite, night, case.executor, only=case))
+    task.use_suite_at(night.tip)
+    executor = task.suite.executors[night.jobs[0].executor]
+    results = task.send_each(measuring.measure(task.suite, night, executor))
 
     faults = [result for result in results if result.state not in (State.OK, State.UNSUPPORTED)]
-    message = "; ".join(f"{case.name} ({result.variant}) is {result.state}: {result.reason}" for result in faults)
+    message = "; ".join(f"{result.case} ({result.variant}) is {result.state}: {result.reason}" for result in faults)
     # What fails before it has a GPU is the machine or the building of an environment, and not the workload.
     never_had_a_gpu = all(result.state is State.FAILED and not result.gpu_seconds for result in results)
     if never_had_a_gpu and not task.last_try:
         raise SetupError(message)
-    if faults and (case.name, case.executor.name) not in night.muted:
+    if any((result.case, executor.name) not in night.muted for result in faults):
         raise FinalFailure(message)
 
 
-def load(case: Case, task: Stage) -> None:
+def load(subject: Case | Executor, task: Stage) -> None:
     from pipeline.stages import loading
 
-    received_plan(task, case)
-    loading.load(task.receive(f"measure.{case_key(case)}", list[Result]) or [])
+    _its_part(task, subject)
+    loading.load(task.receive(f"measure.{_key(subject)}", list[Result]) or [])
 
 
 def validate(task: Stage) -> None:
     from pipeline.stages import validation
 
-    suspects = validation.find_suspects(task.suite, received_plan(task).run)
+    run = received_plan(task).run  # first, as it may change the task's suite
+    suspects = validation.find_suspects(task.suite, run)
     task.send(suspects)
-    spared = task.suite.executors.keys() - {suspect.case.executor.name for suspect in suspects}
-    task.skip(f"{group}.{key(name)}" for group in ("confirm", "explain") for name in spared)
+    needed = {key(suspect.case.executor.name) for suspect in suspects}
+    follow_ups = [name for name in task.dag.task_ids if name.startswith(("confirm.", "explain."))]
+    task.skip(name for name in follow_ups if name.partition(".")[2] not in needed)
 
 
 def confirm(executor: Executor, task: Stage) -> None:
@@ -180,10 +219,10 @@ def _line(case: "Verdict", red: bool) -> VerdictLine:
     return VerdictLine(case=case.case, executor=case.executor, red=red, text="; ".join(parts))
 
 
-def verdict(case: Case, task: Stage) -> None:
-    received_plan(task, case)
+def verdict(subject: Case | Executor, task: Stage) -> None:
+    its_cases = _its_part(task, subject).placements
     all_lines = task.receive("validate_final", list[VerdictLine]) or []
-    lines = [line for line in all_lines if (line.case, line.executor) == (case.name, case.executor.name)]
+    lines = [line for line in all_lines if (line.case, line.executor) in its_cases]
     if not lines:
         raise AirflowSkipException("this was not planned")
     text = "\n".join(line.text for line in lines)
@@ -195,7 +234,8 @@ def verdict(case: Case, task: Stage) -> None:
 def notify(task: Stage) -> None:
     from pipeline.stages import notifying
 
-    notifying.notify(task.suite, received_plan(task).run)
+    run = received_plan(task).run  # first, as it may change the task's suite
+    notifying.notify(task.suite, run)
 
 
 def order_tuning(task: Stage) -> list[dict[str, Any]]:

@@ -15,12 +15,16 @@ def fetch_tip(suite: Suite) -> Snapshot | None:
 
 
 def suite_at(suite: Suite, tip: Snapshot | None) -> Suite:
-    """The suite as tonight's commit has it. A machine that does not have that commit yet fetches it."""
-    if not tip or not suite.path:
-        return suite
+    """The suite as the tip that this machine has just fetched has it."""
+    return cases.suite_at(tip, suite.path) if tip and suite.path else suite
+
+
+def suite_at_commit(suite: Suite, commit: str) -> Suite:
+    """The suite as a commit of its branch has it. A machine that does not have that commit yet fetches it."""
+    assert suite.path
     try:
-        snapshots.at_revision(suite.path.parent, tip.commit)
+        files = snapshots.at_revision(suite.path.parent, commit)
     except SetupError:
         fetch_tip(suite)
-        snapshots.at_revision(suite.path.parent, tip.commit)  # the branch may have moved on since
-    return cases.suite_at(tip, suite.path)
+        files = snapshots.at_revision(suite.path.parent, commit)  # the branch may have moved on since
+    return suite_at(suite, files)

@@ -58,7 +58,7 @@ def test_a_cases_baselines_go_to_its_own_task_alone(call, monkeypatch):
     night = NightPlan(
         run="night", started_at=now(), jobs=[PlannedJob(case="mine", executor="local", baselines=baselines)]
     )
-    call("plan", lambda _, task: tasks._send_plan(task, night))
+    call("plan", lambda _, task: tasks._send_plan(task, night, added=[]))
     assert "torch" not in call.xcom["plan"]
 
     def measure_all(jobs, **_):
@@ -99,6 +99,17 @@ def test_a_case_that_airflow_has_not_parsed_yet_makes_the_run_red(call, monkeypa
     with pytest.raises(stage.FinalFailure, match=r"^broken: Airflow had not yet read"):
         call("timekeeper", lambda _, task: timekeeper.watch(task))
     assert given_up == [("broken", "local")]
+
+
+@pytest.mark.parametrize(
+    ("text", "said"), [("[oops", "Expected ']'"), ('schedule = "nightly"' + story.SUITE, "not a cron expression")]
+)
+def test_a_wrong_suite_leaves_the_watchdog_to_say_so(call, tmp_path, text, said):
+    from pipeline.scheduler.dags import build_dags
+
+    story.write(tmp_path, suite=text)
+    [(name, dag)] = build_dags(tmp_path / "nightbench.toml").items()
+    assert (name, said in dag.description) == ("nightbench_watchdog", True)
 
 
 @pytest.mark.parametrize("error", [OSError, RuntimeError])

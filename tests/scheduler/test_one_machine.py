@@ -219,6 +219,7 @@ def test_a_wrong_parameter_that_no_form_can_see_fails_at_once_by_name(airflow, f
     [
         (NIGHTLY, {"trial": "yes"}, "param trial"),
         (NIGHTLY, {"cases": ["nine"]}, "'nine' is not one of ['broken', 'mine']"),
+        (NIGHTLY, {"tags": ["fast"]}, "'fast' is not one of"),
         (TUNE, {"case": "nine"}, "'nine' is not one of"),
         (TUNE, {"case": "mine", "budget": "soon"}, "'a duration such as 90s, 10m or 1h30m' was expected"),
         (COMPARE, {"case": "mine", "b": ["workers"]}, "PARAM=VALUE' was expected"),

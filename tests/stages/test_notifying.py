@@ -5,7 +5,6 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 
 from pipeline import page_names
-from pipeline.scheduler.suite_watcher import AGAIN, GRACE, SuiteWatcher
 from pipeline.stages import notifying, validation
 from tests.nights import Nights
 
@@ -55,15 +54,10 @@ def test_a_failed_delivery_is_retried_on_a_later_run(nights, webhook, db, caplog
 
 
 def test_a_suite_that_is_left_broken_is_told_of_once(nights, webhook):
-    file, good = SuiteWatcher(nights.suite), nights.suite.path.read_text()
-    for time, text in [(0, "[oops"), (GRACE - 1, good), (GRACE, "[oops"), (2 * GRACE - 1, "[oops")]:
-        nights.suite.path.write_text(text)
-        assert file.read(time) == nights.suite
-    assert webhook.received == []
-    file.read(2 * GRACE)
-    file.read(2 * GRACE + AGAIN)
+    for _ in range(2):
+        notifying.tell_unreadable(nights.suite.but(cases=[]), "Expected ']'")
     [message] = webhook.received
-    assert message["message"].startswith(f"{nights.suite.path}: Expected ']'")
+    assert message["message"] == "Expected ']'"
 
 
 def test_a_night_that_never_ran_is_told_once(nights, webhook, db):
