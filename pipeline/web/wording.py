@@ -11,7 +11,11 @@ from typing import Any
 from markupsafe import Markup, escape
 
 from pipeline import formatting
+from pipeline.incidents import sentences
 from pipeline.results import LOCAL, Params
+from pipeline.store.pages.cases import Figure
+from pipeline.store.pages.incidents import HeldSeries
+from pipeline.store.pages.series import Series
 
 _SPEED_METRICS = ("throughput", "step_time", "device_time")
 _NO_HARDWARE = (None, "unknown")
@@ -40,6 +44,18 @@ def loss(share: float | None, metric: str = "throughput") -> str:
         return "no change"
     worse, better = ("slower", "faster") if metric in _SPEED_METRICS else ("worse", "better")
     return f"{formatting.percent(abs(share), signed=False)} {worse if share > 0 else better}"
+
+
+def change(reading: Figure | Series | HeldSeries) -> str:
+    """How a reading has moved: "22.4% slower" for speed, and for any other metric "from 0.9 to 0.5"."""
+    values = sentences.from_to(reading.metric, reading.change, reading.value, reading.unit or "")
+    return values if values and reading.metric not in _SPEED_METRICS else loss(reading.loss, reading.metric)
+
+
+def only_repeats(reason: str, figure: Figure) -> bool:
+    """Whether a verdict's reason says no more than its row's change does."""
+    as_clause = sentences.movement(figure.metric, figure.change, figure.value, figure.unit)
+    return reason in (as_clause, loss(figure.loss, figure.metric))
 
 
 def times(ratio: float) -> str:
@@ -103,24 +119,7 @@ def polyline(points: list[tuple[int, float]]) -> str:
     return " ".join(f"{x},{y}" for x, y in points)
 
 
-FILTERS: dict[str, Callable[..., Any]] = {
-    function.__name__: function
-    for function in (
-        *(formatting.quantity, formatting.percent, formatting.count),
-        *(
-            when,
-            day,
-            words,
-            loss,
-            times,
-            place,
-            settings,
-            toml,
-            changed_params,
-            prose,
-            instructions,
-            sparkline,
-            polyline,
-        ),
-    )
-}
+_NUMBERS: list[Callable[..., Any]] = [formatting.quantity, formatting.percent, formatting.count, loss, change, times]
+_NAMES: list[Callable[..., Any]] = [when, day, words, place, settings, toml, changed_params]
+_OTHERS: list[Callable[..., Any]] = [only_repeats, prose, instructions, sparkline, polyline]
+FILTERS = {function.__name__: function for function in _NUMBERS + _NAMES + _OTHERS}

@@ -53,6 +53,15 @@ def test_a_trial_and_an_excluded_night_do_not_pass_for_last_night(nights):
     assert "Excluded by sam: a fan failed" in text_of(page_names.run(bad))
 
 
+def test_a_metric_other_than_speed_shows_its_two_values(nights):
+    nights.steady(extra={"peak_memory": 2 * 2**30})
+    [incident] = nights.run(extra={"peak_memory": 6 * 2**30}).incidents
+    for page in ("/", page_names.case("a")):
+        assert "6 GiB peak memory from 2 GiB to 6 GiB" in text_of(page)
+    assert "from 2 GiB to 6 GiB against its history" in text_of(page_names.case("a"))
+    assert "peak memory from 2 GiB to 6 GiB" in text_of(page_names.incident(incident.id))
+
+
 def test_a_row_says_what_is_special_about_it(months):
     failed = text_of("/", search="data-loader")
     [last_measured] = months.column("SELECT max(time) FROM latest WHERE case_name = 'resnet.data-loader'")

@@ -46,6 +46,7 @@ class Figure:
     unit: str
     time: datetime
     value: float
+    change: float | None  # signed, of the value
     loss: float | None
     ratio: float | None  # to the baseline, where the night took turns with it
     ratio_high: float | None
@@ -98,7 +99,7 @@ def figures(db: Database, rows: Sequence[CaseRow]) -> list[Figure | None]:
     """The figure of each row: of the metric that regressed if one did, and otherwise of its speed."""
     found = db.rows(
         f"""
-        SELECT place, metric, unit, lead.time, value, loss, ratio, ratio_high, params, trend.values AS trend,
+        SELECT place, metric, unit, lead.time, value, change, loss, ratio, ratio_high, params, trend.values AS trend,
                (SELECT params FROM series earlier
                 WHERE (earlier.case_name, earlier.executor, earlier.variant, earlier.hardware, earlier.metric)
                     = (shown.case_name, shown.executor, shown.variant, lead.hardware, lead.metric)
@@ -110,7 +111,7 @@ def figures(db: Database, rows: Sequence[CaseRow]) -> list[Figure | None]:
              WITH ORDINALITY AS shown (case_name, executor, variant, hardware, run, time, place),
         LATERAL (
             SELECT series.*, point.* FROM series, LATERAL (
-                SELECT time, value, loss, ratio, ratio_high, state FROM history
+                SELECT time, value, change, loss, ratio, ratio_high, state FROM history
                 WHERE history.series = series.id AND time <= shown.time AND (in_baseline OR history.run = shown.run
                       OR shown.run IS NULL)
                 ORDER BY time DESC LIMIT 1) point

@@ -43,6 +43,9 @@ class HeldSeries:
     hardware: str
     variant: str
     metric: str
+    change: float | None  # signed, of the value
+    value: float | None  # of its latest regressed point
+    unit: str | None
     loss: float | None
     breach: str | None
     onset_at: datetime
@@ -90,8 +93,15 @@ def held_series(db: Database, number: int) -> list[HeldSeries]:
     return db.records(
         HeldSeries,
         """
-        SELECT series, case_name, executor, hardware, variant, metric, loss, breach, onset_at, ended_at
-        FROM incident_metrics WHERE incident = %(number)s AND ended_why IS DISTINCT FROM 'replaced'
+        SELECT series, case_name, executor, hardware, variant, metric, change, value, unit, loss, breach, onset_at,
+               ended_at
+        FROM incident_metrics held LEFT JOIN LATERAL (
+            SELECT value, unit FROM history
+            WHERE history.series = held.series AND state = 'regressed'
+              AND time BETWEEN held.onset_at AND coalesce(ended_at, 'infinity')
+              AND run IN (SELECT run FROM runs WHERE runs.run = history.run AND in_baseline)
+            ORDER BY time DESC LIMIT 1) point ON true
+        WHERE incident = %(number)s AND ended_why IS DISTINCT FROM 'replaced'
         ORDER BY ended_at IS NOT NULL, variant, metric = 'throughput' DESC, loss DESC NULLS LAST, case_name
         """,
         number=number,

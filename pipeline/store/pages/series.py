@@ -29,6 +29,7 @@ class Series:
     regressed: bool
     time: datetime
     value: float
+    change: float | None  # signed, of the value
     loss: float | None
     ratio: float | None
     ratio_high: float | None
@@ -85,7 +86,7 @@ def of_case(db: Database, case: str) -> list[Series]:
         f"""
         SELECT series, executor, hardware, variant, params, tuned, metric, unit, better, regressed, time, point.*
         FROM latest, LATERAL (
-            SELECT value, loss, ratio, ratio_high, detectable FROM history
+            SELECT value, change, loss, ratio, ratio_high, detectable FROM history
             WHERE (history.series, history.time) = (latest.series, latest.time) LIMIT 1) point
         WHERE case_name = %(case)s ORDER BY {SPEED_FIRST}, variant, time DESC
         """,
