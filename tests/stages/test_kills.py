@@ -1,8 +1,8 @@
 """Nights that are killed at seeded moments: on this machine, in a Podman container, and as Slurm jobs.
 
 Each round starts from a baseline and adds commits, of which one usually makes the case three times slower. Then
-several nights in a row are killed, each further on than the last. The night after those must give the right verdict.
-NIGHTBENCH_TEST_KILLS sets the number of kills. Rounds are independent, so `-n 3` runs them side by side.
+several nights in a row are killed, none at an earlier moment than the one before. The night after those must give the
+right verdict. NIGHTBENCH_TEST_KILLS sets the number of kills. Rounds are independent, so `-n 3` runs them together.
 """
 
 import contextlib
@@ -46,12 +46,18 @@ class Round(NamedTuple):
 def draw_round(seed):
     """Only the last kill may be one that the night survives, or the later moments would not come again."""
     chance = random.Random(seed)
-    is_innocent = seed % 5 == 4
+    is_innocent = seed % 7 == 4
     possible = [moment for moment in Moment if not (is_innocent and moment is Moment.BISECTING)]
-    moments = sorted(chance.sample(possible, KILLS_IN_A_ROUND), key=possible.index)
-    victims = [chance.choice(ENDING_THE_NIGHT) for _ in moments[:-1]] + [chance.choice(list(Victim))]
-    first_slow = None if is_innocent else chance.randint(1, COMMITS)
-    return Round(seed, PLACES[seed % len(PLACES)], list(zip(moments, victims, strict=True)), first_slow)
+    last_victim = list(Victim)[seed % len(Victim)]
+    if last_victim is Victim.CHILD:  # it must be one that holds the night
+        holding = [moment for moment in possible if moment not in (Moment.STORING, Moment.ANY)]
+        possible = possible[: possible.index(holding[seed // len(Victim) % len(holding)]) + 1]
+        moments = [*chance.choices(possible, k=KILLS_IN_A_ROUND - 1), possible[-1]]
+    else:
+        moments = chance.sample(possible, KILLS_IN_A_ROUND)
+    victims = [*chance.choices(ENDING_THE_NIGHT, k=KILLS_IN_A_ROUND - 1), last_victim]
+    kills = list(zip(sorted(moments, key=possible.index), victims, strict=True))
+    return Round(seed, PLACES[seed % len(PLACES)], kills, None if is_innocent else chance.randint(1, COMMITS))
 
 
 ROUNDS = [draw_round(seed) for seed in range(math.ceil(KILLS / KILLS_IN_A_ROUND))]
@@ -98,13 +104,14 @@ def test_killed_nights_leave_nothing_behind_and_the_next_is_right(this_round, pl
     chance, first_slow = random.Random(this_round.seed), this_round.first_slow or math.inf
     commits = {number: project.commit(number, is_slow=number >= first_slow) for number in range(1, COMMITS + 1)}
 
-    finished = set()
+    finished, is_job_abandoned = set(), False
     for moment, victim in this_round.kills:
         night, hold = project.start_until(moment, chance)
         project.kill(victim, night, hold, chance)
         finished |= project.results_on_disk()
         # A job outlives its killed submitter. It stays held, so it ends only if the next night cancels it.
-        is_job_abandoned = this_round.place == "slurm" and night_was_killed(night)
+        may_have_cancelled_none = is_job_abandoned and moment is Moment.ANY
+        is_job_abandoned = this_round.place == "slurm" and (night_was_killed(night) or may_have_cancelled_none)
         if not is_job_abandoned:
             hold.unlink(missing_ok=True)
         night.wait()
