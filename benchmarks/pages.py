@@ -1,9 +1,10 @@
-"""Times every page and every Grafana query on a store of a million results.
+"""Times every page, every action and every Grafana query, on a small store and on one of a million results.
 
     python benchmarks/pages.py
 
-The store is the tests' large team: 500 cases, three GPU models and two executors. Its past is made of copies of one
-night. CPU time is that of this process and of the database's together, so a busy machine changes it little.
+The small store is the demo's. The large one is the tests' large team: 500 cases, three GPU models and two executors,
+whose past is made of copies of one night. CPU time is that of this process and of the database's together, so a busy
+machine changes it little.
 """
 
 import argparse
@@ -17,11 +18,14 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
+import psutil
 from fastapi.testclient import TestClient
 from store import add_past
 
-from pipeline import page_names
+from pipeline import demo, page_names
 from pipeline.demo import story
+from pipeline.history import revising
+from pipeline.incidents import lifecycle
 from pipeline.store import Database, connect
 from pipeline.web import create_app
 
@@ -46,6 +50,7 @@ def pages(db: Database) -> dict[str, str]:
     [incident] = db.column("SELECT incident FROM tunings")
     return {
         "overview": page_names.OVERVIEW,
+        "overview, with all rows": f"{page_names.OVERVIEW}?all=yes",
         "search": f"{page_names.OVERVIEW}?search=sweep+4&owner=sweeps",
         "case, on three GPU models": page_names.case(story.TUNED_CASE.name),
         "incident": page_names.incident(incident),
@@ -78,27 +83,62 @@ def milliseconds(call: Callable[[], object], db: Database) -> tuple[float, float
     return statistics.median(taken), max(taken)
 
 
+def actions(db: Database) -> dict[str, Callable[[], object]]:
+    """What the buttons do. Each changes the store, so it is timed once."""
+    [run] = db.column("SELECT run FROM runs ORDER BY started_at DESC LIMIT 1")
+    [incident] = db.column("SELECT incident FROM incidents WHERE unresolved ORDER BY incident LIMIT 1")
+    return {
+        "Acknowledge": partial(lifecycle.acknowledge, incident, "someone", None),
+        "Accept": partial(lifecycle.accept, incident, "someone", "it is worth it"),
+        "Exclude last night": partial(revising.exclude, run, "someone", "a wrong driver"),
+        "Take it back in": partial(revising.exclude, run, None, None),
+    }
+
+
+def milliseconds_once(call: Callable[[], object], db: Database) -> float:
+    """The CPU time of a call that has a connection of its own. Postgres' main process inherits that one's time."""
+    [backend] = db.column("SELECT pg_backend_pid()")
+    server = psutil.Process(backend).parent()
+    assert server
+
+    def so_far() -> float:
+        time.sleep(0.5)  # for a backend to end
+        return time.process_time() + server.cpu_times().children_user + server.cpu_times().children_system
+
+    start = so_far()
+    call()
+    return 1000 * (so_far() - start)
+
+
 def report(db: Database) -> None:
-    print(f"{db.column('SELECT count(*) FROM result')[0]:,} results\n{'CPU ms':64}{'median':>8}{'longest':>8}")
+    print(f"\n{db.column('SELECT count(*) FROM result')[0]:,} results\n{'CPU ms':64}{'median':>8}{'longest':>8}")
     with TestClient(create_app()) as client:
         calls = {name: lambda page=page: client.get(page).raise_for_status() for name, page in pages(db).items()}
         calls |= {f"Grafana {title}": partial(db.rows, query) for title, query in grafana.queries(db)}
         for name, call in calls.items():
             median, longest = milliseconds(call, db)
             print(f"{name[:63]:64}{median:8.0f}{longest:8.0f}", flush=True)
+    for name, call in actions(db).items():
+        print(f"{name:64}{milliseconds_once(call, db):8.0f}", flush=True)
+
+
+def fill_large(db: Database, results: int) -> None:
+    team.fill()
+    grow(db, results)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--results", type=int, default=1_000_000)
-    parser.add_argument("--keep", type=Path, help="a folder in which to keep the store, and to find it next time")
+    parser.add_argument("--keep", type=Path, help="a folder in which to keep the stores, and to find them next time")
     options = parser.parse_args()
     os.environ.pop("NIGHTBENCH_DATABASE_URL", None)
+    fillers = {"small": lambda _: demo.fill(story.CASES), "large": partial(fill_large, results=options.results)}
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
-        os.environ["NIGHTBENCH_HOME"] = str(options.keep or scratch)
-        with connect() as store:
-            if not store.rows("SELECT FROM run LIMIT 1"):
-                team.fill()
-                grow(store, options.results)
-            gc.freeze()  # so that no page pays for collecting what the filling left
-            report(store)
+        for size, fill in fillers.items():
+            os.environ["NIGHTBENCH_HOME"] = str(Path(options.keep or scratch, size))
+            with connect() as store:
+                if not store.rows("SELECT FROM run LIMIT 1"):
+                    fill(store)
+                gc.freeze()  # so that no page pays for collecting what the filling left
+                report(store)
