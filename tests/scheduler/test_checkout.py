@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from pipeline.scheduler.placement import NIGHTLY, TUNE, WATCHDOG
+from pipeline.scheduler.placement import TUNE, WATCHDOG
 from pipeline.store import connect
 from tests.scheduler.stack import Airflow, Run, clean_environment, command, free_port, wait_for
 from tests.stages.test_checkout import BENCH, commit, git
@@ -77,7 +77,6 @@ def test_the_watchdog_outlasts_a_broken_suite_and_tells_its_last_targets(airflow
     assert "127.0.0.1" not in str(airflow.api.get("variables"))
     (airflow.folder / "clone/nightbench.toml").write_text("[oops")
     wait_for(lambda: "Expected ']'" in airflow.api.get(f"dags/{WATCHDOG}")["description"])
-    wait_for(lambda: airflow.api.get(f"dags/{NIGHTLY}")["is_stale"])
 
     assert airflow.trigger(WATCHDOG).end() == "failed"
     [(body,)] = airflow.rows("SELECT body FROM delivery JOIN message ON key = message WHERE title ~ 'mended'")

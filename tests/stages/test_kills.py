@@ -46,7 +46,7 @@ class Round(NamedTuple):
 def draw_round(seed):
     """Only the last kill may be one that the night survives, or the later moments would not come again."""
     chance = random.Random(seed)
-    is_innocent = seed % 7 == 4
+    is_innocent = seed % 7 == 5
     possible = [moment for moment in Moment if not (is_innocent and moment is Moment.BISECTING)]
     last_victim = list(Victim)[seed % len(Victim)]
     if last_victim is Victim.CHILD:  # it must be one that holds the night
