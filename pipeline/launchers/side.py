@@ -99,12 +99,8 @@ class PreparedSide:
         if not workspace or not software.used_files:
             return cls(replace(side, case=case), built, software, None, None, restored_variables, container)
 
-        service = case.service and case.service.but(command=workspace.relocated(case.service.command))
-        relocated = workspace.relocated({"workload": case.workload, "command": case.command, "output": case.output})
-        case = case.but(root=workspace.folder, service=service, **relocated)
-        for program in [*case.command[:1], *(service.command[:1] if service else [])]:
-            workspace.require_own_build(program)
         watch = FileWatch(workspace, built.installation)
+        case = watch.own_case(case)
         return cls(replace(side, case=case), built, software, workspace, watch, restored_variables, container)
 
     @property
@@ -141,8 +137,13 @@ class PreparedSide:
         return self.workspace.relocated(values) if self.workspace else values
 
     def watching(self, report: Path) -> dict[str, str]:
-        """Further variables for one launch, which have it write to `report` what it reads."""
-        return self.watch.launch_variables(report) if self.watch else {}
+        """Further variables for one launch, which keep it to its own files and have it list them in `report`."""
+        if not self.watch:
+            return {}
+        # An inherited variable may lead into the tree too. It is changed only here, so that sides still share a server.
+        given = self.variables
+        moved = {name: value for name, value in self._relocated(given).items() if value != given[name]}
+        return moved | self.watch.launch_variables(report)
 
     def software_after(self, report: Path) -> Software:
         """The software, with what a launch has read. It is a Fault if that was another side's files."""

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from pipeline.faults import Fault, FaultKind
 from pipeline.launchers import metrics
 from pipeline.launchers.forked import ForkedLaunch
-from pipeline.launchers.launch import CHECKED_STEPS, ActiveLaunch
+from pipeline.launchers.launch import ActiveLaunch
 from pipeline.measure import side_by_side
 from pipeline.measure.bench import RETRIES, Bench
 from pipeline.measure.lengths import LengthRule
@@ -95,7 +95,7 @@ class AloneRunner:
             def start() -> ActiveLaunch:
                 running = stack.enter_context(self._bench.launch(self._bench.plan, limit, self._record))
                 if size > 1:
-                    running.steps(CHECKED_STEPS)
+                    running.steps(1)  # The first step loads kernels and compiles, and is never a steady one.
                     running.pause()
                 return running
 

@@ -25,7 +25,7 @@ def make():
     {before}
     note("build", 0.5)
     steps = iter(range(10**6))
-    return lambda: note("timed" if next(steps) >= 3 else "first", 0.002)
+    return lambda: note("timed" if next(steps) >= 1 else "first", 0.002)
 """
 
 
