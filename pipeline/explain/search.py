@@ -44,6 +44,7 @@ class Search:
     spent: float = 0
 
     def control(self, good: Side, bad: Side) -> Comparison:
+        log.info("%s: the bad software (B) against the good (A)", self.case.name)
         return self._take_turns(good, bad, self.case.min_change)
 
     def probe(self, a: Side, b: Side, control: Comparison) -> Comparison:

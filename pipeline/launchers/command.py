@@ -10,7 +10,7 @@ from pipeline.faults import Fault, FaultKind
 from pipeline.gpus import telemetry
 from pipeline.gpus.leases import Lease
 from pipeline.launchers import container, metrics, nodes, service
-from pipeline.launchers.command_output import Output, Run, reported, summarize
+from pipeline.launchers.command_output import MOST_ERROR_BYTES, Output, Run, reported, summarize
 from pipeline.launchers.launch import TELEMETRY_EVERY, ActiveLaunch, free_port
 from pipeline.launchers.metrics import Measured
 from pipeline.launchers.servers import Servers
@@ -123,7 +123,7 @@ class CommandLaunch(ActiveLaunch):
         self._probe_host()
         if output is None:
             return summarize({}, False, self.items, self._run_seconds)
-        readings = output.read(case, errors if reads_stdout else "")
+        readings = output.read(case, errors if reads_stdout else b"")
         return summarize(reported(readings), readings.many_benchmarks, self.items, self._run_seconds)
 
     def _probe_host(self) -> None:
@@ -131,13 +131,15 @@ class CommandLaunch(ActiveLaunch):
         if not self._service:
             self._host_loops += [host_loop() for _ in range(_HOST_PROBES)]
 
-    def _run_command(self, keep_stdout: bool) -> tuple[float, str]:
-        """Run the command to its end, beside any service, and return its seconds and its log."""
+    def _run_command(self, keep_stdout: bool) -> tuple[float, bytes | None]:
+        """Run the command to its end, beside any service, and return its seconds and its whole log."""
         server = self._service
         with contextlib.ExitStack() as stack:
             stack.callback(lambda: self._add_to_log("standard output", self._end_of_stdout()))
             spool = stack.enter_context(Spool(self._stdout)) if keep_stdout else None
             command = self._spawn(stack, "command", self._case.command, spool)
+            if keep_stdout:
+                command.keep_whole_log(MOST_ERROR_BYTES)
             on_other_nodes = [
                 self._spawn(stack, f"command on node {node}", self._case.command, node=node)
                 for node in range(1, self._case.nodes)
@@ -158,7 +160,7 @@ class CommandLaunch(ActiveLaunch):
         if status != 0:
             raise Fault.death(status, command.log or self._end_of_stdout())
         _require_whole(spool)
-        return wall_seconds, command.log
+        return wall_seconds, command.whole_log
 
     def _start_service(self, stack: contextlib.ExitStack, wanted: Service) -> Process:
         """Start a server and wait for it. By default it serves one run, so that none inherits a warm cache."""

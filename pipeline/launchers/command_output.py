@@ -8,6 +8,7 @@ from typing import NamedTuple
 from pipeline import formats
 from pipeline.errors import InputError
 from pipeline.faults import Fault, FaultKind
+from pipeline.formatting import quantity
 from pipeline.launchers.metrics import Measured
 from pipeline.launchers.warmup import warmup_steps
 from pipeline.results import MEAN_STEP, METRICS, SPEED, Metric, Result, now
@@ -16,7 +17,7 @@ from pipeline.suite import Case
 # The key of a case that does what each option of `import` does.
 _CASE_KEYS = {"unit": "units", "setting": "settings", "value": "values", "ignore": "ignore", "pattern": "pattern"}
 
-
+MOST_ERROR_BYTES = 64 * 2**20  # of a standard error that may have to be read; it is held in memory
 _FEWEST_FOR_A_WARMUP = 3  # readings of one metric in one run; from this many on, they are taken to be steps
 
 
@@ -58,8 +59,8 @@ class Output:
         self._stamp = self._stamp_now()
         self._before = self._bytes() if self._stamp else b""
 
-    def read(self, case: Case, standard_error: str = "") -> formats.Readings:
-        """Read it, or else `standard_error`, which is where Python's `logging` prints."""
+    def read(self, case: Case, standard_error: bytes | None = b"") -> formats.Readings:
+        """Read it, or else `standard_error`, which is where Python's `logging` prints. That is None if it was cut."""
         if self._stamp_now() in (None, self._stamp):
             raise Fault(f"the command did not write {self.name}", FaultKind.BAD_OUTPUT)
         data = self._new_bytes(is_table=case.format == "csv" or self.path.suffix.lower() == ".csv")
@@ -82,14 +83,19 @@ class Output:
         except InputError as error:
             raise Fault(str(error), FaultKind.BAD_OUTPUT) from None
 
-    def _parse(self, data: bytes, standard_error: str, hints: formats.Hints) -> formats.Readings:
+    def _parse(self, data: bytes, standard_error: bytes | None, hints: formats.Hints) -> formats.Readings:
         try:
             return formats.parse(formats.Source(self.name, data, now()), hints)
         except InputError as error:
-            if isinstance(error, formats.NeedsOption) or not standard_error.strip():
+            if isinstance(error, formats.NeedsOption):
+                raise
+            if standard_error is None:
+                too_long = f"its standard error passed {quantity(MOST_ERROR_BYTES, 'B')}"
+                raise InputError(f"{error}, and {too_long}; write the results to a file, and set `output`") from None
+            if not standard_error.strip():
                 raise
             try:
-                return formats.parse(formats.Source("its standard error", standard_error.encode(), now()), hints)
+                return formats.parse(formats.Source("its standard error", standard_error, now()), hints)
             except InputError as second_error:
                 says_more = isinstance(second_error, formats.NeedsOption) or not data.strip()
                 raise second_error if says_more else error from None

@@ -1,6 +1,7 @@
 """A case's place on the machine: its lease and its fork servers, for as many launches as the holder wants."""
 
 import contextlib
+import importlib
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -25,6 +26,7 @@ from pipeline.time_limit import TimeLimit
 RETRIES = 2  # after meeting a neighbour on the card
 RETRY_AFTER = 5.0  # seconds
 _LONGEST_EARLY_IMPORT = 120  # seconds; one that hangs must not use up the time of the launch that will report it
+_NEEDED_UNDER_A_LEASE = ("scipy.special", "pipeline.formats.traces")  # they take most of a second to import
 
 
 @dataclass(frozen=True)
@@ -109,6 +111,8 @@ def leased(
     if to_import and (place := foreseen(plan.side.case)):
         import_frameworks(to_import, place, servers, limit)
     background.wait()
+    for module in _NEEDED_UNDER_A_LEASE:
+        importlib.import_module(module)
     with lease(plan.side.case, limit, servers.closed) as held:
         yield Bench(plan, held, servers, limit)
 

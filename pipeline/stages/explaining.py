@@ -42,6 +42,7 @@ def explain(
             likely=culprits.get(cause),
             cleared=suspect.cleared,
         )
+        log.info("%s: %s", suspect.case.name, explanation.reason)  # A trial has no incident to say it in.
         spent += explanation.gpu_seconds
         if explanation.culprit:
             culprits[cause] = explanation.culprit

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import random
 import resource
 import sys
@@ -99,6 +100,12 @@ def _has_triton_tuned() -> bool:
     namespaces = [vars(module) for module in list(sys.modules.values()) if isinstance(module, ModuleType)]
     # `isinstance` would run the code of lazy proxies.
     return any(type(value) is autotuner and value.cache for names in namespaces for value in list(names.values()))
+
+
+def abandon_compile_workers() -> None:
+    """Do not wait for Inductor's workers on exit, which takes seconds under the lease. The supervisor ends them."""
+    if shut_down := getattr(sys.modules.get("torch._inductor.async_compile"), "shutdown_compile_workers", None):
+        atexit.unregister(shut_down)
 
 
 def switch_dropout_off() -> None:

@@ -59,6 +59,7 @@ def main(descriptor: int) -> NoReturn:
                 traceback.print_exc()
                 answer = ErrorAnswer(_describe(error), unsupported=isinstance(error, Unsupported))
             channel.sendall(answer.to_line())
+        frameworks.abandon_compile_workers()
         atexit._run_exitfuncs()
         sys.stdout.flush()
     finally:

@@ -76,6 +76,14 @@ def test_a_command_may_print_through_logging(command):
     assert result.value("latency") == 0.005
 
 
+@pytest.mark.parametrize(("room", "reason"), [(2**26, "some of its requests failed"), (2**19, "set `output`")])
+def test_the_start_of_a_long_standard_error_is_never_overlooked(command, monkeypatch, room, reason):
+    monkeypatch.setattr("pipeline.launchers.command.MOST_ERROR_BYTES", room)
+    code = "import sys, time; time.sleep(0.5); print('failed 3', '.' * 2**20, 'took 5', file=sys.stderr)"
+    result = measure(command(code, pattern=r"failed (?P<failed>\d+)|took (?P<latency_ms>\d+)"), run="n", launches=1)
+    assert (result.state, reason in result.reason) == ("invalid", True), result.reason
+
+
 @pytest.mark.parametrize("guard", [{"reset": "/reset"}, {"path": "/prompt{run}"}])
 def test_one_server_serves_several_runs_and_none_meets_its_cache(served, tmp_path, guard):
     result = measure(served(**guard), run="n")
