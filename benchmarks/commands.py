@@ -29,6 +29,7 @@ from typing import NamedTuple
 
 from pipeline import paths
 from pipeline.cli.common import print_table
+from pipeline.formatting import count
 from pipeline.progress import track
 
 REPEATS = 3  # of a command that changes nothing; the median counts
@@ -231,7 +232,7 @@ def time_steps(pythons: list[str], size: Size, steps: list[Step], by_cpu: bool) 
     projects = [Project(folder / str(number), python, size) for number, python in enumerate(pythons)]
     seconds = {}
     try:
-        for step in track(f"Commands on {size.cases} cases", steps):
+        for step in track(f"Commands on {count(size.cases, 'case')}", steps):
             turns = [[project.time(step, by_cpu) for project in projects] for _ in range(step.repeats)]
             seconds[step.name] = [None if None in own else statistics.median(own) for own in zip(*turns, strict=True)]
     finally:

@@ -1,5 +1,7 @@
 """The `nightbench` command. Each module beside this one holds a few commands in a Typer named `app`."""
 
+import atexit
+import gc
 import importlib
 import logging
 import os
@@ -46,6 +48,8 @@ def build_app() -> typer.Typer:
 
 def main() -> None:
     """Run the command, and turn every way in which it can end into one of our exit statuses."""
+    # As Python ends, it searches every loaded module for garbage, which is a fifth of a small command's time.
+    atexit.register(gc.freeze)
     mask_logs()
     progress = logging.getLogger("pipeline")
     progress.addHandler(logging.StreamHandler())

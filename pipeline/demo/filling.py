@@ -1,6 +1,7 @@
 """Takes the story's nights through the store, and does on the right mornings what its people would."""
 
 import itertools
+import logging
 from collections.abc import Sequence
 from datetime import datetime, timedelta
 
@@ -16,6 +17,8 @@ from pipeline.states import CaseKey, IncidentState, RunKind
 from pipeline.store import Database, comparisons, connect, incidents, outcomes, results, runs, schema, tunings
 from pipeline.store.comparisons import Checked, ListedComparison
 from pipeline.store.outcomes import Expected, FollowUp
+
+log = logging.getLogger(__name__)
 
 _PERSON = "demo"
 _SUITE = "demo"
@@ -37,6 +40,7 @@ def fill(cases: Sequence[DemoCase] = story.CASES) -> None:
         schema.empty(db)
         schema.migrate(db)
         team = _Team(db, cases)
+        log.info("Making up %d nights", story.NIGHTS)
         progress = Progress("Making up nights", story.NIGHTS)
         for first, end in itertools.pairwise(_STRETCHES):
             _judge(db, [team.run_night(night) for night in range(first, end)])

@@ -34,9 +34,12 @@ _FRAME_NAME = re.compile(
 )
 
 
+Id = int | float | str | None  # Profilers write numbers or names.
+
+
 class Arguments(msgspec.Struct, gc=False, frozen=True):
-    correlation: Any = None
-    paddle_correlation: Any = msgspec.field(default=None, name="correlation id")
+    correlation: Id = None
+    paddle_correlation: Id = msgspec.field(default=None, name="correlation id")
     device: Any = None
     # Autograd gives a backward operator the number of its forward operator, and the thread that it ran on.
     sequence_number: Any = msgspec.field(default=None, name="Sequence number")
@@ -49,8 +52,8 @@ class Event(msgspec.Struct, gc=False):
     ph: str = ""  # "X" for an event that has a duration
     cat: str = ""
     name: str = ""
-    pid: Any = None
-    tid: Any = None
+    pid: Id = None
+    tid: Id = None
     ts: float = 0
     dur: float = 0
     args: Arguments | None = None
@@ -60,9 +63,9 @@ class Event(msgspec.Struct, gc=False):
         return self.ts + self.dur
 
     @property
-    def correlation(self) -> str:
+    def correlation(self) -> Id:
         """The id that a kernel or a copy shares with the host's call that launched it."""
-        return str(self.args.correlation or self.args.paddle_correlation or "") if self.args else ""
+        return (self.args.correlation or self.args.paddle_correlation) if self.args else None
 
 
 class _TraceFile(msgspec.Struct, rename="camel"):
@@ -98,9 +101,9 @@ def load(path: Path) -> Trace:
 
 def with_parents(events: list[Event]) -> Iterator[tuple[Event, Event | None]]:
     """Yield the events in order of time, each with the one that encloses it on its thread. A launch encloses none."""
-    stacks: dict[str, list[Event]] = defaultdict(list)
+    stacks: dict[tuple[Id, Id], list[Event]] = defaultdict(list)
     for event in sorted(events, key=lambda event: (event.ts, -event.dur)):
-        stack = stacks[f"{event.pid} {event.tid}"]
+        stack = stacks[event.pid, event.tid]
         # An event is placed by its middle, because some profilers round the start and not the duration.
         middle = event.ts + event.dur / 2
         while stack and stack[-1].end <= middle:

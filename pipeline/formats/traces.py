@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from pipeline.errors import InputError
-from pipeline.formats.trace_events import COPIES, LAUNCHES, PADDLE_PHASES, Event, Trace, load, with_parents
+from pipeline.formats.trace_events import COPIES, LAUNCHES, PADDLE_PHASES, Event, Id, Trace, load, with_parents
 from pipeline.formats.trace_locations import NOWHERE, Location, locate
 from pipeline.results import Profile, ProfileRow
 
@@ -107,7 +107,7 @@ class _Timeline:
 
     def __init__(self, trace: Trace) -> None:
         self._trace = trace
-        self._launches = {launch.correlation: launch for launch in trace.launches if launch.correlation}
+        self._launches: dict[Id, Event] = {call.correlation: call for call in trace.launches if call.correlation}
         self._device_work = sorted(trace.device_work, key=lambda event: event.ts)
         self.phases = _Phases(trace.annotations)
 
@@ -151,12 +151,8 @@ class _Timeline:
             event.correlation: parent.name for event, parent in with_parents(calls) if parent and event.cat in LAUNCHES
         }
         for event in device_work:
-            if event.cat in COPIES:
-                kind = "copy"
-            else:
-                kind = "communication" if _is_collective(event.name[:_KERNEL_NAME_HEAD]) else "kernel"
             launch, operator = self._launch_of(event), operators.get(event.correlation, "")
-            yield _Work(_RowKey(kind, _tidy(event.name), _tidy(operator), self.phases.at(launch.ts)), event.dur, launch)
+            yield _Work(_device_row(event.cat, event.name, operator, self.phases.at(launch.ts)), event.dur, launch)
 
     def on_host(self, operators: list[Event]) -> Iterator[_Work]:
         """Each operator with its self time: its duration, less that of the operators which it calls."""
@@ -260,6 +256,17 @@ def _gaps(events: Iterable[Event], span: _Span) -> Iterator[_Span]:
         free_from = max(free_from, event.end)
     if span.end > free_from:
         yield _Span(free_from, span.end)
+
+
+@lru_cache(_CACHED_NAMES)
+def _device_row(category: str, name: str, operator: str, phase: str) -> _RowKey:
+    """The row of a kernel or a copy. A trace has the same few again and again."""
+    kind = "kernel"
+    if category in COPIES:
+        kind = "copy"
+    elif _is_collective(name[:_KERNEL_NAME_HEAD]):
+        kind = "communication"
+    return _RowKey(kind, _tidy(name), _tidy(operator), phase)
 
 
 @lru_cache(_CACHED_NAMES)

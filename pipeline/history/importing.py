@@ -1,5 +1,8 @@
 """The second half of an import: files become series and points, all or nothing, and are judged with no alerts."""
 
+import logging
+import math
+import time
 from dataclasses import dataclass, field
 from datetime import timedelta
 from pathlib import Path
@@ -12,7 +15,7 @@ from pipeline.errors import InputError, nearest
 from pipeline.formats import Readings, cells
 from pipeline.formats.meaning import check_one_meaning
 from pipeline.formats.source import opened
-from pipeline.formatting import count
+from pipeline.formatting import count, quantity
 from pipeline.history import import_runs, import_series, revising
 from pipeline.history.import_files import Files, is_ours
 from pipeline.history.import_series import Wanted
@@ -23,6 +26,15 @@ from pipeline.suite import Suite
 
 _SERIES = ["case", "hardware", "metric"]
 CLOCK_SKEW = timedelta(days=1)  # a time with no offset may be this far ahead of UTC
+
+# Storing and judging are each a few long statements, whose progress cannot be seen. So a large import says which of
+# the two it is at, and estimates the second from the first. The ratios were measured on 200,000 points.
+_MANY_READINGS = 100_000
+_LARGE_EXPORT = 2**24  # bytes
+_JUDGING_OVER_STORING = 2.5
+_JUDGING_OVER_RESTORING = 0.4
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -88,13 +100,22 @@ def _judge(db: Database, unchecked_runs: list[str], added: _Added) -> None:
 
 
 def _restore(db: Database, path: Path) -> int:
+    started, is_large = time.monotonic(), path.stat().st_size >= _LARGE_EXPORT
+    if is_large:
+        log.info("Restoring %s", path)
     with opened(path) as file:
         try:
             with transfer.restored(db, file) as added:
+                if is_large:
+                    _announce_judging(added, _JUDGING_OVER_RESTORING * (time.monotonic() - started))
                 revising.take_in(db, [])
         except InputError as error:
             raise InputError(f"{path}: {error}") from None
     return added
+
+
+def _announce_judging(points: int, seconds: float) -> None:
+    log.info("Judging %s, about %s left", count(points, "point"), quantity(math.ceil(seconds), "s"))
 
 
 def _add_readings(db: Database, files: list[Readings], suite: Suite, replace: bool, executor: str | None) -> _Added:
@@ -111,6 +132,9 @@ def _add_readings(db: Database, files: list[Readings], suite: Suite, replace: bo
         return _Added()
     table = tables[0] if len(tables) == 1 else _joined(tables)
     _refuse_future(table, suite)
+    started = time.monotonic()
+    if len(table) >= _MANY_READINGS:
+        log.info("Storing %s", count(len(table), "reading"))
 
     place_of_row, first_rows = cells.distinct_rows(table[_SERIES])
     wanted = _wanted(table.loc[first_rows.index], files)
@@ -122,6 +146,8 @@ def _add_readings(db: Database, files: list[Readings], suite: Suite, replace: bo
     imports.add_runs(db, dict(zip(starts.index, starts, strict=True)))
     if len(points):
         imports.add_points(db, points)
+    if len(points) >= _MANY_READINGS:
+        _announce_judging(len(points), _JUDGING_OVER_STORING * (time.monotonic() - started))
     return _Added(len(points), list(starts.index), placed.ids, placed.direction_changed or replaced)
 
 
