@@ -31,6 +31,7 @@ log = logging.getLogger(__name__)
 
 THIS_PROCESS = new_id()  # stands for the run where there is none, so that one command sees one resolution
 _DAYS_PINNED, _DAYS_MOVING = 60, 4  # how long an unused environment is kept
+_NAMES_AN_INDEX = ("-i", "-f", "--index", "--extra", "--find")  # how such a line of a requirements file starts
 _NO_PINS = "# no packages\n"  # an empty file would be taken for one that a power cut emptied
 
 
@@ -106,12 +107,11 @@ class _Builder:
         self.folder = paths.cache() / "environments"
         source = environment.source
         # A managed environment is one that we build. Any other is an interpreter that is used as it is.
-        self.is_managed = not environment.python and bool(
-            environment.requirements or source or environment.python_version
-        )
-        self.latest_file = (
-            self.folder / f"{digest(self.requirements.key, source, source and root, environment.upgrade)}.latest"
-        )
+        has_keys_to_build = bool(environment.requirements or source or environment.python_version)
+        self.is_managed = has_keys_to_build and not environment.python
+        # This file names the environment that these keys last gave. A `source` may be a folder, relative to `root`.
+        keys = digest(self.requirements.key, source, root if source else None, environment.upgrade)
+        self.latest_file = self.folder / f"{keys}.latest"
 
     def tonight(self, run: str) -> Built:
         environment, source = self.environment, self.environment.source
@@ -147,9 +147,7 @@ class _Builder:
         def install(python: Path) -> None:
             # Nightly builds would pile up in uv's cache, out of the reach of our pruning.
             options = ["--allow-empty-requirements", "--compile-bytecode", *(["--no-cache"] if upgrade else [])]
-            sources = [
-                line for line in requirements.lines if line.startswith(("-i", "-f", "--index", "--extra", "--find"))
-            ]
+            sources = [line for line in requirements.lines if line.startswith(_NAMES_AN_INDEX)]
             requirements.uv_pip("install", "sync", "--python", python, *options, lines=[*sources, pins])
             (python.parents[1] / "pins.txt").write_text(pins, "utf-8")
             installed = Installation(python)

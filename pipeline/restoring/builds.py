@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 _NATIVE_SOURCE = re.compile(r".*\.(c|cc|cpp|cxx|h|hh|hpp|cu|cuh|pyx|pxd|rs|go|f90)")
 _COMPILED = b"\x7fELF"
 _WORD = re.compile(r"[\w./+-]+")
+_CHANGES_FOLDER = re.compile(r"\b(?:cd|pushd) +(?:\S*\$\S*?/)?([\w./+-]+)")  # as in `cd build` or `cd $ROOT/build`
 
 
 def refuse_todays_build(workspace: "Workspace", built: str) -> None:
@@ -51,18 +52,25 @@ def _differing_sources(workspace: "Workspace") -> list[str]:
 
 
 def _paths_named(workspace: "Workspace", text: str, seen: set[str]) -> Iterator[str]:
-    """The files of the checkout that a shell's text may mean. What follows a variable, as in $ROOT/bench, counts."""
-    for word in dict.fromkeys(_WORD.findall(text)):
-        for file in (workspace.folder / word, workspace.folder / word.lstrip("/"), workspace.root / word.lstrip("/")):
-            if file.is_relative_to(workspace.users_root) and not file.is_relative_to(workspace.root):
-                file = workspace.root / file.relative_to(workspace.users_root)  # A linked path is not relocated.
-            path = os.path.relpath(file, workspace.root)
-            if path in seen or path.startswith("../") or not os.path.isfile(file):  # noqa: PTH113 (it may be too long)
-                continue
-            seen.add(path)
-            yield path
-            if path.endswith((".sh", ".bash")) or (_starts_with(file, b"#!") and not path.endswith(".py")):
-                yield from _paths_named(workspace, os.fsdecode(file.read_bytes()), seen)
+    """The files of the checkout that a shell's text may mean, and those that the scripts among them may mean."""
+    # What follows a variable counts, as in $ROOT/bench. So does a linked path, which still leads to the user's folder.
+    roots = (str(workspace.root), str(workspace.users_root))
+    words = {_without_root(word, roots) for word in _WORD.findall(text)}
+    folders = {workspace.folder, workspace.root}
+    folders |= {folder / name for folder in folders for name in _CHANGES_FOLDER.findall(text)}
+    for file in sorted(folder / word for folder in folders for word in words):
+        path = os.path.relpath(file, workspace.root)
+        if path in seen or path.startswith("../") or not os.path.isfile(file):  # noqa: PTH113 (it may be too long)
+            continue
+        seen.add(path)
+        yield path
+        if path.endswith((".sh", ".bash")) or (_starts_with(file, b"#!") and not path.endswith(".py")):
+            yield from _paths_named(workspace, os.fsdecode(file.read_bytes()), seen)
+
+
+def _without_root(word: str, roots: tuple[str, ...]) -> str:
+    root = next((root for root in roots if word.startswith(f"{root}/")), "")
+    return word.removeprefix(root).lstrip("/")
 
 
 def _starts_with(file: Path, start: bytes) -> bool:

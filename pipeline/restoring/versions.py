@@ -89,9 +89,8 @@ def at_revision(case: Case, ref: str, gpu: bool, keeps_environment: bool, takes_
 def _is_data_or_benchmark(case: Case, today: Workspace, path: str) -> bool:
     """Any other untracked module is new work, which could hide a module of the revision's."""
     named = [(case.workload or "").rpartition(":")[0], *case.command, *(case.service.command if case.service else [])]
-    return not path.endswith(".py") or os.path.relpath(today.users_root / path, case.root) in map(
-        os.path.normpath, named
-    )
+    from_the_suite = os.path.relpath(today.users_root / path, case.root)
+    return not path.endswith(".py") or from_the_suite in map(os.path.normpath, named)
 
 
 def is_of_the_source(case: Case, ref: str, gpu: bool, today: Workspace | None) -> bool:
