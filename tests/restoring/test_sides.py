@@ -1,6 +1,7 @@
 """What a restored side runs, and when it is refused."""
 
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -234,3 +235,30 @@ def test_a_python_that_is_started_without_the_hooks_never_runs_todays_package(pl
     assert [launch(side).value("step_time") for side in by_script] == pytest.approx([0.005] * len(by_script))
     with pytest.raises(Fault, match="would import today's version of your package"):
         launch(by_python)
+
+
+def test_an_inherited_variable_leads_to_the_sides_own_files(folder, monkeypatch):
+    monkeypatch.setenv("PROJECT", str(folder))
+    case = printing(folder, "sh", "-c", "cat $PROJECT/value")
+    good = prepare(Side(case)).software
+    (folder / "value").write_text("2")
+    assert launch(Side(case, software=good)).value("step_time") == 1
+
+
+@pytest.mark.parametrize(("built", "is_rebuilt"), [("bench", False), ("bench", True), ("build/bench", False)])
+def test_todays_build_is_refused_behind_a_script_too(folder, built, is_rebuilt):
+    build = f"rm {built}; cp /bin/echo {built}" if is_rebuilt else "true"
+    script = f"{build}; cd {Path(built).parent} && nice ./bench 1"
+    for name, text in {".gitignore": "bench", "bench.cu": "old", "run.sh": script}.items():
+        (folder / name).write_text(text)
+    (folder / built).parent.mkdir(exist_ok=True)
+    (folder / built).write_bytes(Path("/bin/echo").read_bytes())
+    (folder / built).chmod(0o755)
+    case = printing(folder, "sh", "run.sh")
+    good = prepare(Side(case)).software
+    (folder / "bench.cu").write_text("new")
+    if is_rebuilt:
+        assert launch(Side(case, software=good)).value("step_time") == 1
+    else:
+        with pytest.raises(Fault, match=f"today's build of {built}"):
+            launch(Side(case, software=good))
