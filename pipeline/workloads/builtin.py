@@ -6,7 +6,6 @@ import typing
 from collections.abc import Collection
 from dataclasses import asdict, dataclass, field, fields
 from functools import cached_property
-from pathlib import Path
 from typing import Any, Literal
 
 from .params import OR_ZERO, Knob, Params, require
@@ -16,11 +15,6 @@ CaseTables = dict[str, dict[str, Any]]
 
 _TYPE_NAMES = {bool: "true or false", str: "text", int: "a whole number", float: "a number"}
 _SIMILAR_ENOUGH = 0.7  # For a name to be suggested, on difflib's scale from 0 to 1.
-
-
-def has_gpu_driver() -> bool:
-    """Whether this machine has NVIDIA's driver, or WSL's."""
-    return any(Path(device).exists() for device in ("/dev/nvidiactl", "/dev/dxg"))
 
 
 @dataclass(frozen=True)

@@ -2,10 +2,11 @@
 
 from dataclasses import dataclass
 from enum import Enum, auto
+from pathlib import Path
 from typing import ClassVar, Literal
 
 from .. import params
-from ..builtin import Builtin, CaseTables, has_gpu_driver
+from ..builtin import Builtin, CaseTables
 from ..params import HALF_PRECISIONS, SWITCH, Knob, require
 
 
@@ -121,9 +122,10 @@ class Pretrain(params.Pretrain, Paddle):
 
 
 def _builtin(name: str, params_class: type[Paddle]) -> Builtin:
-    # Paddle's GPU build starts CUDA as it is imported, and a forked process cannot use that.
+    # Paddle's GPU build starts CUDA as it is imported, and a forked process cannot use that. /dev/dxg is WSL's driver.
+    has_driver = any(Path(device).exists() for device in ("/dev/nvidiactl", "/dev/dxg"))
     variables = {"HF_HUB_DISABLE_TELEMETRY": "1"}
-    return Builtin(f"paddle.{name}", params_class, preload=("paddlenlp",), fork=not has_gpu_driver(), env=variables)
+    return Builtin(f"paddle.{name}", params_class, preload=("paddlenlp",), fork=not has_driver, env=variables)
 
 
 BUILTINS = [_builtin("train_step", TrainStep), _builtin("generate", Generate), _builtin("pretrain", Pretrain)]

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
 from .. import params
-from ..builtin import Builtin, CaseTables, has_gpu_driver
+from ..builtin import Builtin, CaseTables
 from ..params import SWITCH, Knob, require
 
 _GROUPED_ALIGNMENT = 8  # torch's grouped products need rows of a multiple of 16 bytes.
@@ -127,17 +127,13 @@ class Pretrain(params.Pretrain, Training):
 
 
 # All four workloads preload the same modules, so that they share one fork server.
-_PRELOAD: tuple[str, ...] = (
+_PRELOAD = (
     "torch",
     "torch._dynamo",
     "transformers.models.bert.modeling_bert",
     "transformers.models.ernie.modeling_ernie",
     "transformers.models.gpt2.modeling_gpt2",
 )
-if has_gpu_driver():
-    # Each launch that compiles would import Inductor while it holds a GPU. On a CPU, a launch's peak memory includes
-    # what was preloaded, so there it is left to the few that need it.
-    _PRELOAD += ("torch._inductor.compile_fx",)
 _VARIABLES = {
     "HF_HUB_DISABLE_TELEMETRY": "1",
     # With this, asking whether there is a GPU does not start CUDA, so the server can still fork after its imports.
