@@ -6,6 +6,7 @@ These tests use only the command and the documented views, so they hold however 
 import json
 import shutil
 from collections import Counter
+from pathlib import Path
 
 import pytest
 
@@ -134,13 +135,19 @@ def test_result_files_are_imported(store, nightbench):
     assert first["series"] == second["series"]
 
 
-def test_bisect_between_two_result_files_names_the_edit(nightbench, tmp_path):
+def test_the_reproduce_command_of_a_stored_incident_names_the_edit(nightbench, tmp_path):
+    """The release's command bisects between two result files, and gives them and the suite by their whole paths."""
+    [incident] = [row for row in released_views()["incidents"] if row["unresolved"]]
+    _, *arguments, good, bad = incident["reproduce"].replace("/tmp/example", str(tmp_path)).split()
+    write_suite(tmp_path / "perf")
     write_suite(tmp_path)
     hardware = hardware_here(nightbench, tmp_path)
-    for file in (STORED / "results").glob("*.json"):
-        (tmp_path / file.name).write_text(as_if_recorded_here(file.read_text(), hardware))
+    (tmp_path / "nightbench.toml").unlink()  # so that it runs outside the suite's folder
+    Path(good).parent.mkdir()
+    for path, name in ((good, "good.json"), (bad, "bad.json")):
+        Path(path).write_text(as_if_recorded_here((STORED / "results" / name).read_text(), hardware))
 
-    found = succeeded(nightbench("bisect", "train", "good.json", "bad.json", "--json")).json
+    found = succeeded(nightbench(*arguments, good, bad, "--json")).json
 
     assert found["conclusion"] == "software"
     assert (found["culprit"]["name"], found["culprit"]["checked"]) == ("bench.py", True)
