@@ -11,7 +11,7 @@ from typing import Self
 from pipeline.errors import InputError
 from pipeline.explain import Explanation
 from pipeline.globs import matching_names
-from pipeline.incidents import baselines, causes, releasing, sentences, succession
+from pipeline.incidents import causes, releasing, sentences, succession
 from pipeline.incidents.announcing import Announcer
 from pipeline.incidents.releasing import Whereabouts
 from pipeline.results import now
@@ -209,6 +209,8 @@ def accept(incident: int, who: str, why: str) -> None:
 
 def accept_all(numbers: list[int], who: str, why: str, patterns: list[str] | None = None) -> None:
     """Accept these incidents, or the cases in them that the patterns name. It is all or nothing."""
+    from pipeline.incidents import baselines  # it brings numpy, which acknowledging does without
+
     with connect() as db, db.lock(VERDICTS), db.transaction():
         for number in numbers:
             _require_unresolved(db, number)

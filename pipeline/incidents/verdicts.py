@@ -22,6 +22,7 @@ class Verdict(Document):
     tuned: Params
     state: CaseState
     reason: str
+    cause: str  # what changed, if this run searched for that; a trial has no incident to say it
     metrics: dict[str, float]
     units: dict[str, str]
     bound: str | None

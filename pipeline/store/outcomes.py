@@ -56,6 +56,7 @@ class Outcome(VariantRecord):
     ratio_low: float | None
     ratio_high: float | None
     speed_ratio: float | None  # the same for its speed, whichever metric speaks for it
+    cause: str  # what changed, if tonight searched for that
     # The rest comes from its result, if it has one.
     commit: str | None
     dirty: bool | None
@@ -315,6 +316,7 @@ def of_run(db: Database, run: str, only_tuned_cases: bool = False) -> list[Outco
                o.speedup_over, o.result, result.params, coalesce(result.document -> 'defaults', '{}') AS defaults,
                result.hardware, result.document ->> 'bound' AS bound, measured.*, o.owner, o.tags, o.evidence,
                o.loss, o.ratio, o.ratio_low, o.ratio_high, result.commit, result.dirty, result.steps_in_a_row,
+               coalesce(o.explanation ->> 'what_changed', '') AS cause,
                (SELECT judgement.ratio FROM series JOIN point ON point.series = series.id
                 JOIN judgement USING (series, time)
                 WHERE (series.case_name, series.executor, point.result) = (o.case_name, o.executor, o.result)

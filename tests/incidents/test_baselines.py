@@ -320,7 +320,8 @@ def test_a_trial_of_a_rename_is_held_to_the_old_names_baseline_and_leaves_it_the
     team.path.write_text('[cases.b]\nworkload = "other.py:b"\nprevious_names = ["a"]')
     renamed = team.suite = load_suite(team.path)
     team.commit(1.3)
-    assert states(team.night(trial=True)) == {"b": "regressed"}
+    [tried] = team.night(trial=True).cases
+    assert (tried.case, tried.state, tried.cause) == ("b", "regressed", "c1 landed")
     team.write("a")
     assert states(team.night()) == {"a": "regressed"}
     team.suite = renamed
