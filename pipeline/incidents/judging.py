@@ -18,7 +18,7 @@ from pipeline.incidents.paired_points import PairedPoints
 from pipeline.incidents.review import Remarks, Review
 from pipeline.results import MIN_CHANGE, same_outputs
 from pipeline.states import CaseState, Event
-from pipeline.store import Database, history
+from pipeline.store import Database, history, outcomes
 from pipeline.store.baselines import save_standings
 from pipeline.store.history import FingerprintPoint, JudgedSeries
 from pipeline.store.standing import Lineage, Standing, StoredNight
@@ -100,6 +100,14 @@ def judge(db: Database, runs: list[str], everything: bool = False) -> Judged:
 
     states = dict(zip((one.id for one in series), state.to_bytes(), strict=True))
     return Judged(everything, table[table["live"]], states, reviewer.standings, reviews, remarks)
+
+
+def runs_affected_by(db: Database, run: str) -> list[str] | None:
+    """Return the runs whose verdicts a change to this one can alter. Ask before judging.
+
+    No verdict depends on a later night. The answer is None, for all runs, if a replay is due for another reason.
+    """
+    return outcomes.runs_from(db, run) if history.follows_on(db, [], detect.VERSION) else None
 
 
 def remember(db: Database, runs: list[str], judged: Judged) -> None:

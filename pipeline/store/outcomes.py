@@ -188,6 +188,11 @@ def save_chosen(db: Database, chosen: Mapping[tuple[str, CaseKey], Chosen]) -> N
     _update(db, list(Chosen._fields), rows, has_words=False)
 
 
+def runs_from(db: Database, run: str) -> list[str]:
+    """This run and all that started with it or later."""
+    return db.column("SELECT id FROM run WHERE started_at >= (SELECT started_at FROM run WHERE id = %(run)s)", run=run)
+
+
 def attempts(db: Database, runs: list[str] | None) -> Iterator[list[Decided]]:
     """Yield, in batches, the outcomes of these runs, or of all, that have a result."""
     remaining = iter(db.column("SELECT DISTINCT run FROM outcome") if runs is None else runs)
