@@ -119,7 +119,9 @@ def _with_culprit(
     finding = search.narrow(control, Side(case, bad.tuned, start.software), row, likely)
     culprit = finding.culprit
     is_a_commit = culprit and culprit.checked and culprit.kind == "revision" and culprit.commit
-    if culprit and is_a_commit and metric in SPEED and not bad.tuned and _is_committed(bad.software):
+    # `compare` runs the case of that name as each revision's own suite file has it.
+    is_as_in_both_suites = not bad.tuned and start.case == bad.case and not (bad.pairing and bad.pairing.candidate)
+    if culprit and is_a_commit and metric in SPEED and is_as_in_both_suites and _is_committed(bad.software):
         found = found.but(reproduce=reproducing.compare_revisions(case, bad.software, culprit.before, culprit.after))
     return _with_finding(found, finding, control, metric)
 
