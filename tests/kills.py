@@ -149,13 +149,13 @@ class Project:
         command = ["git", "-C", self.repository, "-c", "user.name=Dev", "-c", "user.email=dev@example.com", *arguments]
         return subprocess.run(command, check=True, capture_output=True, text=True).stdout.strip()
 
-    def commit(self, number, is_slow):
+    def commit(self, number, is_slow, *options):
         (self.repository / "version.txt").write_text(f"{number} {0.03 if is_slow else 0.01}")
         if number in (0, COMMITS):
             for name in range(DATA_FILES):
                 (self.repository / f"data/{name}").write_bytes(os.urandom(2000))
         self.git("add", "--all")
-        self.git("commit", "--message", f"Version {number}")
+        self.git("commit", "--message", f"Version {number}", *options)
         return self.git("rev-parse", "HEAD")
 
     def start(self):
@@ -179,7 +179,7 @@ class Project:
 
     def start_until(self, moment, chance):
         """Start a night, and return it once it is inside the moment, with the file that holds it there."""
-        hold = self.notes / f"hold-{moment}"
+        hold = self.notes / f"hold-{time.monotonic_ns()}"
         if moment is Moment.ANY:
             night = self.start()
             time.sleep(chance.uniform(0, self.night_seconds / 2))  # that first night also made the database

@@ -102,10 +102,12 @@ def place(request, this_round):
 def test_killed_nights_leave_nothing_behind_and_the_next_is_right(this_round, place):
     project, leftovers = place
     chance, first_slow = random.Random(this_round.seed), this_round.first_slow or math.inf
-    commits = {number: project.commit(number, is_slow=number >= first_slow) for number in range(1, COMMITS + 1)}
+    commits = {number: project.commit(number, number >= first_slow) for number in range(1, COMMITS + 1)}
 
     finished, is_job_abandoned = set(), False
     for moment, victim in this_round.kills:
+        if moment is Moment.RECORDING:  # an earlier night of the round may have recorded all that there was
+            commits[COMMITS] = project.commit(COMMITS, first_slow <= COMMITS, "--amend")
         night, hold = project.start_until(moment, chance)
         project.kill(victim, night, hold, chance)
         finished |= project.results_on_disk()
