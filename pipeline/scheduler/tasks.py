@@ -26,7 +26,7 @@ from pipeline.suite import Case, Executor
 
 if TYPE_CHECKING:
     from pipeline.incidents.verdicts import Verdict
-    from pipeline.stages.documents import NightPlan
+    from pipeline.stages.documents import NightPlan, PlannedJob
 
 LATEST_REPEAT = timedelta(days=1)
 _LONGEST_REASON = 300  # characters of it in a task's log; the dashboard has the rest
@@ -115,9 +115,8 @@ def received_plan(task: Stage, with_suite: bool = True) -> "NightPlan":
     return night.but(started_at=task.started_at)  # so a task that was cleared gets a new window
 
 
-def _its_part(task: Stage, subject: Case | Executor) -> "NightPlan":
-    """The night's plan, with only the jobs that this task serves. The task is skipped if there are none."""
-    night = received_plan(task, with_suite=False)
+def _its_jobs(task: Stage, subject: Case | Executor, night: "NightPlan") -> list["PlannedJob"]:
+    """The night's jobs that this task serves. The task is skipped if there are none."""
     added, its_key = added_cases(task, night), _key(subject)
     jobs = [job for job in night.jobs if key_of(job.key.placement, added) == its_key]
     if not jobs:
@@ -125,7 +124,7 @@ def _its_part(task: Stage, subject: Case | Executor) -> "NightPlan":
         raise AirflowSkipException("this was not planned")
     if isinstance(subject, Case):
         task.page = page_names.run(night.run, subject.name)
-    return night.but(jobs=jobs)
+    return jobs
 
 
 def _key(subject: Case | Executor) -> str:
@@ -136,12 +135,16 @@ def measure(subject: Case | Executor, task: Stage) -> None:
     from pipeline.stages import measuring
     from pipeline.stages.documents import PlannedJob
 
-    night = _its_part(task, subject)
-    if with_baselines := task.receive("plan", list[PlannedJob], key=f"jobs.{_key(subject)}"):
-        night = night.but(jobs=with_baselines)
-    task.use_suite_at(night.tip)
-    executor = task.suite.executors[night.jobs[0].executor]
-    results = task.send_each(measuring.measure(task.suite, night, executor))
+    night = received_plan(task)
+    jobs = _its_jobs(task, subject, night)
+    with_baselines = task.receive("plan", list[PlannedJob], key=f"jobs.{_key(subject)}") or jobs
+    executor = task.suite.executors[jobs[0].executor]
+    if isinstance(subject, Case):  # the other cases stay in the plan, so that they can compile along with this one
+        others = [job for job in night.jobs if job not in jobs]
+        measured = measuring.measure(task.suite, night.but(jobs=with_baselines + others), executor, only=subject)
+    else:
+        measured = measuring.measure(task.suite, night.but(jobs=with_baselines), executor)
+    results = task.send_each(measured)
 
     faults = [result for result in results if result.state not in (State.OK, State.UNSUPPORTED)]
     message = "; ".join(f"{result.case} ({result.variant}) is {result.state}: {result.reason}" for result in faults)
@@ -156,7 +159,7 @@ def measure(subject: Case | Executor, task: Stage) -> None:
 def load(subject: Case | Executor, task: Stage) -> None:
     from pipeline.stages import loading
 
-    _its_part(task, subject)
+    _its_jobs(task, subject, received_plan(task, with_suite=False))
     loading.load(task.receive(f"measure.{_key(subject)}", list[Result]) or [])
 
 
@@ -220,7 +223,7 @@ def _line(case: "Verdict", red: bool) -> VerdictLine:
 
 
 def verdict(subject: Case | Executor, task: Stage) -> None:
-    its_cases = _its_part(task, subject).placements
+    its_cases = {job.key.placement for job in _its_jobs(task, subject, received_plan(task, with_suite=False))}
     all_lines = task.receive("validate_final", list[VerdictLine]) or []
     lines = [line for line in all_lines if (line.case, line.executor) in its_cases]
     if not lines:

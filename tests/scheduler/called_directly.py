@@ -69,6 +69,20 @@ def test_a_cases_baselines_go_to_its_own_task_alone(call, monkeypatch):
     assert "torch" in call.xcom["measure"]
 
 
+def test_a_cases_task_measures_it_alone_but_knows_its_neighbours(call, monkeypatch):
+    from pipeline.scheduler import tasks
+
+    def measure_all(jobs, neighbours, **_):
+        assert [job.case.name for job in jobs] == ["mine"]
+        assert "broken" in [job.case.name for job in neighbours]
+        return [Result(case="mine")]
+
+    monkeypatch.setattr("pipeline.executors.dispatch.measure_all", measure_all)
+    plan(call, age=timedelta(0))
+    call("measure", tasks.measure, story.SUITE + story.CRASHING_CASE)
+    assert "mine" in call.xcom["measure"]
+
+
 def test_todays_software_is_not_filed_under_an_old_night(call):
     from pipeline.scheduler import stage, tasks
 
