@@ -76,7 +76,7 @@ STEPS = [
     Step("compare, one case", "compare sleeping -a revision=good", (1,), **_ONCE_AND_SLOW),
     Step("compare, all", "compare 'instant*' -a revision=good --fail-above 50%", _ANY_VERDICT, **_ONCE_AND_SLOW),
     Step("bisect", "bisect sleeping good main", **_ONCE_AND_SLOW),
-    Step("tune", "tune sleeping --out tuning", **_ONCE_AND_SLOW),
+    Step("tune", "tune sleeping --out tuning --trials 6", **_ONCE_AND_SLOW),
     Step("tune --mode costmodel", "tune sleeping --out tuning --mode costmodel", is_slow=True),
     Step("profile", "profile torch", **_ONCE_AND_SLOW),
     Step("diff", "diff before.json after.json"),
@@ -115,7 +115,7 @@ matrix.n = {measured}
 [cases.sleeping]
 workload = "bench.py:sleeping"
 params.n = 1
-tune.n = [1, 2, 4]
+tune.n = [1, 2, 3, 4, 5, 6, 7, 8, 9, 10]
 min_change = "10%"
 
 [cases.metrics]
