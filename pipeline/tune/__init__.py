@@ -9,6 +9,7 @@ The stage, which needs a GPU:
     budget       the GPUs held, and the GPU time left
     trials       one trial: its `launching`, its `timing`, and the check of its `outputs`
     precompile   several compiles side by side
+    playoff      on a noisy case, a `race` of the few fastest trials, which take turns
     promotion    the fresh A/Bs that the leader must win
     outcome      how much of a loss the winner won back
     adoption     the lines and variables that a real job needs in order to adopt it

@@ -44,6 +44,9 @@ class Trial(Document):
     throughput: float | None = None  # items a second: what trials are ranked by
     items: float = 1  # processed by one step
     steps: int = 0
+    scatter: float = 0  # the standard deviation of its warm steps, over their mean; 0 for a command
+    needs_long_launches: bool = False  # its first steps may flatter it, as a loader's prefetched batches do
+    is_checked: bool = False  # it passed whatever check of its outputs the case allows
     over_limit: str = ""  # the metric whose limit it broke, for which it was pruned
     hung: bool = False  # it timed out by its own fault, while the tuning still had time for it
     setup_time: float | None = None  # from its start to its first warm step, compiling included

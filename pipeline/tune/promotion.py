@@ -1,6 +1,8 @@
 """Promote the search's leader only if it wins fresh A/Bs. The best of many noisy trials is partly luck."""
 
 import logging
+import math
+import statistics
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -16,6 +18,8 @@ from pipeline.tune.documents import Trial, Tuning
 from pipeline.tune.knobs import changes, describe_setting
 from pipeline.tune.outcome import gain_in
 from pipeline.tune.outputs import Reference
+from pipeline.tune.playoff import is_noisy
+from pipeline.tune.race import COUNTED_SHARE, cost_in_a_race, how_many_fit, race
 from pipeline.tune.request import TuneRequest
 from pipeline.tune.search import Search
 from pipeline.tune.timing import broken_limit
@@ -28,6 +32,10 @@ RESERVE_MARGIN = 1.2
 MOST_PAIRS = 12  # An A/B may cost about this many trials of each side.
 # The seconds of steps in one pair of launches, in units of `Bench.shortest`.
 USUAL_STEPS_OF_A_PAIR, MOST_STEPS_OF_A_PAIR = 3, 4
+PAIRS_IF_NOISY = 2 * FEWEST_PAIRS  # that time is kept for
+LASTING_SHARE = 0.75  # A gain lasts if long launches keep this share of it, give or take `min_change`.
+MOST_FOR_THE_RACE = 0.6  # of an A/B's time. If a race would take more, the A/B's own long pair is cheaper.
+_GAIN_FADED = "the gain was smaller in a long launch"
 
 
 class _Rival(NamedTuple):
@@ -52,7 +60,8 @@ class Promotion:
         pair = (startups + USUAL_STEPS_OF_A_PAIR * self.bench.shortest) * gpus_of(self.bench)
         # The leader meets the default, any present tuned setting, and the default on any last good software.
         comparisons = 1 + bool(self.request.current) + bool(self.request.good)
-        needed = FEWEST_PAIRS * RESERVE_MARGIN * pair * comparisons + self._long_pair()
+        pairs = PAIRS_IF_NOISY if is_noisy(search.leader, self.request.case.min_change) else FEWEST_PAIRS
+        needed = pairs * RESERVE_MARGIN * pair * comparisons + self._long_pair() + startups * gpus_of(self.bench)
         total = self.budget.spent + self.budget.left
         return min(max(needed, LEAST_RESERVE * total), MOST_RESERVE * total)
 
@@ -86,8 +95,10 @@ class Promotion:
         comparisons: list[Comparison] = []
         for index, rival in enumerate(rivals):
             gpu_seconds = self.budget.left / (len(rivals) - index)
-            like = comparisons[0].b if comparisons else None  # The first finds out how long launches must be.
-            comparisons.append(self._compare(leader, tuned, rival, gpu_seconds, like))
+            if comparisons:  # The first has found out how long launches must be.
+                comparisons.append(self._compare(leader, tuned, rival, gpu_seconds, like=comparisons[0].b))
+            else:
+                comparisons.append(self._compare_with_default(leader, tuned, rival, gpu_seconds))
             if problem := self._lost_the_comparison(leader, rival, comparisons[-1]):
                 return tuning.but(reason=f"Nothing won: {describe_setting(tuned)} led the search, but {problem}.")
         return self._promoted(tuning, leader, tuned, against_default=comparisons[0])
@@ -102,8 +113,45 @@ class Promotion:
         return None
 
     def _long_pair(self) -> float:
-        """The GPU seconds of an A/B's first pair, which is long so that a gain which does not last is seen."""
+        """The GPU seconds of the pair of long launches that shows whether a gain lasts."""
         return long_seconds() * gpus_of(self.bench)
+
+    def _compare_with_default(self, leader: Trial, tuned: Params, default: _Rival, gpu_seconds: float) -> Comparison:
+        """Prove the gain in short launches first, and only then see whether it lasts.
+
+        An A/B that is left to itself begins with a long pair. On a noisy host that pair often disagrees with its own
+        beginning, and all later pairs are then long too, so that few fit in the budget.
+        """
+        sides = [default.trial, leader] if default.trial else []
+        for_the_race = RESERVE_MARGIN * sum(cost_in_a_race(self.bench, trial, _race_seconds()) for trial in sides)
+        if not self._can_race(sides) or for_the_race > MOST_FOR_THE_RACE * gpu_seconds:
+            return self._compare(leader, tuned, default, gpu_seconds, like=None)
+
+        spent_before = self.budget.spent
+        short = self._compare(leader, tuned, default, gpu_seconds - for_the_race, like=self.reference.result)
+        if self._lost_the_comparison(leader, default, short) or self._gain_lasts(tuned, short):
+            return short
+        log.info(_GAIN_FADED)
+        gpu_seconds -= self.budget.spent - spent_before
+        return self._compare(leader, tuned, default, gpu_seconds, like=short.b.but(long_launches=_GAIN_FADED))
+
+    def _can_race(self, sides: list[Trial]) -> bool:
+        if not sides or not self.request.case.target.stepwise or not long_seconds():
+            return False
+        short_ones_may_do = all(trial.throughput and not trial.needs_long_launches for trial in sides)
+        return short_ones_may_do and how_many_fit(self.bench, sides) == len(sides)
+
+    def _gain_lasts(self, tuned: Params, short: Comparison) -> bool:
+        """Race the two sides for the time of a long pair, and say whether the leader keeps its advantage."""
+        log.info("checking that the gain lasts")
+        limit = self.bench.limit.within(self.budget.left / gpus_of(self.bench))
+        default_steps, tuned_steps = race(self.bench, [{}, tuned], _race_seconds(), limit)
+        if not default_steps or not tuned_steps or not short.ratio:
+            return False
+        # The whole of the race shows rare stalls, and its second half shows steps that grow.
+        ratio = max(_mean_from(tuned_steps, start) / _mean_from(default_steps, start) for start in (0, 0.5))
+        proven = math.log(short.ratio)
+        return math.log(ratio) <= proven + (1 - LASTING_SHARE) * abs(proven) + self.request.case.min_change
 
     def _compare(
         self, leader: Trial, tuned: Params, rival: _Rival, gpu_seconds: float, like: Result | None
@@ -151,3 +199,13 @@ class Promotion:
             best_step_time=against_default.b.mean_step,
             reason=f"{describe_setting(tuned)} won: throughput {percent(gain)} over the default, with {outputs}.",
         )
+
+
+def _race_seconds() -> float:
+    """The counted seconds of each side, in a race that takes as long as a long pair."""
+    return COUNTED_SHARE * long_seconds() / 2
+
+
+def _mean_from(samples: list[float], start: float) -> float:
+    """The mean of the samples that follow that share of them."""
+    return statistics.fmean(samples[int(start * len(samples)) :])

@@ -24,6 +24,7 @@ from pipeline.tune.knobs import changes, describe_setting, knobs_of, secret_knob
 from pipeline.tune.leads import first_settings
 from pipeline.tune.outcome import gain_in, recovery, throughput_to_win_back
 from pipeline.tune.outputs import Reference, run_reference
+from pipeline.tune.playoff import Playoff
 from pipeline.tune.precompile import Precompiler
 from pipeline.tune.promotion import Promotion
 from pipeline.tune.request import TuneRequest
@@ -150,11 +151,12 @@ class _Session:
         decided = promotion.decide(self._tuning, search)
         if search.reached_target and not decided.promoted:
             # The host may just be faster today than on the good night, so that any setting seems to be enough.
-            beaten = search.leader
+            beaten = search.leader.params if search.leader else None
             search = self._search(space, promotion, target=math.inf)
-            if search.leader != beaten:  # A second A/B of the same setting would double its chance of a lucky win.
+            # A second A/B of the same setting would double its chance of a lucky win.
+            if not search.leader or search.leader.params != beaten:
                 decided = promotion.decide(self._tuning, search)
-        self._tuning = decided
+        self._tuning = decided.but(trials=list(search.trials))
         return search.leader
 
     def _search(self, space: Space, promotion: Promotion, target: float) -> Search:
@@ -163,6 +165,7 @@ class _Session:
         leads = first_settings(space, present, request.changed_operations)
         # A lead that reaches the target meets the default in its A/B, which saves the default's trial.
         starts = [*leads, default] if math.isfinite(target) else [present, default, *leads]
+        playoff = Playoff(bench, self._budget, reference)
 
         with self._budget.with_free_gpus(bench, most=space.size) as benches:
             precompiler = Precompiler(bench, reference)
@@ -174,7 +177,7 @@ class _Session:
                 trials=[trial for trial in in_terms_of(default, self._tuning.trials) if space.point(trial.params)],
                 history=in_terms_of(default, request.history),
                 memory=self._memory_limit(bench),
-                left=lambda: self._budget.left - promotion.reserve(search),
+                left=lambda: self._budget.left - playoff.reserve(search) - promotion.reserve(search),
                 max_trials=request.max_trials,
                 patience=request.patience,
                 target=target,
@@ -187,6 +190,9 @@ class _Session:
                 setting = mask_text(describe_setting(changes(trial.params, default)))
                 note = trial.reason or quantity(trial.step_time, "s")
                 log.info("trial %d, %s: %s; %s", len(search.trials), setting, trial.state, note)
+        if not search.reached_target:
+            playoff.hold(search)
+            self._save(trials=list(search.trials))
         return search
 
     def _memory_limit(self, bench: Bench) -> float | None:

@@ -22,6 +22,12 @@ def typical(samples: list[float]) -> float:
     return statistics.fmean(steps) if len(steps) >= constants.STEPS_FOR_A_MEAN else statistics.median(steps)
 
 
+def scatter(samples: list[float]) -> float:
+    """The standard deviation of the warm steps, over their mean."""
+    steps = warm(samples)
+    return statistics.stdev(steps) / statistics.fmean(steps) if len(steps) > 1 and any(steps) else 0
+
+
 def clearly_slower(samples: list[float], to_beat: float | None) -> bool:
     """Whether even the fastest step is well behind the leader's step time."""
     return to_beat is not None and min(samples) > constants.LOSING_MARGIN * to_beat

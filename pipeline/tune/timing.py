@@ -15,6 +15,7 @@ from pipeline.tune import steps
 BLOCK_SECONDS = 0.1  # of steps, between two looks at a trial
 HANG_FACTOR = 30  # Warm steps that are this many times slower than any before them are taken to hang,
 SHORTEST_HANG = 5  # but never within this many seconds, nor within two start-ups.
+LONE_STEP_FACTOR = 2  # A step that overlaps no other takes the host's time plus the device's: at most twice as long.
 SHORTEST_STEP = 1e-9  # seconds. It keeps a quotient finite where the clock saw no time pass.
 
 
@@ -40,22 +41,28 @@ def step_until_decided(
             hangs_after = max(HANG_FACTOR * count * max(samples[1:]), 2 * startup, SHORTEST_HANG)
             running.limit = limit.within(min(hangs_after, case.timeout))
         running.steps(count)
-        if steps.lost(running.samples, to_beat, worth):
+        # The first steps are taken one by one, while the leader's time is of steps that overlap each other.
+        only_lone_steps = running.overlaps and len(running.samples) <= CHECKED_STEPS + 1
+        allowance = LONE_STEP_FACTOR if only_lone_steps else 1
+        if steps.lost(running.samples, to_beat and allowance * to_beat, worth):
             return True
     return False
 
 
-def run_to_steady_state(running: ActiveLaunch, case: Case, limit: TimeLimit, long_launches: bool) -> bool:
-    """Go on with a trial whose first steps may flatter it, and return whether it is one.
+def needs_long_launches(running: ActiveLaunch, case: Case, long_launches: bool) -> bool:
+    """Whether a trial's first steps may flatter it.
 
     A loader's first batches come from its queue, so the setting with the longest queue would win. `long_launches` says
     that the case's nights have found its short launches to mislead, for that or another reason.
     """
-    if not isinstance(running, ForkedLaunch) or not (long_launches or running.has_loader or case.min_steps):
-        return False
+    return isinstance(running, ForkedLaunch) and bool(long_launches or running.has_loader or case.min_steps)
+
+
+def run_to_steady_state(running: ActiveLaunch, case: Case, limit: TimeLimit, long_launches: bool) -> None:
+    """Go on with such a trial until its steps are those of a long job."""
+    assert isinstance(running, ForkedLaunch)
     running.limit = limit.within(case.timeout)
     running.run_long(long_seconds() if long_launches else 0)
-    return True
 
 
 def broken_limit(case: Case, result: Result) -> BrokenLimit | None:

@@ -8,7 +8,7 @@ from pipeline.faults import Fault, FaultKind
 from pipeline.launchers.side import Side
 from pipeline.measure import Bench
 from pipeline.measure.record import ResultBuilder
-from pipeline.results import Params
+from pipeline.results import Params, Result
 from pipeline.time_limit import TimeLimit
 from pipeline.tune import steps
 from pipeline.tune.budget import gpus_of
@@ -17,7 +17,13 @@ from pipeline.tune.knobs import changes
 from pipeline.tune.launching import items_per_step, launch
 from pipeline.tune.outputs import Reference, output_mismatch, run_for_outputs
 from pipeline.tune.precompile import Precompiler
-from pipeline.tune.timing import SHORTEST_STEP, broken_limit, run_to_steady_state, step_until_decided
+from pipeline.tune.timing import (
+    SHORTEST_STEP,
+    broken_limit,
+    needs_long_launches,
+    run_to_steady_state,
+    step_until_decided,
+)
 
 _STATE_AFTER = {
     FaultKind.OUT_OF_MEMORY: TrialState.OUT_OF_MEMORY,
@@ -67,7 +73,9 @@ class TrialRunner:
             leads = trial.state == TrialState.OK and (trial.throughput or 0) > (to_beat or 0)
             if not self._reference.has_outputs:
                 trial = self._check_items(trial)
-            elif leads and tuned:
+            elif not tuned:
+                trial = trial.but(is_checked=True)
+            elif leads:
                 trial = self._check_outputs(bench, trial, limit, record)
         except Fault as fault:
             if fault.kind is FaultKind.CONTAMINATED:
@@ -95,7 +103,9 @@ class TrialRunner:
             startup = time.monotonic() - began
             worth = max(startup, 2 * bench.shortest)
             lost = step_until_decided(running, self._case, step_to_beat, limit, startup, worth)
-            ran_long = not lost and run_to_steady_state(running, self._case, limit, self._long_launches)
+            needs_long = needs_long_launches(running, self._case, self._long_launches)
+            if ran_long := needs_long and not lost:
+                run_to_steady_state(running, self._case, limit, self._long_launches)
             result = running.finish()
 
         samples, items = running.samples, items_per_step(running, result)
@@ -106,6 +116,8 @@ class TrialRunner:
             throughput=throughput,
             items=items,
             steps=len(samples),
+            scatter=steps.scatter(samples) if self._case.target.stepwise else 0,
+            needs_long_launches=needs_long,
             setup_time=startup,
             peak_memory=result.value("peak_memory"),
         )
@@ -118,7 +130,7 @@ class TrialRunner:
     def _check_items(self, trial: Trial) -> Trial:
         """With no outputs to compare, only the same number of items shows that the work is the same."""
         if trial.items == self._reference.items:
-            return trial
+            return trial.but(is_checked=True)
         reason = f"it changes the work: {trial.items:g} items a step, against {self._reference.items:g}"
         return trial.but(state=TrialState.WRONG_OUTPUT, reason=reason)
 
@@ -127,8 +139,14 @@ class TrialRunner:
         result = self._precompiler.outputs_of(tuned)
         if result is None:
             _, result = run_for_outputs(bench, tuned, limit, record)
-        mismatch = output_mismatch(self._reference.result, result)
-        return trial.but(state=TrialState.WRONG_OUTPUT, reason=mismatch) if mismatch else trial
+        return held_to(self._reference, trial, result)
+
+
+def held_to(reference: Reference, trial: Trial, outputs: Result) -> Trial:
+    """The trial, once the outputs of its setting have been compared with the default's."""
+    if mismatch := output_mismatch(reference.result, outputs):
+        return trial.but(state=TrialState.WRONG_OUTPUT, reason=mismatch)
+    return trial.but(is_checked=True)
 
 
 def failed(trial: Trial, fault: Fault) -> Trial:

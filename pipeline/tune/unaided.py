@@ -80,19 +80,18 @@ def in_terms_of(default: Params, trials: list[Trial]) -> list[Trial]:
 
 
 def plainer_settings(leader: Trial, trials: list[Trial], within: float) -> list[Trial]:
-    """The earlier leaders that set only some of the leader's runtime knobs and are about as fast, the plainest first.
+    """The trials that set only some of the leader's runtime knobs and are about as fast, the plainest first.
 
     Noise lets a knob with no effect ride along with one that gains, and nobody should be told to adopt it. Only a
-    trial that took the lead has had its outputs checked, so no other can stand in.
+    trial whose outputs were checked can stand in.
     """
-    plainer, record = [], 0.0
+    plainer = []
     for trial in trials:
-        if trial.state != TrialState.OK or not trial.throughput or trial.throughput <= record:
+        if trial.state != TrialState.OK or not trial.is_checked:
             continue
-        record = trial.throughput
         differing = [name for name, value in trial.params.items() if value != leader.params.get(name)]
         only_leaves_out = all(name in KNOBS and trial.params[name] is None for name in differing)
-        if differing and only_leaves_out and record * (1 + within) >= (leader.throughput or 0):
+        if differing and only_leaves_out and (trial.throughput or 0) * (1 + within) >= (leader.throughput or 0):
             plainer.append(trial)
     return sorted(plainer, key=lambda trial: len(setting_in(trial.params)))
 

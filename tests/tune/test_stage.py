@@ -11,7 +11,7 @@ import pytest
 from pipeline.measure import Bench, measure
 from pipeline.results import Software, now
 from pipeline.suite import Case
-from pipeline.tune import knobs
+from pipeline.tune import knobs, playoff
 from pipeline.tune.journal import Journal, interrupted
 from pipeline.tune.precompile import Precompiler
 from pipeline.tune.session import TuneRequest, tunable, tune
@@ -166,6 +166,30 @@ def test_a_leader_that_was_only_lucky_loses_the_fresh_comparison(case):
     tuning = tuned(case("lucky", body=body))
     assert states(tuning)["lucky"] == "ok"
     assert not tuning.promoted and "fresh A/B" in tuning.reason
+
+
+# The steps of "lucky" scatter widely, and it is faster in its first launch than it ever is again.
+LUCKY_AND_NOISY = """
+    if steps == 1 and way == "lucky": open("starts", "a").write(".")
+    if way == "lucky": time.sleep((0.004 if os.path.getsize("starts") == 1 else 0.012) + 0.002 * (steps % 2))
+    if way in ("sound", "cheat"): time.sleep(0.0053)
+    if way == "cheat": return 9
+"""
+
+
+@pytest.mark.parametrize(("other", "winner"), [("sound", "sound"), ("cheat", "lucky")])
+def test_close_trials_of_a_noisy_case_take_turns_before_the_comparison(case, monkeypatch, other, winner):
+    monkeypatch.setattr(playoff, "SCATTERS_TO_CONTEND", 100)  # However loaded the host is, they count as close.
+    monkeypatch.setattr(playoff, "WIDEST_GAP", 1.5)
+    tuning = tuned(case("lucky", other, body='if way == "slow": time.sleep(0.03)' + textwrap.dedent(LUCKY_AND_NOISY)))
+    assert tuning.tuned == {"way": winner}
+
+
+@pytest.mark.parametrize(("later_step", "promoted"), [(0, True), (0.03, False)])
+def test_a_gain_must_last_through_a_long_launch(case, monkeypatch, later_step, promoted):
+    monkeypatch.setenv("NIGHTBENCH_LONG_LAUNCH", "2s")
+    body = f'if way == "fast" and steps > 60: time.sleep({later_step})'
+    assert tuned(case("fast", body=body), budget=15).promoted == promoted
 
 
 def test_the_present_setting_goes_first_and_must_be_beaten(case):

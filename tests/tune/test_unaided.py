@@ -131,12 +131,12 @@ def test_an_earlier_trial_of_a_knob_that_is_not_offered_today_is_not_taken_for_t
 
 def test_a_knob_that_only_rides_along_is_left_out_of_the_winner():
     def tried(tf32, gc, throughput):
-        return Trial(params={"torch-tf32": tf32, "python-gc": gc}, throughput=throughput)
+        return Trial(params={"torch-tf32": tf32, "python-gc": gc}, throughput=throughput, is_checked=True)
 
     default, plain, leader = tried(None, None, 100), tried(True, None, 200), tried(True, "rare", 202)
     assert plainer_settings(leader, [default, plain, leader], within=0.02) == [plain]
     assert plainer_settings(leader, [default, plain, leader], within=0.005) == []
-    assert plainer_settings(leader, [default, leader, plain], within=0.02) == []  # its outputs were never checked
+    assert plainer_settings(leader, [default, plain.but(is_checked=False), leader], within=0.02) == []
 
 
 def test_the_cost_model_and_the_folder_know_runtime_knobs_from_earlier_tunings(case, tmp_path):
