@@ -1,14 +1,15 @@
 """Tune plain models that declare no knobs, and hold the result to an exhaustive search of the same knobs.
 
     python benchmarks/tuning_unaided.py record DIR [MODEL ...]     # on a GPU, with no database
+    python benchmarks/tuning_unaided.py retune DIR MODEL           # tune a plain model again, and keep its search
     python benchmarks/tuning_unaided.py report DIR                 # anywhere; it needs Optuna
 
 `record` keeps one file for each model, and writes it after every stage. It can be stopped, and goes on where it was.
 The models share their imports of torch, which no tuning's GPU time includes.
 
-A plain model is tuned, and then every setting of its knobs is timed (`tuning_exhaustive.py`). If another setting is the
-fastest, it meets the tuner's in fresh launches, since the best of many is partly lucky. The goal is to be within 3% of
-it, in 3 minutes.
+A plain model is tuned, and then every setting of its knobs is timed, in heats whose launches take turns. The fastest
+of each heat go on to the next. If the winner is not the tuner's setting, the two meet in fresh launches, since the best
+of many is partly lucky. The goal is to be within 3% of it, in 3 minutes.
 
 The model `planted` is GPT-2 with its attention held to the plain back end. It is tuned as an incident would have it,
 with the kernel diff against the sound model. Then a trial of every setting is recorded. `report` replays nightbench
@@ -21,14 +22,13 @@ import contextlib
 import itertools
 import logging
 import math
+import random
 import statistics
 import tempfile
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
-
-from tuning_exhaustive import Heat, heats, race
 
 from pipeline.explain import diff_profiles
 from pipeline.faults import Fault
@@ -46,8 +46,9 @@ from pipeline.tune import Tuning
 from pipeline.tune.knobs import changes, describe_setting, space_of
 from pipeline.tune.launching import launch
 from pipeline.tune.leads import first_settings
-from pipeline.tune.outcome import throughput_to_win_back
+from pipeline.tune.outcome import MOST_WON_BACK, throughput_to_win_back
 from pipeline.tune.outputs import Reference, output_mismatch, run_for_outputs, run_reference
+from pipeline.tune.race import race
 from pipeline.tune.session import TuneRequest, tune
 from pipeline.tune.space import Space
 from pipeline.tune.unaided import including, offered_knobs
@@ -58,9 +59,17 @@ log = logging.getLogger("benchmark")
 MODELS = ("planted", "transformer", "convolutional", "loader")
 GOAL_SECONDS, GOAL_OVER_BEST, GOAL_SHARE_OF_TPE = 180, 0.03, 0.25
 SEEDS = 100
+HEAT_SIZE, QUALIFIERS = 10, 3
 FINAL_LAUNCHES = 5  # of each of the two settings
 T_95 = 2.31  # Student's t for a two-sided 95% interval, with the 8 degrees of freedom that those launches give
 TRIAL_SECONDS = 0.7  # of steady steps. A replayed tuner asks for fewer.
+
+Heat = list[tuple[Params, float]]  # settings with their step times, the fastest first. Those that failed are left out.
+
+
+class EarlierTry(Document):
+    tuning: Tuning
+    final: Heat
 
 
 class RecordedTrial(Document):
@@ -79,6 +88,7 @@ class Recording(Document):
     heats: list[Heat] = []
     fastest: Params = {}
     final: Heat = []  # several launches of the fastest setting and of the tuner's, if they differ
+    earlier_tries: list[EarlierTry] = []
     # Of the planted one:
     changed_operations: list[str] = []
     good_step: float | None = None
@@ -130,6 +140,18 @@ class Recorder:
                 self._search_exhaustively(bench, reference, settings, tuning.tuned)
         self._save(is_complete=True)
 
+    def retune(self, budget: float) -> None:
+        """Tune again, and hold the result to the fastest setting that was recorded. The earlier try is kept."""
+        recording = self._recording
+        if not recording.tuning or not recording.is_complete or self._is_planted:
+            raise Fault(f"{self._path} is not a plain model's whole recording")
+        tries = [*recording.earlier_tries, EarlierTry(tuning=recording.tuning, final=recording.final)]
+        self._recording = recording.but(earlier_tries=tries, final=[], is_complete=False)
+        tuning = self._tune(budget)
+        with self._bench() as bench:
+            self._run_final(bench, tuning.tuned)
+        self._save(is_complete=True)
+
     def _save(self, **fields: object) -> None:
         self._recording = self._recording.but(**fields)
         self._path.write_text(self._recording.model_dump_json())
@@ -175,13 +197,36 @@ class Recorder:
         self._save(heats=[])
         for heat in heats(bench, settings):
             self._save(heats=[*self._recording.heats, heat])
-            _log_heat(heat)
         ranking = [setting for setting, _ in self._recording.heats[-1]]
         fastest = next(each for each in ranking if each == tuned or _gives_same_outputs(bench, reference, each))
         self._save(fastest=fastest)
-        if fastest != tuned:
-            self._save(final=race(bench, [fastest, tuned] * FINAL_LAUNCHES))
-            _log_heat(self._recording.final)
+        self._run_final(bench, tuned)
+
+    def _run_final(self, bench: Bench, tuned: Params) -> None:
+        if self._recording.fastest != tuned:
+            self._save(final=run_heat(bench, [self._recording.fastest, tuned] * FINAL_LAUNCHES))
+
+
+def heats(bench: Bench, settings: list[Params]) -> Iterator[Heat]:
+    """Yield each heat as it ends. Every setting is in one, and the last holds the fastest of all."""
+    while True:
+        settings = random.Random(0).sample(settings, len(settings))
+        heat_count = math.ceil(len(settings) / HEAT_SIZE)
+        qualified = []
+        for index in range(heat_count):
+            heat = run_heat(bench, settings[index::heat_count])
+            qualified += [setting for setting, _ in heat[:QUALIFIERS]]
+            yield heat
+        if heat_count <= 1:
+            return
+        settings = qualified
+
+
+def run_heat(bench: Bench, settings: list[Params]) -> Heat:
+    timed = zip(settings, race(bench, settings, bench.shortest, bench.limit), strict=True)
+    heat = sorted(((setting, statistics.fmean(steps)) for setting, steps in timed if steps), key=lambda row: row[1])
+    log.info("in turns:%s", "".join(f"\n{1000 * step:12.3f} ms  {describe_setting(each)}" for each, step in heat))
+    return heat
 
 
 def all_settings(knobs: dict[str, list[Any]]) -> list[Params]:
@@ -214,11 +259,7 @@ def _gives_same_outputs(bench: Bench, reference: Reference, setting: Params) -> 
     return output_mismatch(reference.result, result) is None
 
 
-def _log_heat(heat: Heat) -> None:
-    log.info("in turns:%s", "".join(f"\n{1000 * step:12.3f} ms  {describe_setting(each)}" for each, step in heat))
-
-
-def record(folder: Path, models: list[str], python: str | None, tiny: bool, budget: float) -> None:
+def record(folder: Path, models: list[str], python: str | None, tiny: bool, budget: float, again: bool) -> None:
     cases = {model: case_of(model, python, tiny=tiny) for model in models if model != "planted"}
     cases["planted"] = case_of("gpt2", python, tiny=tiny, planted=True)
     with Servers() as servers:
@@ -226,7 +267,8 @@ def record(folder: Path, models: list[str], python: str | None, tiny: bool, budg
         for model in models:
             log.info("== %s", model)
             try:
-                Recorder(cases[model], file_of(folder, model), servers).record(budget)
+                recorder = Recorder(cases[model], file_of(folder, model), servers)
+                (recorder.retune if again else recorder.record)(budget)
             except Exception:  # GPU time is too dear for one model's fault to cost the others their turn.
                 log.exception("%s was not recorded to its end", model)
     log.info("done")
@@ -246,15 +288,22 @@ def report(folder: Path) -> None:
         if not (tuning := recording.tuning):
             print(f"{model}: not tuned\n")
             continue
-        print(f"{model}, on {tuning.hardware.model}: {len(tuning.trials)} trials, {tuning.gpu_seconds:.0f} GPU seconds")
-        print(f"  {tuning.reason}")
+        for earlier in recording.earlier_tries:
+            _report_tuning(f"{model}, an earlier try", earlier.tuning)
+            _report_against_exhaustive_search(recording.but(final=earlier.final), earlier.tuning)
+        _report_tuning(model, tuning)
         if not recording.is_complete:
-            print("  Its other settings were not all timed.")
+            print("  Its recording was cut short.")
         elif model == "planted":
-            _report_against_tpe(recording)
+            _report_planted(recording, tuning)
         else:
             _report_against_exhaustive_search(recording, tuning)
         print()
+
+
+def _report_tuning(title: str, tuning: Tuning) -> None:
+    print(f"{title}, on {tuning.hardware.model}: {len(tuning.trials)} trials, {tuning.gpu_seconds:.0f} GPU seconds")
+    print(f"  {tuning.reason}")
 
 
 def _report_against_exhaustive_search(recording: Recording, tuning: Tuning) -> None:
@@ -274,7 +323,19 @@ def _report_against_exhaustive_search(recording: Recording, tuning: Tuning) -> N
     print(f"  Within {GOAL_OVER_BEST:.0%} in {GOAL_SECONDS} s: {verdict}")
 
 
-def _report_against_tpe(recording: Recording) -> None:
+def _report_planted(recording: Recording, tuning: Tuning) -> None:
+    """Replay to two finishing lines. A host that slows down between the trials can put the strict one out of reach."""
+    print(
+        f"  The diff points first at {recording.changed_operations[0]}. A sound step took {recording.good_step:.4f} s."
+    )
+    print(f"  To within min_change of the sound model, which is the goal's line ({recording.step_to_win_back:.4f} s):")
+    _report_against_tpe(recording, recording.step_to_win_back)
+    recovered = recording.good_step**MOST_WON_BACK * tuning.default_step_time ** (1 - MOST_WON_BACK)
+    print(f"  To the line at which nightbench calls a loss recovered ({recovered:.4f} s):")
+    _report_against_tpe(recording, recovered)
+
+
+def _report_against_tpe(recording: Recording, good_enough: float) -> None:
     import tuning as replay  # It needs Optuna, which recording does not.
 
     replay.optuna.logging.set_verbosity(replay.optuna.logging.ERROR)
@@ -284,17 +345,17 @@ def _report_against_tpe(recording: Recording) -> None:
         return tuple(str(setting.get(name)) for name in knobs)
 
     grid = {row_name(trial.setting): replay.Row(trial.steps, 0, trial.setup) for trial in recording.trials}
-    winners = sum(step <= recording.step_to_win_back for step in replay.Replay(grid, None).truth.values())
-    print(f"  {winners} of {len(grid)} settings win the loss back. The diff points at {recording.changed_operations}.")
+    winners = sum(step <= good_enough for step in replay.Replay(grid, None).truth.values())
+    print(f"    {winners} of {len(grid)} recorded trials reach it.")
     if not winners:
-        print("  MISSED")
+        print("    So there is nothing to replay.")
         return
 
     def mean_cost(tuner: Callable, first: list[Params]) -> float:
         costs = []
         for seed in range(SEEDS):
             gpu = replay.Replay(grid, None)
-            gpu.good_enough = recording.step_to_win_back
+            gpu.good_enough = good_enough
             tuner(gpu, seed, [gpu.params(row_name(setting)) for setting in first])
             costs.append(gpu.spent)
         return statistics.fmean(costs)
@@ -302,16 +363,16 @@ def _report_against_tpe(recording: Recording) -> None:
     space, default = Space([Knob(name, tuple(values)) for name, values in knobs.items()]), dict.fromkeys(knobs)
     leads = first_settings(space, default, recording.changed_operations)
     ours, tpe = mean_cost(replay.nightbench, [*leads, default]), mean_cost(replay.tpe, [])
-    print(f"  Mean GPU seconds of trials, over {SEEDS} seeds: nightbench {ours:.1f}, TPE {tpe:.1f}")
-    print(f"  {ours / tpe:.2f} of TPE's time: {'met' if ours <= GOAL_SHARE_OF_TPE * tpe else 'MISSED'}")
-    print(f"  Without the kernel diff, nightbench takes {mean_cost(replay.nightbench, [default]):.1f}.")
+    print(f"    Mean GPU seconds of trials, over {SEEDS} seeds: nightbench {ours:.1f}, TPE {tpe:.1f}")
+    print(f"    {ours / tpe:.2f} of TPE's time: {'met' if ours <= GOAL_SHARE_OF_TPE * tpe else 'MISSED'}")
+    print(f"    Without the kernel diff, nightbench takes {mean_cost(replay.nightbench, [default]):.1f}.")
     ours, tpe = mean_cost(replay.nightbench, [default, *leads]), mean_cost(replay.tpe, [default])
-    print(f"  If both had to time the default first: {ours:.1f} and {tpe:.1f}, which is {ours / tpe:.2f}.")
+    print(f"    If both had to time the default first: {ours:.1f} and {tpe:.1f}, which is {ours / tpe:.2f}.")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("action", choices=["record", "report"])
+    parser.add_argument("action", choices=["record", "retune", "report"])
     parser.add_argument("folder", type=Path, metavar="DIR")
     parser.add_argument("models", nargs="*", metavar="MODEL", help=f"any of {', '.join(MODELS)}; by default all")
     parser.add_argument("--python", help="an interpreter that has torch, in place of the built-in environment")
@@ -325,7 +386,7 @@ def main() -> None:
         return
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(message)s", datefmt="%H:%M:%S")
     given.folder.mkdir(parents=True, exist_ok=True)
-    record(given.folder, given.models or list(MODELS), given.python, given.tiny, given.budget)
+    record(given.folder, given.models or list(MODELS), given.python, given.tiny, given.budget, given.action == "retune")
 
 
 if __name__ == "__main__":
