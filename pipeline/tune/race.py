@@ -30,6 +30,7 @@ TURN_SECONDS = 0.1  # long beside the cost of changing launches, and short besid
 MOST_STEPS_A_TURN = 100
 FEWEST_TURNS = 4
 COUNTED_SHARE = 0.75  # of a race's steps, roughly. The rest are the first of their turns.
+_SECONDS_TO_END = 2  # A race stops this long before its limit, which would otherwise fail all its launches.
 MEMORY_MARGIN = 1.5  # An allocator holds more than the peak of its tensors,
 CONTEXT_BYTES = 2**30  # and each launch on a GPU has a CUDA context.
 
@@ -47,7 +48,8 @@ def race(bench: Bench, settings: Sequence[Params], seconds: float, limit: TimeLi
             running = [runner for runner in runners if runner.running]
             has_enough_seconds = sum(sum(runner.samples) for runner in running) >= seconds * len(running)
             has_enough_steps = all(len(runner.samples) >= LONG_STEPS for runner in running)
-            if turn >= FEWEST_TURNS and (has_enough_seconds or has_enough_steps):
+            is_time_up = limit.left < _SECONDS_TO_END
+            if turn >= FEWEST_TURNS and (has_enough_seconds or has_enough_steps or is_time_up):
                 break
             for runner in reversed(running) if turn % 2 else running:  # That order cancels a steady drift.
                 runner.take_turn(turn, limit)
