@@ -29,7 +29,7 @@ def exclude(run: str, who: str | None, why: str | None) -> None:
             runs.include(db, run)
         else:
             runs.exclude(db, run, who, why)
-        _recompute(db, [])
+        _recompute(db, [], affected=judging.runs_affected_by(db, run))
 
 
 def give_up_metrics(patterns: list[str], who: str, why: str) -> dict[str, list[str]]:
@@ -54,10 +54,11 @@ def give_up_metrics(patterns: list[str], who: str, why: str) -> dict[str, list[s
     return given_up
 
 
-def _recompute(db: Database, new_runs: list[str]) -> None:
+def _recompute(db: Database, new_runs: list[str], affected: list[str] | None = None) -> None:
+    """After a replay of everything, the verdicts of the `affected` runs are decided anew, or with None all verdicts."""
     judged = judging.judge(db, new_runs, everything=not new_runs)
     judging.remember(db, new_runs, judged)
-    verdicts.settle(db, None if judged.everything else new_runs, judged.remarks)
+    verdicts.settle(db, affected if judged.everything else new_runs, judged.remarks)
     runs.track(db, new_runs or None)
     notices.post(db, new_runs, judged, quietly=True)
     lifecycle.reconcile(db, quietly=True)
