@@ -17,7 +17,7 @@ NO_HEADING = "none"
 
 _MARKUP = re.compile(r"<[^<>]*>|^```\w*|\*\*")
 # A line with at most one cell, such as an empty one or a title, that has more text below it; or a Markdown rule.
-_BEFORE_A_TABLE = re.compile(rb"\n(?:[^,;\t|\n]*+[,;\t| \r]*+\n\s*+\S|[|: ]*+--)")
+_BEFORE_A_TABLE = re.compile(rb"\n(?:[^,;\t|\n]*+[,;\t| \r]*+\n[ \t]*+\S|[|: ]*+--)")
 
 
 class Table(NamedTuple):
@@ -40,8 +40,8 @@ def read_tables(source: Source) -> list[Table]:
         return [Table(layout.read_cells(source.data, main), None)]
 
     raw_lines = re.split(rb"\r\n?|\n", source.data.removeprefix(codecs.BOM_UTF8), maxsplit=len(lines) - 1)
+    headers, sections = _less_continuations(headers, _sections(lines, headers))
     ends = [header.lines_above for header in headers[1:]] + [len(raw_lines)]
-    sections = _sections(lines, headers)
     bodies = defaultdict(list)
     for header, end, section in zip(headers, ends, sections, strict=True):
         own_lines = _less_text_below(raw_lines[header.lines_above : end])
@@ -71,6 +71,17 @@ def _headers(lines: list[str], main: Header) -> list[Header]:
         if header and (has_rule or (_is_further_header(header, main) and not layout.holds_a_result(fields))):
             found.append(header)
     return sorted(found)
+
+
+def _less_continuations(headers: list[Header], sections: list[str]) -> tuple[list[Header], list[str]]:
+    """Drop each header that only repeats the one before, as where nightly files were joined. One table reads faster."""
+    kept_headers, kept_sections = headers[:1], sections[:1]
+    for header, section in zip(headers[1:], sections[1:], strict=True):
+        is_repeat = (header.names, section) == (kept_headers[-1].names, kept_sections[-1])
+        if not is_repeat or header.separator == "|":  # Markdown may have text between its tables.
+            kept_headers.append(header)
+            kept_sections.append(section)
+    return kept_headers, kept_sections
 
 
 def _is_further_header(header: Header, main: Header) -> bool:
