@@ -168,6 +168,8 @@ def _note(case: "Verdict") -> str:
     # What learning means is said once, below the table.
     if reason := case.reason.removeprefix(LEARNING).removeprefix("; "):
         notes.append(reason)
+    if case.cause and not case.incidents:  # An incident says its cause itself, but a trial opens none.
+        notes.append(case.cause)
     if case.speedup:
         notes.append(f"{case.speedup:.2f}x speed-up")
     if case.bound:

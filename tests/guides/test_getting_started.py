@@ -78,7 +78,8 @@ def test_a_repository_is_put_under_nightbench(project, chat):
     assert Path(first_night.rpartition("Report: ")[2].strip()).is_file()
 
     guide.edit("bench.py")
-    assert "1 regressed" in guide.run("nightbench run --trial", status=1).out
+    trial = guide.run("nightbench run --trial", status=1).out
+    assert ("1 regressed" in trial, "bench.py" in trial) == (True, True)
     assert project.run("nightbench incidents --json").json == {"incidents": []}
     guide.run("git restore")
 
