@@ -181,13 +181,23 @@ class ForkedLaunch(ActiveLaunch):
         return len(self._workers)
 
     @property
+    def needs_card_to_itself(self) -> bool:
+        """Whether its steps would change if another launch were on the card, even a frozen one.
+
+        Once an H200 has switched between two processes, it replays a CUDA graph up to 9% faster than it does for a
+        process that is alone. `benchmarks/shared_card.py` shows that with plain torch.
+        """
+        return self.last_state.has_cuda_graphs
+
+    @property
     def may_be_built_beside_others(self) -> bool:
         """Whether a launch like it comes out the same when another is built at the same time.
 
         Kernels that are chosen by timing would be chosen badly, and memory that is read from the card belongs to no
         one launch.
         """
-        return self.ranks == 1 and self.reports_memory and not self.last_state.times_kernels
+        is_sensitive = self.last_state.times_kernels or self.needs_card_to_itself
+        return self.ranks == 1 and self.reports_memory and not is_sensitive
 
     @property
     def lacks_cached_compile_time(self) -> bool:

@@ -62,6 +62,10 @@ class _Alone(NamedTuple):
     steady: list[float]
 
 
+class _NeedsCardToItself(Exception):
+    """The pair is void, because its launches were on the card together."""
+
+
 class PairRunner:
     """Takes pairs of launches, and adds each whole pair to the results of its sides."""
 
@@ -107,6 +111,13 @@ class PairRunner:
 
     def take(self, request: Request) -> Taken:
         """Take the next pair. The sides alternate in going first."""
+        try:
+            return self._take(request)
+        except _NeedsCardToItself:
+            self.in_turns = False
+            return self._take(request)
+
+    def _take(self, request: Request) -> Taken:
         first, second = (self.b, self.a) if self._taken % 2 else (self.a, self.b)
         bench = request.bench
         self._both_ran = self._both_built = False
@@ -121,12 +132,14 @@ class PairRunner:
                 if self._should_take_turns(first, request):
                     self._both_ran = True
                     second.start(bench, request.limit, second_stack)
+                    self._require_sharing_harmless()
             if self._both_ran and not any(_needs_long_run_alone(side, request) for side in self.sides):
                 taken, disagreement = self._take_turns(first, second, request)
                 for side in self.sides:
                     side.running.dismiss()
             else:
                 taken, disagreement = self._take_one_after_the_other(first, second, first_stack, second_stack, request)
+            self._require_sharing_harmless()  # A graph may have been captured after the first steps.
         for server in self._servers():
             server.release()
         bench.require_alone()
@@ -136,6 +149,10 @@ class PairRunner:
             self.b.record.add(pair.b)
         self._taken += 1
         return taken
+
+    def _require_sharing_harmless(self) -> None:
+        if self._both_ran and any(side.forked.needs_card_to_itself for side in self.sides):
+            raise _NeedsCardToItself
 
     def _should_build_both(self, request: Request) -> bool:
         """Whether the first pair has shown that two builds at once cannot spoil each other or a number."""
@@ -153,7 +170,8 @@ class PairRunner:
         if self.in_turns and self._taken == 0:
             with first.resumed(request.limit) as running:
                 free = telemetry.memory_used(request.bench.lease.cards).free
-                self.in_turns = MEMORY_MARGIN * running.peak_memory < free
+                do_both_fit = MEMORY_MARGIN * running.peak_memory < free
+            self.in_turns = do_both_fit and not first.forked.needs_card_to_itself
         return self.in_turns and not _needs_long_run_alone(first, request)
 
     def _take_turns(self, first: SideRunner, second: SideRunner, request: Request) -> tuple[Taken, str]:

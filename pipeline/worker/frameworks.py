@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import atexit
+import gc
 import random
 import resource
 import sys
@@ -80,6 +81,12 @@ def device_memory() -> float:
 def has_compiled() -> bool:
     dynamo = sys.modules.get("torch._dynamo.utils")
     return bool(dynamo and dynamo.counters["stats"]["unique_graphs"])
+
+
+def has_cuda_graphs() -> bool:
+    """Whether it has captured a CUDA graph. torch and Paddle name the class alike. vLLM keeps its own elsewhere."""
+    kinds = set(map(type, gc.get_objects()))
+    return "vllm" in sys.modules or any(kind.__name__ == "CUDAGraph" for kind in kinds)
 
 
 def times_kernels() -> bool:

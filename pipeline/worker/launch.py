@@ -193,6 +193,7 @@ class LaunchHandler:
             has_threads=loaders.has_threads(),
             peak_host_memory=frameworks.peak_host_memory(),
             times_kernels=self._times_kernels,
+            has_cuda_graphs=bool(self._context.gpus) and frameworks.has_cuda_graphs(),
         )
 
     def report(self, warmup: int) -> ReportAnswer:

@@ -76,6 +76,7 @@ class StateAnswer(Answer):
     has_threads: bool  # such as a loader's, which work between the steps
     peak_host_memory: float
     times_kernels: bool  # each launch chooses some of its kernels by timing them
+    has_cuda_graphs: bool
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,8 @@ from pathlib import Path
 import pytest
 
 from pipeline.launchers import servers
-from pipeline.measure import Job, compiling, job_progress, measure, measure_all, measuring, side_by_side
+from pipeline.launchers.side import Side
+from pipeline.measure import Job, compare, compiling, job_progress, measure, measure_all, measuring, side_by_side
 from pipeline.measure.job_progress import JobProgress
 from pipeline.suite import load_suite
 
@@ -103,3 +104,36 @@ def test_a_slow_case_says_what_it_is_doing(case, monkeypatch, caplog):
     with caplog.at_level(logging.INFO):
         list(measure_all([Job(case(NOTING.format(before="")), usual_seconds=600)], run="n", launches=1))
     assert any(line.startswith("bench: launch 1, after") and line.endswith("10 min left") for line in caplog.messages)
+
+
+GRAPH = """
+import fcntl, time
+
+class CUDAGraph:
+    pass
+
+def make(capture_at=0):
+    card, graphs, steps = open("card", "w"), [], iter(range(10**6))
+    try:
+        fcntl.flock(card, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        open("shared", "w")
+
+    def step():
+        if next(steps) == capture_at:
+            graphs.append((CUDAGraph(), card))
+        time.sleep(0.002)
+    return step
+"""
+
+
+def test_a_case_with_a_cuda_graph_never_shares_its_card(case, large_host, cards, tmp_path):
+    assert len(measure(case(GRAPH), run="n", launches=3).launches) == 3
+    found = compare(Side(case(GRAPH)), Side(case(GRAPH)), budget=30, threshold=0.5)
+    assert "launch by launch" in found.reason and not (tmp_path / "shared").exists()
+
+
+@pytest.mark.parametrize("capture_at", [0, 8])
+def test_a_pair_is_void_where_a_graph_shows_only_once_both_are_on_the_card(case, cards, capture_at):
+    eager, graph = (Side(case(GRAPH), {"capture_at": step}) for step in (-1, capture_at))
+    assert "launch by launch" in compare(eager, graph, budget=30, threshold=0.5).reason
