@@ -46,6 +46,7 @@ class Trial(Document):
     steps: int = 0
     scatter: float = 0  # the standard deviation of its warm steps, over their mean; 0 for a command
     needs_long_launches: bool = False  # its first steps may flatter it, as a loader's prefetched batches do
+    needs_card_to_itself: bool = False  # another launch on its card would change its speed, as with a CUDA graph
     is_checked: bool = False  # it passed whatever check of its outputs the case allows
     over_limit: str = ""  # the metric whose limit it broke, for which it was pruned
     hung: bool = False  # it timed out by its own fault, while the tuning still had time for it
@@ -58,6 +59,11 @@ class Trial(Document):
     def failed(self) -> bool:
         """Whether it is out for another reason than being slow."""
         return self.state not in (TrialState.OK, TrialState.PRUNED) or bool(self.over_limit)
+
+    @property
+    def can_take_turns(self) -> bool:
+        """Whether a race, whose launches share a card and take short turns, would time its setting truly."""
+        return not self.needs_long_launches and not self.needs_card_to_itself
 
     @property
     def cut_short(self) -> bool:

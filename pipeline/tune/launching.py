@@ -4,6 +4,7 @@ import contextlib
 import statistics
 from dataclasses import replace
 
+from pipeline.launchers.forked import ForkedLaunch
 from pipeline.launchers.launch import ActiveLaunch
 from pipeline.launchers.side import Side
 from pipeline.measure import Bench
@@ -19,6 +20,11 @@ def launch(
     case = bench.plan.side.case
     plan = replace(bench.plan, side=Side(case, tuned))
     return bench.launch(plan, limit.within(case.timeout), record, checking)
+
+
+def needs_card_to_itself(finished: ActiveLaunch) -> bool:
+    """Whether another launch on its card would have changed its speed. A graph may be captured late, so ask last."""
+    return isinstance(finished, ForkedLaunch) and finished.needs_card_to_itself
 
 
 def items_per_step(running: ActiveLaunch, result: Result) -> float:

@@ -88,11 +88,11 @@ class Playoff:
 
 
 def contenders(leader: Trial | None, trials: list[Trial], min_change: float) -> list[Trial]:
-    """The trials that may truly be the fastest, the leader first. A race cannot judge one that needs long launches."""
-    if not leader or leader.needs_long_launches or not is_noisy(leader, min_change):
+    """The trials that may truly be the fastest, the leader first. Only those that can take turns are among them."""
+    if not leader or not leader.can_take_turns or not is_noisy(leader, min_change):
         return []
     slowest = (leader.throughput or 0) / (1 + min(SCATTERS_TO_CONTEND * leader.scatter, WIDEST_GAP))
-    others = [trial for trial in trials if trial != leader and not trial.failed and not trial.needs_long_launches]
+    others = [trial for trial in trials if trial != leader and not trial.failed and trial.can_take_turns]
     close = [trial for trial in others if (trial.throughput or 0) >= slowest]
     return [leader, *sorted(close, key=lambda trial: -(trial.throughput or 0))][:MOST_CONTENDERS]
 

@@ -138,8 +138,8 @@ class Promotion:
     def _can_race(self, sides: list[Trial]) -> bool:
         if not sides or not self.request.case.target.stepwise or not long_seconds():
             return False
-        short_ones_may_do = all(trial.throughput and not trial.needs_long_launches for trial in sides)
-        return short_ones_may_do and how_many_fit(self.bench, sides) == len(sides)
+        can_take_turns = all(trial.throughput and trial.can_take_turns for trial in sides)
+        return can_take_turns and how_many_fit(self.bench, sides) == len(sides)
 
     def _gain_lasts(self, tuned: Params, short: Comparison) -> bool:
         """Race the two sides for the time of a long pair, and say whether the leader keeps its advantage."""

@@ -21,7 +21,7 @@ from pipeline.time_limit import TimeLimit
 from pipeline.tune.budget import gpus_of
 from pipeline.tune.documents import Trial
 from pipeline.tune.knobs import describe_setting
-from pipeline.tune.launching import launch
+from pipeline.tune.launching import launch, needs_card_to_itself
 from pipeline.tune.timing import SHORTEST_STEP
 
 log = logging.getLogger(__name__)
@@ -38,7 +38,8 @@ CONTEXT_BYTES = 2**30  # and each launch on a GPU has a CUDA context.
 def race(bench: Bench, settings: Sequence[Params], seconds: float, limit: TimeLimit) -> list[list[float]]:
     """Give a fresh launch of each setting about `seconds` of steps, and return each one's step times.
 
-    A setting may be listed several times. One that fails has no step times.
+    A setting may be listed several times. One that fails has no step times, nor has one that turns out to need the card
+    to itself.
     """
     runners = [_Runner(setting) for setting in settings]
     with contextlib.ExitStack() as stack:
@@ -54,8 +55,7 @@ def race(bench: Bench, settings: Sequence[Params], seconds: float, limit: TimeLi
             for runner in reversed(running) if turn % 2 else running:  # That order cancels a steady drift.
                 runner.take_turn(turn, limit)
         for runner in runners:
-            if runner.running:
-                runner.running.dismiss()
+            runner.end()
     return [runner.samples if runner.running else [] for runner in runners]
 
 
@@ -105,6 +105,18 @@ class _Runner:
             self.running.pause()
         except Fault as fault:
             self._drop_out(fault)
+
+    def end(self) -> None:
+        if not (running := self.running):
+            return
+        try:
+            running.pause(False)
+            running.finish()
+            if needs_card_to_itself(running):  # Its trial may have been pruned before it captured its graph.
+                raise Fault("it cannot be timed beside another launch")
+        except Fault as fault:
+            self._drop_out(fault)
+        running.dismiss()
 
     def _drop_out(self, fault: Fault) -> None:
         self.running = None

@@ -14,7 +14,7 @@ from pipeline.tune import steps
 from pipeline.tune.budget import gpus_of
 from pipeline.tune.documents import Trial, TrialState
 from pipeline.tune.knobs import changes
-from pipeline.tune.launching import items_per_step, launch
+from pipeline.tune.launching import items_per_step, launch, needs_card_to_itself
 from pipeline.tune.outputs import Reference, output_mismatch, run_for_outputs
 from pipeline.tune.precompile import Precompiler
 from pipeline.tune.timing import (
@@ -118,6 +118,7 @@ class TrialRunner:
             steps=len(samples),
             scatter=steps.scatter(samples) if self._case.target.stepwise else 0,
             needs_long_launches=needs_long,
+            needs_card_to_itself=needs_card_to_itself(running),
             setup_time=startup,
             peak_memory=result.value("peak_memory"),
         )

@@ -14,6 +14,7 @@ def test_only_close_trials_of_a_noisy_case_contend():
     close, pruned = tried(26), tried(27, state="pruned")
     left_out = [tried(36), tried(25.1, state="wrong_output"), tried(25.2, needs_long_launches=True)]
     left_out.append(tried(25.3, state="pruned", over_limit="peak_memory"))
+    left_out.append(tried(25.4, needs_card_to_itself=True))
     noisy, quiet = tried(25, scatter=0.2), tried(25, scatter=0.005)
     assert contenders(noisy, [*left_out, pruned, noisy, close], min_change=0.02) == [noisy, close, pruned]
     assert contenders(quiet, [quiet, tried(25.1)], min_change=0.02) == []

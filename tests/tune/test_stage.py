@@ -8,12 +8,14 @@ from types import SimpleNamespace
 import pynvml
 import pytest
 
-from pipeline.measure import Bench, measure
+from pipeline.launchers.forked import ForkedLaunch
+from pipeline.measure import Bench, measure, open_bench
 from pipeline.results import Software, now
 from pipeline.suite import Case
 from pipeline.tune import knobs, playoff
 from pipeline.tune.journal import Journal, interrupted
 from pipeline.tune.precompile import Precompiler
+from pipeline.tune.race import race
 from pipeline.tune.session import TuneRequest, tunable, tune
 from pipeline.workloads.catalog import Knob
 
@@ -190,6 +192,21 @@ def test_a_gain_must_last_through_a_long_launch(case, monkeypatch, later_step, p
     monkeypatch.setenv("NIGHTBENCH_LONG_LAUNCH", "2s")
     body = f'if way == "fast" and steps > 60: time.sleep({later_step})'
     assert tuned(case("fast", body=body), budget=15).promoted == promoted
+
+
+def test_a_setting_that_needs_the_card_to_itself_is_never_timed_in_a_race(case, monkeypatch, caplog):
+    caplog.set_level("INFO", "pipeline")
+    monkeypatch.setenv("NIGHTBENCH_LONG_LAUNCH", "1s")
+    monkeypatch.setattr(playoff, "SCATTERS_TO_CONTEND", 1e6)
+    monkeypatch.setattr(playoff, "WIDEST_GAP", 100)
+    has_a_graph = property(lambda running: running.params["way"] == "fast")
+    monkeypatch.setattr(ForkedLaunch, "needs_card_to_itself", has_a_graph)
+    mine = case("fast")
+    assert tuned(mine).tuned == {"way": "fast"}
+    assert "take turns" not in caplog.text and "gain lasts" not in caplog.text
+    with open_bench(mine) as bench:
+        plain, with_graph = race(bench, [{}, {"way": "fast"}], 0, bench.limit)
+    assert plain and not with_graph
 
 
 def test_the_present_setting_goes_first_and_must_be_beaten(case):
