@@ -1,7 +1,6 @@
 """Promote the search's leader only if it wins fresh A/Bs. The best of many noisy trials is partly luck."""
 
 import logging
-import math
 import statistics
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -129,7 +128,7 @@ class Promotion:
 
         spent_before = self.budget.spent
         short = self._compare(leader, tuned, default, gpu_seconds - for_the_race, like=self.reference.result)
-        if self._lost_the_comparison(leader, default, short) or self._gain_lasts(tuned, short):
+        if self._lost_the_comparison(leader, default, short) or self._gain_lasts(leader, tuned, short):
             return short
         log.info(_GAIN_FADED)
         gpu_seconds -= self.budget.spent - spent_before
@@ -141,17 +140,19 @@ class Promotion:
         can_take_turns = all(trial.throughput and trial.can_take_turns for trial in sides)
         return can_take_turns and how_many_fit(self.bench, sides) == len(sides)
 
-    def _gain_lasts(self, tuned: Params, short: Comparison) -> bool:
+    def _gain_lasts(self, leader: Trial, tuned: Params, short: Comparison) -> bool:
         """Race the two sides for the time of a long pair, and say whether the leader keeps its advantage."""
         log.info("checking that the gain lasts")
         limit = self.bench.limit.within(self.budget.left / gpus_of(self.bench))
         default_steps, tuned_steps = race(self.bench, [{}, tuned], _race_seconds(), limit)
-        if not default_steps or not tuned_steps or not short.ratio:
+        if not default_steps or not tuned_steps:
             return False
         # The whole of the race shows rare stalls, and its second half shows steps that grow.
         ratio = max(_mean_from(tuned_steps, start) / _mean_from(default_steps, start) for start in (0, 0.5))
-        proven = math.log(short.ratio)
-        return math.log(ratio) <= proven + (1 - LASTING_SHARE) * abs(proven) + self.request.case.min_change
+        items_ratio = leader.items / self.reference.items
+        gain, proven_gain = items_ratio / ratio - 1, gain_in(short, items_ratio, lower_bound=True) or 0
+        log.info("in a long launch, throughput is %s against the default", percent(gain))
+        return is_lasting(gain, proven_gain, self.request.case.min_change)
 
     def _compare(
         self, leader: Trial, tuned: Params, rival: _Rival, gpu_seconds: float, like: Result | None
@@ -199,6 +200,14 @@ class Promotion:
             best_step_time=against_default.b.mean_step,
             reason=f"{describe_setting(tuned)} won: throughput {percent(gain)} over the default, with {outputs}.",
         )
+
+
+def is_lasting(gain_in_race: float, proven_gain: float, min_change: float) -> bool:
+    """Whether a race bears out what an A/B has proven, which is the lower end of its interval.
+
+    The A/B's estimate would be too much to ask for: an A/B stops as soon as it is convinced, so that runs high.
+    """
+    return gain_in_race > max(LASTING_SHARE * proven_gain - min_change, min_change)
 
 
 def _race_seconds() -> float:

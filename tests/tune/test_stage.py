@@ -12,7 +12,7 @@ from pipeline.launchers.forked import ForkedLaunch
 from pipeline.measure import Bench, measure, open_bench
 from pipeline.results import Software, now
 from pipeline.suite import Case
-from pipeline.tune import knobs, playoff
+from pipeline.tune import knobs, playoff, promotion
 from pipeline.tune.journal import Journal, interrupted
 from pipeline.tune.precompile import Precompiler
 from pipeline.tune.race import race
@@ -352,3 +352,11 @@ def test_a_compile_that_finds_no_room_left_is_paid_in_its_trial(case, two_cards,
     monkeypatch.setattr(Precompiler, "room", lambda self: 0)
     monkeypatch.setattr(knobs, "knobs_of", lambda case, gpus: [Knob("way", ("slow", "slower"), compiles=("slower",))])
     assert states(tuned(case("slower"))) == {"slow": "ok", "slower": "pruned"}
+
+
+@pytest.mark.parametrize(
+    ("in_race", "proven", "lasts"),
+    [(0.16, 0.15, True), (0.10, 0.15, True), (0.05, 0.15, False), (0.01, 0.01, False), (-0.2, 0.5, False)],
+)
+def test_a_gain_lasts_if_a_race_bears_out_what_was_proven(in_race, proven, lasts):
+    assert promotion.is_lasting(in_race, proven, min_change=0.02) is lasts
