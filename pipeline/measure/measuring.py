@@ -11,7 +11,8 @@ from typing import Any
 from pipeline.gpus import discovery
 from pipeline.launchers.servers import Servers
 from pipeline.measure import job_progress
-from pipeline.measure.job import Job, JobRunner, Options
+from pipeline.measure.job import Job, Options
+from pipeline.measure.job_runner import JobRunner
 from pipeline.results import Params, Purpose, Result
 from pipeline.suite import Case
 from pipeline.time_limit import TimeLimit

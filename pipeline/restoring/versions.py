@@ -129,7 +129,7 @@ def as_recorded(case: Case, software: Software, gpu: bool, keeps_params: bool) -
     return Version(case, builder.restore(case.environment, software, gpu=gpu, root=case.root, tree=root), workspace)
 
 
-def keep_environment(case: Case, software: Software) -> None:
+def keep_restorable(case: Case, software: Software) -> None:
     """Keep the files and the cached environment of a baseline. It builds nothing, and never fails."""
     with contextlib.suppress(SetupError, Fault, OSError):
         if software.used_files:

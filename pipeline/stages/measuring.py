@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from pipeline.executors import dispatch
 from pipeline.measure import Job
-from pipeline.restoring.versions import keep_environment
+from pipeline.restoring.versions import keep_restorable
 from pipeline.results import Result
 from pipeline.stages import artifacts
 from pipeline.stages.documents import NightPlan
@@ -30,7 +30,7 @@ def measure(suite: Suite, plan: NightPlan, executor: Executor, only: Case | None
     neighbours = on_executor if only and not executor.on_cluster else []
     for job in jobs:
         for baseline in job.baselines:
-            keep_environment(job.case, baseline.software)
+            keep_restorable(job.case, baseline.software)
             earlier = baseline.earlier.software if baseline.earlier else None
             artifacts.fetch_snapshots(suite, [baseline.software, baseline.settled, earlier])
 
