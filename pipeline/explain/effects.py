@@ -7,6 +7,7 @@ from typing import NamedTuple
 from pipeline.explain.documents import ProbeOutcome
 from pipeline.formatting import percent
 from pipeline.results import METRICS, OUTPUTS, Comparison, Failure, Result, State, same_outputs
+from pipeline.results.metrics import COLD_COMPILE_METRICS
 
 SPEED = ("step_time", "throughput")  # the metrics that an A/B settles by itself
 
@@ -54,7 +55,8 @@ def effect_in(comparison: Comparison, metric: str) -> Effect | None:
         return Effect(_TIMED_OUT, _TIMED_OUT, _TIMED_OUT, "it timed out") if metric in SPEED else None
     if metric == OUTPUTS and comparison.outputs.is_regression:
         return _OTHER_OUTPUTS
-    if metric not in SPEED and (change := comparison.changes.get(metric)):
+    # Only the first pair compiles from nothing, and a paired test of one reading rules nothing out.
+    if metric not in (*SPEED, *COLD_COMPILE_METRICS) and (change := comparison.changes.get(metric)):
         return Effect(change.estimate.ratio, change.estimate.low, change.estimate.high)
     if metric not in SPEED:
         return effect_between(comparison.a, comparison.b, metric)

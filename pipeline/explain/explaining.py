@@ -15,6 +15,7 @@ from pipeline.launchers.side import Side
 from pipeline.masking import mask_document
 from pipeline.restoring import cases
 from pipeline.results import Comparison, Result, Software
+from pipeline.results.metrics import COLD_COMPILE_METRICS
 from pipeline.suite import Case
 
 _MOST_FILES_LISTED = 50
@@ -64,6 +65,9 @@ def _explain(
     if control and is_the_nights_own:  # The night ran the baseline's code with tonight's parameters.
         good = good.but(software=good.software.with_params_of(control.a.software))
         cleared = cleared and cleared.but(software=cleared.software.with_params_of(control.a.software))
+
+    if control and metric in COLD_COMPILE_METRICS and not effect_in(control, metric):
+        control = None  # One of its sides found its compile cache full.
 
     if not is_the_nights_own and snapshots.same_software(good.software, bad.software):
         blame, reason = conclusion.without_control(good, bad, metric)

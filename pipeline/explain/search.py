@@ -1,4 +1,4 @@
-"""Runs the A/Bs of one explanation within its budget, and says how its bisection ended."""
+"""Run the A/Bs of one explanation within its budget, and say how its bisection ended."""
 
 import logging
 import math
@@ -15,7 +15,8 @@ from pipeline.formatting import count, rough_time
 from pipeline.launchers.servers import Servers
 from pipeline.launchers.side import Side
 from pipeline.measure import compare
-from pipeline.results import Comparison, Result, State, now
+from pipeline.results import Comparison, Result, State, new_id, now
+from pipeline.results.metrics import COLD_COMPILE_METRICS
 from pipeline.suite import Case
 
 log = logging.getLogger(__name__)
@@ -69,6 +70,8 @@ class Search:
         is_speed = self.metric in SPEED
         if not is_speed:
             b = _asking_about(b, self.metric, threshold)
+        if self.metric in COLD_COMPILE_METRICS:
+            a, b = (replace(side, cache=new_id()) for side in (a, b))
         found = compare(
             a,
             b,
@@ -79,6 +82,7 @@ class Search:
             repeat=repeat,
             like=like,
             all_metrics=not is_speed,
+            wanted=() if is_speed else (self.metric,),
         )
         self.spent += found.gpu_seconds
         return found
@@ -88,10 +92,12 @@ class Search:
         for_the_search = self.budget - self.spent - self.case.timeout
         return min(max(for_the_search / (math.log2(changes) + 1), _LEAST_PATIENCE), self.case.timeout)
 
-    def _outlook(self, asked: int, changes: int, control: Comparison) -> str:
-        """How far the search has come. Each A/B halves the changes, and a last one checks the culprit."""
+    def _outlook(self, costs: list[float], changes: int, control: Comparison) -> str:
+        """Say how far the search has come, from the seconds that its A/Bs have taken."""
+        asked = len(costs)
+        # Each A/B halves the changes, and a last one checks the culprit.
         expected = max(math.ceil(math.log2(changes)) + 1, asked + 1)
-        seconds_of_one = self.spent / asked if asked else control.gpu_seconds
+        seconds_of_one = sum(costs) / asked if asked else control.gpu_seconds
         seconds_left = min((expected - asked) * seconds_of_one, self.budget - self.spent)
         return f"step {asked + 1} of about {expected}, with about {rough_time(seconds_left)} left"
 
@@ -103,15 +109,17 @@ class Search:
         assert regression
         patience = self._patience(len(steps))
         comparisons = {(0, len(steps)): control}
+        costs: list[float] = []
 
         def ask(a: int, b: int) -> Effect | str:
             if self.spent >= self.budget or (self.deadline and now() >= self.deadline):
                 raise bisection.OutOfBudget
-            outlook = self._outlook(asked=len(comparisons) - 1, changes=len(steps), control=control)
+            outlook = self._outlook(costs, len(steps), control)
             log.info("%s: %s against %s; %s", self.case.name, labels[b], labels[a], outlook)
             # Only the A/B of one change alone, which decides, waits for the whole timeout.
             is_hurried = has_timed_out(control) and b - a > 1
             turns = self.probe(sides[a], _within(sides[b], patience) if is_hurried else sides[b], control)
+            costs.append(turns.gpu_seconds)
             # A state that times out has the regression if the bad one does too. Otherwise it has a fault of its own.
             has_an_answer = turns.a.state == turns.b.state == State.OK or (
                 has_timed_out(turns) and has_timed_out(control)

@@ -1,7 +1,11 @@
 """Compile caches. Each case has its own for each environment, so a cold compile is as cold on any night."""
 
+import contextlib
 import shutil
+from collections.abc import Iterator
 from pathlib import Path
+
+from filelock import FileLock, Timeout
 
 from pipeline.environments.building import digest, made_once
 from pipeline.launchers.side import PreparedSide
@@ -11,6 +15,7 @@ _FOLDERS = {"TORCHINDUCTOR_CACHE_DIR": "inductor", "TRITON_CACHE_DIR": "triton",
 _DAYS_KEPT = 14
 _MARK = ".compiled"  # An empty file with this ending says that one version of the code has been compiled.
 _CPU_SECONDS = "cpu-seconds"  # of a compile beside others. The file waits for the first launch that is measured.
+_UNFINISHED = "unfinished"  # This file is there during a compile beside others, whose process holds its lock.
 _TIMED_CHOICES = "*.best_config"  # Inductor's note of which version of a kernel ran fastest
 
 
@@ -31,6 +36,9 @@ class CompileCache:
         if runtime_setting := compile_setting_in(plan.side.params):
             key = digest(key, runtime_setting)
         self.folder = folder = made_once("compiled", key, lambda _: None, days=_DAYS_KEPT)
+        if (folder / _UNFINISHED).exists():
+            with contextlib.suppress(Timeout), self._lock():  # If the lock is free, its night was killed.
+                self._drop_unfinished()
         users_own = plan.variables.keys() & _FOLDERS.keys()
         self.variables = {name: str(folder / part) for name, part in _FOLDERS.items() if name not in users_own}
         self._cold = not self.has_files and not users_own
@@ -57,12 +65,24 @@ class CompileCache:
             return "compile_time_cold"
         return "compile_time_cached" if is_repeat else None
 
+    @contextlib.contextmanager
+    def filled_beside_others(self) -> Iterator[None]:
+        """What the block compiles is dropped unless it calls `keep_for_later`, even if this process is killed."""
+        assert self.folder
+        with self._lock():
+            (self.folder / _UNFINISHED).touch()
+            try:
+                yield
+            finally:
+                self._drop_unfinished()
+
     def keep_for_later(self, cpu_seconds: float) -> None:
         """Keep the code from a compile that ran beside others, and forget what it chose by timing the shared GPU."""
         assert self.folder
         for file in [*self.folder.rglob(_TIMED_CHOICES), *self.folder.glob(f"*{_MARK}")]:
             file.unlink()
         (self.folder / _CPU_SECONDS).write_text(str(cpu_seconds))
+        (self.folder / _UNFINISHED).unlink()
 
     def take_cpu_seconds(self) -> float | None:
         """The processor's seconds in the compile that `keep_for_later` kept. Only the first caller gets them."""
@@ -72,8 +92,13 @@ class CompileCache:
         file.unlink()
         return float(text) if text else None
 
-    def empty(self) -> None:
-        """Drop what a compile has left that did not end."""
+    def _lock(self) -> FileLock:
         assert self.folder
-        for part in _FOLDERS.values():
-            shutil.rmtree(self.folder / part, ignore_errors=True)
+        return FileLock(self.folder / f"{_UNFINISHED}.lock", blocking=False)
+
+    def _drop_unfinished(self) -> None:
+        assert self.folder
+        if (self.folder / _UNFINISHED).exists():
+            for part in _FOLDERS.values():
+                shutil.rmtree(self.folder / part, ignore_errors=True)
+            (self.folder / _UNFINISHED).unlink()

@@ -196,7 +196,7 @@ class ForkedLaunch(ActiveLaunch):
         Kernels that are chosen by timing would be chosen badly, and memory that is read from the card belongs to no
         one launch.
         """
-        is_sensitive = self.last_state.times_kernels or self.needs_card_to_itself
+        is_sensitive = self.last_state.times_kernels or self.needs_card_to_itself or self.plan.side.keeps_checkpoints
         return self.ranks == 1 and self.reports_memory and not is_sensitive
 
     @property

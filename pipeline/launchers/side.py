@@ -50,6 +50,11 @@ class Side:
     def params(self) -> Params:
         return self.case.params | self.tuned
 
+    @property
+    def keeps_checkpoints(self) -> bool:
+        """Whether its launches share a folder of checkpoints, which even a first step may read and write."""
+        return bool(self.params.get("checkpoint_dir"))
+
     def blank(self, **fields: Any) -> Result:
         """Its result before anything is known."""
         case = self.case

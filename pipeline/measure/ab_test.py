@@ -45,7 +45,8 @@ class ABTest:
             if self.evidence.needs_new_interpreters:
                 self.pairs.start_new_round()
             started, seconds_left = time.monotonic(), limit.left
-            request = Request(bench, limit, self._next_seconds(bench, limit), self.lengths, self.evidence.doubtful)
+            wanted = self.evidence.doubtful | self._terms.wanted
+            request = Request(bench, limit, self._next_seconds(bench, limit), self.lengths, wanted)
             try:
                 taken = self.pairs.take(request)
             except Fault as fault:
@@ -55,12 +56,14 @@ class ABTest:
                 if fault.kind is FaultKind.CONTAMINATED and retries:
                     retries -= 1
                     bench.wait_until_alone(limit)
-                elif not self._shares_less_after(fault):
+                elif self._shares_less_after(fault):
+                    log.info("keeping the two sides further apart: %s", fault.reason)
+                else:
                     raise
                 self.pairs.clear_faults()
             else:
                 self._add(taken, time.monotonic() - started)
-                self._log_pair(limit)
+                self._log_pair(limit_if_suspicious or usual_limit)
 
     @property
     def method(self) -> str:
@@ -79,6 +82,7 @@ class ABTest:
         self.evidence = Evidence(replace(self._terms, noise={}, earlier={}) if has_turned_long else self._terms, pairs)
 
     def _log_pair(self, limit: TimeLimit) -> None:
+        """Log the estimate so far. `limit` is the longest that the test may get, so the time left never grows."""
         assert self.evidence.speed
         change = self.evidence.speed.ratio - 1
         direction = "faster" if change < 0 else "slower"

@@ -1,8 +1,10 @@
 """Measure one side by itself: launch after launch, until the stopping rule is met."""
 
 import contextlib
+import logging
 import statistics
 import time
+from collections.abc import Collection
 from typing import NamedTuple
 
 from pipeline.faults import Fault, FaultKind
@@ -13,10 +15,15 @@ from pipeline.measure import side_by_side
 from pipeline.measure.bench import RETRIES, Bench
 from pipeline.measure.lengths import LengthRule
 from pipeline.measure.record import TRACED_STEPS, ResultBuilder
-from pipeline.measure.stopping import FEWEST_LAUNCHES, StoppingRule, has_hung
+from pipeline.measure.stopping import AMPLE_TIME, FEWEST_LAUNCHES, StoppingRule, has_hung
 from pipeline.results import METRICS, Result
 from pipeline.results.metrics import START_UP_METRICS
 from pipeline.time_limit import TimeLimit
+
+log = logging.getLogger(__name__)
+
+# Launches that are built together may fight over memory, a port, a file or a lock.
+_MAY_COME_FROM_SHARING = (FaultKind.OUT_OF_MEMORY, FaultKind.CRASHED, FaultKind.TIMED_OUT)
 
 
 class _Launched(NamedTuple):
@@ -31,21 +38,23 @@ class _Launched(NamedTuple):
 class AloneRunner:
     """Adds launches to a record. The first is built by itself, and shows how many may be built side by side."""
 
-    def __init__(self, bench: Bench, record: ResultBuilder, lengths: LengthRule, trace: bool) -> None:
+    def __init__(
+        self, bench: Bench, record: ResultBuilder, lengths: LengthRule, trace: bool, wanted: Collection[str] = ()
+    ) -> None:
         self._bench, self._record, self._lengths, self._wants_trace = bench, record, lengths, trace
         self._first: ActiveLaunch | None = None
-        self._may_build_several = True
+        self._may_build_several = START_UP_METRICS.isdisjoint(wanted)  # Only a launch that is built alone gives those.
+        self._costs: list[float] = []  # of one launch, in each batch so far
 
     def run(self, rule: StoppingRule, exactly: int | None) -> str:
         """Take `exactly` that many launches, or as many as the rule says. Return why it stopped."""
         bench, retries = self._bench, RETRIES
         bench.wait_until_alone(bench.limit)
         limit = bench.limit.within(bench.plan.side.case.timeout)
-        costs: list[float] = []  # of one launch, in each batch so far
         while True:
             started, seconds_left = time.monotonic(), limit.left
             still_wanted = exactly - rule.launches if exactly else None
-            size = self._batch_size(still_wanted or rule.launches_to_come(), costs, limit)
+            size = self._batch_size(still_wanted or rule.launches_to_come(), limit)
             try:
                 launches = self._take_batch(size, limit, rule.seconds(), still_wanted)
                 bench.require_alone()
@@ -54,14 +63,15 @@ class AloneRunner:
                     retries -= 1
                     bench.wait_until_alone(limit)
                     continue
-                if size > 1 and fault.kind in (FaultKind.OUT_OF_MEMORY, FaultKind.CRASHED):
-                    self._may_build_several = False  # They may have fought over memory, a port or a file.
+                if size > 1 and fault.kind in _MAY_COME_FROM_SHARING and limit.left > 0:
+                    log.info("%s: going on with one launch at a time: %s", bench.plan.side.case.name, fault.reason)
+                    self._may_build_several = False
                     continue
-                if costs and limit.left <= 0 and not has_hung(seconds_left, costs):
+                if self._costs and limit.left <= 0 and not has_hung(seconds_left, self._costs):
                     return rule.describe("stopped by the time limit")
                 raise
             seconds = time.monotonic() - started
-            costs.append(seconds / size)
+            self._costs.append(seconds / size)
             self._add(launches, seconds, rule)
             if reason := self._reason_to_stop(rule, exactly, limit):
                 return reason
@@ -82,18 +92,20 @@ class AloneRunner:
             return rule.describe(f"they are long, since {self._lengths.reason}")
         return rule.stop(limit.left)
 
-    def _batch_size(self, wanted: int, costs: list[float], limit: TimeLimit) -> int:
+    def _batch_size(self, wanted: int, limit: TimeLimit) -> int:
         if not self._may_build_several or not isinstance(self._first, ForkedLaunch) or self._lengths.is_long:
             return 1
         # A batch that the time limit cuts short is lost as a whole, so it is given half of what is left at most.
-        in_time = limit.left / 2 / max(costs) if costs else 1
+        in_time = limit.left / 2 / max(self._costs) if self._costs else 1
         return max(int(min(wanted, in_time, side_by_side.room_for(self._first, self._bench.lease))), 1)
 
     def _take_batch(self, size: int, limit: TimeLimit, seconds: float, most_runs: int | None) -> list[_Launched]:
+        # A build may wait for ever for a lock that a frozen launch holds. Time must then be left to go on alone.
+        to_build = limit.within(min(limit.left / 2, AMPLE_TIME * size * max(self._costs))) if size > 1 else limit
         with contextlib.ExitStack() as stack:
 
             def start() -> ActiveLaunch:
-                running = stack.enter_context(self._bench.launch(self._bench.plan, limit, self._record))
+                running = stack.enter_context(self._bench.launch(self._bench.plan, to_build, self._record))
                 if size > 1:
                     running.steps(1)  # The first step loads kernels and compiles, and is never a steady one.
                     running.pause()
@@ -101,6 +113,7 @@ class AloneRunner:
 
             batch, launches = side_by_side.at_once([start] * size), []
             for running in batch:
+                running.limit = limit
                 running.pause(False)
                 launches += self._run(running, limit, seconds, most_runs)
                 if size > 1:  # It ends with the others, since a process that ends keeps the card's driver busy.
@@ -123,7 +136,7 @@ class AloneRunner:
         while True:
             extra_seconds = self._lengths.run(running, seconds)
             result, steady = running.finish(), running.steady
-            if (self._wants_trace or on_gpu) and not record.profiled:
+            if (self._wants_trace or on_gpu) and record.lacks_profile:
                 result = record.profile(running, result, on_gpu, TRACED_STEPS if self._wants_trace else None)
             runs.append(_Launched(result, statistics.fmean(steady), running.timing.beginning or steady, extra_seconds))
             if len(runs) == most_runs or not running.run_again():

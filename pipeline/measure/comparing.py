@@ -1,7 +1,7 @@
 """A against B under one lease, as a single question: for `compare`, bisection and the tuner's contest."""
 
 import contextlib
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from datetime import datetime
 
@@ -37,6 +37,7 @@ def compare(
     repeat: bool = True,
     like: Result | None = None,
     all_metrics: bool = True,
+    wanted: Collection[str] = (),
 ) -> Comparison:
     """Find out whether B is slower or faster than A by more than `threshold`. A fault makes the answer undecided.
 
@@ -47,13 +48,17 @@ def compare(
     again on new servers. A caller that checks the answer in another way can turn `repeat` off.
 
     The first pair is long, unless `like` gives a result that has found out how long the launches must be. Without
-    `all_metrics`, no pair is taken for the sake of any metric but speed.
+    `all_metrics`, no pair is taken for the sake of any metric but speed. Start-up times and `device_time` come from the
+    first pair alone, unless they look worse there or are `wanted`.
     """
     run_id = run or new_id()
     pairs = PairRunner(SideRunner("A", a, run_id), SideRunner("B", b, run_id), tells_rounds=repeat)
     # Whoever compares two settings knows their items, and asks about the step.
     terms = replace(
-        single_question(threshold, b.case.min_changes), per_item=a.params == b.params, all_metrics=all_metrics
+        single_question(threshold, b.case.min_changes),
+        per_item=a.params == b.params,
+        all_metrics=all_metrics,
+        wanted=frozenset(wanted),
     )
     test = ABTest(pairs, terms, LengthRule())
     limit, gpu_seconds = TimeLimit.at(deadline), 0.0

@@ -16,9 +16,10 @@ from pipeline.gpus import discovery
 from pipeline.gpus.leases import usable
 from pipeline.launchers.compile_cache import CompileCache
 from pipeline.launchers.forked import ForkedLaunch
+from pipeline.launchers.servers import MOST_IDLE
 from pipeline.launchers.side import PreparedSide, Side
 from pipeline.measure.bench import Bench
-from pipeline.measure.side_by_side import CORES_A_BUILD
+from pipeline.measure.side_by_side import most_builds
 from pipeline.suite.targets import BuiltinTarget
 from pipeline.time_limit import TimeLimit
 
@@ -30,31 +31,46 @@ _MOST_OF_THE_NIGHT = 0.5  # of the time that is left, so that the case which hol
 def compile_side_by_side(bench: Bench, others: Iterable[Side], run: str) -> None:
     """If the bench's case is about to compile from nothing, compile it together with those of `others` that would."""
     own, case = bench.plan, bench.plan.side.case
-    width = len(bench.lease.cores) // CORES_A_BUILD
+    width = most_builds(bench.lease)
     has_other_cards = len(usable(case)) > case.gpus  # There, other jobs are compiling at this moment.
     if width < 2 or has_other_cards or not _may_take_part(own.side) or not _cache_of(own, bench).is_empty:
         return
-    plans = [own]
-    for side in others:
-        is_alike = (side.case.environment, side.case.gpus) == (case.environment, case.gpus)
-        if is_alike and _may_take_part(side):
-            with contextlib.suppress(Fault, SetupError):  # Its own job will meet that again, and report it.
-                plans.append(PreparedSide.make(side, run, bench.limit))
-    # A case shares its cache with its tuned variant, and the first of them stands for both.
-    by_cache = {_cache_of(plan, bench).folder: plan for plan in reversed(plans) if _cache_of(plan, bench).is_empty}
-    if len(by_cache) < 2:
+    plans = _with_empty_caches(bench, others, run)
+    if len(plans) < 2:
         return
-    log.info("compiling %s side by side", count(len(by_cache), "case"))
+    log.info("compiling %s side by side", count(len(plans), "case"))
     limit = bench.limit.within(_MOST_OF_THE_NIGHT * bench.limit.left)
     with ThreadPoolExecutor(width) as threads:
-        list(threads.map(lambda plan: _compile(plan, bench, limit), by_cache.values()))
+        list(threads.map(lambda plan: _compile(plan, bench, limit), plans))
+
+
+def _with_empty_caches(bench: Bench, others: Iterable[Side], run: str) -> list[PreparedSide]:
+    """One side for each cache that is to be filled. A case shares its cache with its tuned variant."""
+    own, lease = bench.plan, bench.lease
+    case = own.side.case
+    by_cache = {_cache_of(own, bench).folder: own}
+    recipes = {own.how_to_start(lease.cores, lease.variables)[0]}
+    for side in others:
+        other = side.case
+        is_alike = (other.environment, other.gpus, other.executor) == (case.environment, case.gpus, case.executor)
+        # Another case's fault must not fail this one. Its own job will meet it again, and report it.
+        with contextlib.suppress(Fault, SetupError, OSError, ValueError):
+            if not is_alike or not _may_take_part(side):
+                continue
+            plan = PreparedSide.make(side, run, bench.limit)
+            cache, (recipe, _) = _cache_of(plan, bench), plan.how_to_start(lease.cores, lease.variables)
+            # With more fork servers than are kept, one would be ended in the middle of its compile.
+            if cache.is_empty and cache.folder not in by_cache and len(recipes | {recipe}) <= MOST_IDLE:
+                by_cache[cache.folder] = plan
+                recipes.add(recipe)
+    return list(by_cache.values())
 
 
 def _may_take_part(side: Side) -> bool:
     case = side.case
     # How long a cold compile takes can be measured only of one that runs alone.
     asks_for_duration = "compile_time_cold" in case.limits or "compile_time_cold" in case.min_changes
-    return not asks_for_duration and not side.cache and _only_generates_code(side)
+    return not asks_for_duration and not side.cache and not side.keeps_checkpoints and _only_generates_code(side)
 
 
 def _only_generates_code(side: Side) -> bool:
@@ -73,11 +89,10 @@ def _cache_of(plan: PreparedSide, bench: Bench) -> CompileCache:
 def _compile(plan: PreparedSide, bench: Bench, limit: TimeLimit) -> None:
     cache = _cache_of(plan, bench)
     try:
-        with bench.launch(plan, limit.within(plan.side.case.timeout)) as running:
-            running.steps(1)
-    except Fault as fault:
-        log.info("%s will compile by itself: %s", plan.side.case.name, fault.reason)
-        cache.empty()
-    else:
-        assert isinstance(running, ForkedLaunch)
-        cache.keep_for_later(running.first_step_cpu_seconds)
+        with cache.filled_beside_others():
+            with bench.launch(plan, limit.within(plan.side.case.timeout)) as running:
+                running.steps(1)
+            assert isinstance(running, ForkedLaunch)
+            cache.keep_for_later(running.first_step_cpu_seconds)
+    except (Fault, SetupError, OSError) as error:
+        log.info("%s will compile by itself: %s", plan.side.case.name, Fault(str(error)).reason)

@@ -58,6 +58,7 @@ class Terms:
     reported_share: float = REPORTED_SHARE
     per_item: bool = True
     all_metrics: bool = True  # a loss of any judged metric is worth further pairs
+    wanted: frozenset[str] = frozenset()  # metrics that every pair must measure, though that costs more
     clears_within_min_change: bool = False  # the stated bound must be under `min_change` before speed is cleared
     noise: Mapping[str, PairNoise] = field(default_factory=dict)
     known_losses: Mapping[str, Estimate] = field(default_factory=dict)

@@ -26,6 +26,9 @@ class Job:
     revision: str | None = None  # run this commit, and not the folder as it lies
     baselines: Sequence[Baseline] = ()  # at most one for each model of hardware, as only the lease tells the card
     long_launches: str = ""  # why it needs them, for a job that has no baseline to say so
+    wanted: tuple[
+        str, ...
+    ] = ()  # the metrics in question. With a start-up time among them, each launch is built alone.
     usual_seconds: float | None = None  # that it took on earlier nights
 
     @property

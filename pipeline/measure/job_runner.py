@@ -125,7 +125,7 @@ class JobRunner:
         is_new = alone.why is not Unpaired.SETTLED
         lengths = self._job.length_rule(baseline, is_new, self._options.launches)
         self._progress.now_doing(lambda: f"launch {len(self._record.result.launches) + 1}")
-        runner = AloneRunner(bench, self._record, lengths, self._options.trace)
+        runner = AloneRunner(bench, self._record, lengths, self._options.trace, self._job.wanted)
         reason = runner.run(self._stopping_rule(bench, baseline, alone), self._options.launches)
         self._record.result = lengths.apply_to(self._record.result).but(alone=alone)
         return reason

@@ -158,7 +158,7 @@ class PairRunner:
         """Whether the first pair has shown that two builds at once cannot spoil each other or a number."""
         if not self._may_build_both or not self.in_turns or not self._taken or request.lengths.is_long:
             return False
-        has_cores = len(request.bench.lease.cores) >= 2 * side_by_side.CORES_A_BUILD
+        has_cores = side_by_side.most_builds(request.bench.lease) >= 2
         are_independent = all(side.forked.may_be_built_beside_others for side in self.sides)
         # Start-up times are true only of a launch that was built alone.
         needs_start_up_times = not START_UP_METRICS.isdisjoint(request.wanted) or any(

@@ -29,8 +29,13 @@ class ResultBuilder:
 
     def __init__(self, side: Side, **fields: Any) -> None:
         self.result = side.blank(**fields)
-        self.profiled = False  # whether it was tried
+        self._has_profiler_failed = False
         self._log = ""
+
+    @property
+    def lacks_profile(self) -> bool:
+        """Whether the next launch should be profiled. A launch that is discarded takes its profile with it."""
+        return self.result.profile is None and not self._has_profiler_failed
 
     def add(self, launched: Result) -> None:
         """Merge in the result of one launch, or what was known of one that failed."""
@@ -59,7 +64,6 @@ class ResultBuilder:
         """Trace a few steps, and return `launched` with their profile, or as it was if the profiler fails."""
         from pipeline.formats.traces import read_trace
 
-        self.profiled = True
         step = statistics.median(running.steady)
         steps = steps or (2 if step < 1 else 1)  # a step of a second or more is costly to repeat
         running.limit = running.limit.within(_PROFILER_SECONDS + _PROFILER_SLOWDOWN * steps * step)
@@ -70,6 +74,7 @@ class ResultBuilder:
             return metrics.with_profile(launched, read_trace(path), on_gpu)
         except (Fault, InputError, OSError) as error:
             log.info("%s: no profile: %s", self.result.case, mask_text(str(error)))
+            self._has_profiler_failed = True
             return launched
 
     def close(self, **fields: Any) -> Result:

@@ -7,11 +7,10 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
-import psutil
-
-from pipeline.gpus import telemetry
+from pipeline.gpus import discovery, telemetry
 from pipeline.gpus.leases import Lease
 from pipeline.launchers.forked import ForkedLaunch
+from pipeline.processes.memory import available_memory
 
 T = TypeVar("T")
 
@@ -30,6 +29,11 @@ def at_once(tasks: Sequence[Callable[[], T]]) -> list[T]:
     return [each.result() for each in started]
 
 
+def most_builds(lease: Lease) -> int:
+    """How many builds at once the lease has cores for."""
+    return int(len(lease.cores) // CORES_A_BUILD)
+
+
 def room_for(finished: ForkedLaunch, lease: Lease) -> int:
     """How many more launches like this one may be built at once, now that it has ended."""
     # Forks of one interpreter share its layout in memory, which is accepted only where a new one is slow to start.
@@ -38,10 +42,9 @@ def room_for(finished: ForkedLaunch, lease: Lease) -> int:
     if not is_worth_it or not finished.may_be_built_beside_others or finished.has_loader:
         return 1
     state = finished.last_state
-    limits = [
-        len(lease.cores) // CORES_A_BUILD,
-        psutil.virtual_memory().available / (_MEMORY_MARGIN * state.peak_host_memory),
-    ]
+    # The jobs on the host's other cards may be counting on the same free memory at this moment.
+    share_of_host = len(lease.cards) / max(discovery.gpu_count(), len(lease.cards)) if lease.cards else 1
+    limits = [most_builds(lease), share_of_host * available_memory() / (_MEMORY_MARGIN * state.peak_host_memory)]
     if lease.cards:
         bytes_of_one = _MEMORY_MARGIN * (state.peak_memory or 0) + _CONTEXT_BYTES
         limits.append(telemetry.memory_used(lease.cards).free / bytes_of_one)

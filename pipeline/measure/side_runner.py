@@ -55,7 +55,7 @@ class SideRunner:
 
     def finish(self, bench: Bench, limit: TimeLimit, wanted: Collection[str]) -> Result:
         """Return the launch's result. Only the first is profiled, unless `device_time` is `wanted`."""
-        on_gpu, is_first = bool(bench.lease.cards), not self.record.profiled
+        on_gpu, is_first = bool(bench.lease.cards), self.record.lacks_profile
         with self.resumed(limit) as running:
             result = running.finish()
             if not isinstance(running, ForkedLaunch):

@@ -40,7 +40,7 @@ LONGEST_LAUNCH = 8  # times the shortest
 # seconds, so that it meets more than one level of that load.
 UNSTEADY_HOST_WIDTH, UNSTEADY_HOST_SECONDS = 3, 8
 _TIME_MARGIN = 1.2  # a launch is started only if this many times its expected cost is left
-_AMPLE_TIME = 3  # times the cost of the slowest launch so far
+AMPLE_TIME = 3  # times the cost of the slowest launch so far
 _FARTHEST_FORECAST = 1000  # launches
 
 
@@ -87,7 +87,7 @@ def _beginning_suffices(samples: Sequence[float], tolerance: float) -> bool:
 
 def has_hung(seconds_it_had: float, earlier_costs: Sequence[float]) -> bool:
     """Whether a launch that met the time limit had ample time. One that had little was only cut short."""
-    return bool(earlier_costs) and seconds_it_had >= _AMPLE_TIME * max(earlier_costs)
+    return bool(earlier_costs) and seconds_it_had >= AMPLE_TIME * max(earlier_costs)
 
 
 @dataclass

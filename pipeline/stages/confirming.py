@@ -34,7 +34,7 @@ def confirm(suite: Suite, plan: NightPlan, executor: Executor, suspects: list[Su
             artifacts.fetch_snapshots(suite, [good.software, result.software])
             log.info("%s: taking turns with the software of the last good night", case.name)
             last_good = Side(case, result.tuned, good.software)
-            investigation = investigation.but(control=_compare(plan, last_good, tonight))
+            investigation = investigation.but(control=_compare(plan, last_good, tonight, tuple(suspect.references)))
         if suspect.contest:
             log.info("%s: checking that the tuned setting still wins", case.name)
             investigation = investigation.but(contest=_compare(plan, Side(case, revision=plan.revision), tonight))
@@ -63,16 +63,24 @@ def _measure_again(plan: NightPlan, executor: Executor, suspects: list[Suspect])
     for suspect in suspects:
         log.info("%s: measuring again, since %s moved", suspect.case.name, " and ".join(suspect.references))
         first, is_cold = suspect.result, not COLD_COMPILE_METRICS.isdisjoint(suspect.references)
-        jobs.append(
-            Job(suspect.case, first.tuned, cold=is_cold, long_launches=first.long_launches, revision=plan.revision)
+        job = Job(
+            suspect.case,
+            first.tuned,
+            cold=is_cold,
+            long_launches=first.long_launches,
+            revision=plan.revision,
+            wanted=tuple(suspect.references),
         )
+        jobs.append(job)
     reruns = dispatch.measure_all(
         jobs, run=plan.run, purpose=Purpose.CONFIRM, launches=CONFIRM_LAUNCHES, deadline=plan.deadline(executor)
     )
     return {CaseKey(rerun.case, rerun.executor, rerun.variant): rerun for rerun in reruns}
 
 
-def _compare(plan: NightPlan, a: Side, b: Side) -> Comparison:
+def _compare(plan: NightPlan, a: Side, b: Side, wanted: tuple[str, ...] = ()) -> Comparison:
     case = b.case
     deadline = plan.deadline(case.executor)
-    return dispatch.compare(a, b, budget=case.timeout, threshold=case.min_change, deadline=deadline, run=plan.run)
+    return dispatch.compare(
+        a, b, budget=case.timeout, threshold=case.min_change, deadline=deadline, run=plan.run, wanted=wanted
+    )

@@ -206,3 +206,20 @@ def test_a_secret_does_not_reach_the_explanation(explain):
     found = explain(machine, bad=machine(NEW.but(variables={"MYSQL_PWD": secret})))
     assert any("token=***" in probe.reason for probe in found.probes)
     assert secret not in found.model_dump_json()
+
+
+def test_a_longer_cold_compile_is_sought_in_empty_caches(monkeypatch, tmp_path):
+    def launched(software, is_cold=True):
+        seconds = 90 if software.packages["p5"] == "2" else 60
+        launch = Launch(metrics={"step_time": 1} | ({"compile_time_cold": seconds} if is_cold else {}))
+        return Result(case="c", software=software, metrics=METRICS, launches=[launch])
+
+    def compare(a, b, **_):
+        a, b = (launched(side.software, is_cold=bool(side.cache)) for side in (a, b))
+        return Comparison(verdict="same", gpu_seconds=1, a=a, b=b)
+
+    monkeypatch.setattr(search, "compare", compare)
+    case = Case(name="c", root=tmp_path, workload="bench.py:train")
+    warm = Comparison(verdict="same", a=launched(OLD, is_cold=False), b=launched(NEW))
+    found = explaining.explain(case, launched(OLD), launched(NEW), warm, budget=100, metric="compile_time_cold")
+    assert (found.culprit.name, found.culprit.checked) == ("p5", True)
