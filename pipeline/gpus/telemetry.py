@@ -46,15 +46,17 @@ class Watch:
         self._find_intruders()
 
     def _find_intruders(self) -> None:
-        newcomers = _users(self._cards) - self._known_users
+        users = _users(self._cards)
+        newcomers = users - self._known_users
         if not newcomers:
             return
         this_process = psutil.Process()
         ours = {process.pid for process in (this_process, *this_process.children(recursive=True))}
         ours |= containers.process_ids()
         # In a container NVML may give the host's ids. Then none of them is ours, and they tell nothing.
-        if newcomers & ours:
-            self.intruders |= newcomers - ours
+        if users & ours:
+            # A process of ours may have ended between the two readings, so the cards are read again.
+            self.intruders |= (newcomers - ours) & _users(self._cards)
         self._known_users |= newcomers
 
     def joules(self) -> float | None:

@@ -42,7 +42,10 @@ def confirm(suite: Suite, plan: NightPlan, executor: Executor, suspects: list[Su
 
 
 def metric_still_off(investigation: Investigation) -> str | None:
-    """A metric whose rerun did not go back to its usual value. This only spares GPU time: the detector decides."""
+    """Return a metric whose rerun did not go back to its usual value.
+
+    This only spares GPU time: the detector decides.
+    """
     suspect, rerun = investigation.suspect, investigation.rerun
     if rerun is None or rerun.state is not State.OK:
         return None
@@ -51,7 +54,7 @@ def metric_still_off(investigation: Investigation) -> str | None:
         if metric == OUTPUTS or usual is None or first is None or again is None:
             return metric
         same_direction = (again - usual) * (first - usual) > 0
-        if same_direction and abs(again / usual - 1) >= suspect.case.min_change_of(metric) / 2:
+        if same_direction and abs(again - usual) >= abs(usual) * suspect.case.min_change_of(metric) / 2:
             return metric
     return None
 

@@ -7,6 +7,7 @@ import pynvml
 import pytest
 
 from pipeline.faults import Fault
+from pipeline.gpus import discovery, telemetry
 from pipeline.gpus.discovery import gpu_count, visible
 from pipeline.gpus.leases import lease
 from pipeline.launchers.side import Side
@@ -53,6 +54,14 @@ def test_a_neighbour_that_comes_and_goes_within_a_launch_is_seen(case, cards, tm
     cards.pids = pids
     text = "import os, pathlib\ndef make():\n    pathlib.Path('pid').write_text(str(os.getpid()))\n    return int"
     assert measure(case(text), run="n").state == "contaminated"
+
+
+def test_a_neighbour_that_comes_after_the_first_step_is_seen(cards):
+    watch = telemetry.Watch(discovery.visible())
+    for on_the_card in ([os.getpid()], [os.getpid(), os.getppid()]):
+        cards.pids = on_the_card.copy
+        watch.poll()
+    assert watch.intruders == {os.getppid()}
 
 
 def test_two_jobs_never_share_a_card_or_its_cores(case, cards):
