@@ -25,8 +25,8 @@ from store import add_past
 from pipeline import demo, page_names
 from pipeline.demo import story
 from pipeline.history import revising
-from pipeline.incidents import lifecycle
-from pipeline.store import Database, connect
+from pipeline.incidents import judging, lifecycle
+from pipeline.store import Database, connect, history
 from pipeline.web import create_app
 
 sys.path.append(str(Path(__file__).parents[1]))
@@ -83,15 +83,28 @@ def milliseconds(call: Callable[[], object], db: Database) -> tuple[float, float
     return statistics.median(taken), max(taken)
 
 
+def add_night(db: Database) -> str:
+    """Add a copy of the demo's last night, and judge it by itself, as a real night is. The demo's are all replayed."""
+    [template] = db.column("SELECT run FROM runs WHERE run NOT LIKE 'past-%' ORDER BY started_at DESC LIMIT 1")
+    [days_ago] = db.column("SELECT -1 - count(*) FROM runs WHERE run LIKE 'past--%'")
+    add_past(db, template, days_ago, days_ago)
+    run = f"past-{days_ago}"
+    history.delete_judgements(db, [run])
+    judging.remember(db, [run], judging.judge(db, [run]), checkpoint_of=run)
+    return run
+
+
 def actions(db: Database) -> dict[str, Callable[[], object]]:
     """What the buttons do. Each changes the store, so it is timed once."""
-    [run] = db.column("SELECT run FROM runs ORDER BY started_at DESC LIMIT 1")
+    [earlier] = db.column("SELECT run FROM runs ORDER BY started_at DESC LIMIT 1")
+    run = add_night(db)
     [incident] = db.column("SELECT incident FROM incidents WHERE unresolved ORDER BY incident LIMIT 1")
     return {
-        "Acknowledge": partial(lifecycle.acknowledge, incident, "someone", None),
-        "Accept": partial(lifecycle.accept, incident, "someone", "it is worth it"),
         "Exclude last night": partial(revising.exclude, run, "someone", "a wrong driver"),
         "Take it back in": partial(revising.exclude, run, None, None),
+        "Acknowledge": partial(lifecycle.acknowledge, incident, "someone", None),
+        "Accept": partial(lifecycle.accept, incident, "someone", "it is worth it"),
+        "Exclude an earlier night": partial(revising.exclude, earlier, "someone", "a wrong driver"),
     }
 
 

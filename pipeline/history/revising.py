@@ -3,7 +3,7 @@
 from pipeline.errors import InputError, nearest
 from pipeline.globs import matching_names
 from pipeline.incidents import baselines, gating, judging, lifecycle, notices, verdicts
-from pipeline.store import VERDICTS, Database, connect, outcomes, results, runs, successions
+from pipeline.store import VERDICTS, Database, checkpoints, connect, outcomes, results, runs, successions
 
 _RUNS_SUGGESTED = 10
 
@@ -29,7 +29,11 @@ def exclude(run: str, who: str | None, why: str | None) -> None:
             runs.include(db, run)
         else:
             runs.exclude(db, run, who, why)
-        _recompute(db, [], affected=judging.runs_affected_by(db, run))
+        affected = judging.runs_affected_by(db, run)
+        if affected and checkpoints.is_usable_for(db, run):
+            _recompute_last_night(db, run, affected)
+        else:
+            _recompute(db, [], affected)
 
 
 def give_up_metrics(patterns: list[str], who: str, why: str) -> dict[str, list[str]]:
@@ -52,6 +56,16 @@ def give_up_metrics(patterns: list[str], who: str, why: str) -> dict[str, list[s
             raise InputError(f"no case that matches {' or '.join(patterns)} lacked a metric on its last night")
         _recompute(db, [])
     return given_up
+
+
+def _recompute_last_night(db: Database, night: str, affected: list[str]) -> None:
+    """Do what `_recompute` does, but start from the night's checkpoint and not from the first night."""
+    judged = judging.judge_from_checkpoint(db, affected)
+    judging.remember(db, affected, judged, checkpoint_of=night)
+    verdicts.settle(db, affected, judged.remarks)
+    runs.track(db, None)
+    notices.replay(db)
+    lifecycle.reconcile(db, quietly=True)
 
 
 def _recompute(db: Database, new_runs: list[str], affected: list[str] | None = None) -> None:

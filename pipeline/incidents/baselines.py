@@ -12,7 +12,7 @@ from pipeline.incidents.standing import advance
 from pipeline.masking import mask_params
 from pipeline.results import SPEED, Baseline, EarlierPairs, Pair, Params, Software
 from pipeline.states import CaseKey, Placement
-from pipeline.store import Database, baselines
+from pipeline.store import Database, baselines, checkpoints
 from pipeline.store.baselines import EarlierResult, Ran, Speed, StoredStanding
 from pipeline.store.standing import HeldTo, Lineage, Standing, StoredNight
 from pipeline.suite import Case
@@ -51,6 +51,7 @@ def review_again(db: Database, cases: list[str]) -> None:
     for _ in reviewer.reviews([], cases):
         pass
     baselines.save_standings(db, reviewer.standings)
+    checkpoints.drop(db)
 
 
 def for_jobs(

@@ -18,7 +18,7 @@ from pipeline.incidents.paired_points import PairedPoints
 from pipeline.incidents.review import Remarks, Review
 from pipeline.results import MIN_CHANGE, same_outputs
 from pipeline.states import CaseState, Event
-from pipeline.store import Database, history, outcomes
+from pipeline.store import Database, checkpoints, history, outcomes
 from pipeline.store.baselines import save_standings
 from pipeline.store.history import FingerprintPoint, JudgedSeries
 from pipeline.store.standing import Lineage, Standing, StoredNight
@@ -78,6 +78,17 @@ class Judged:
 def judge(db: Database, runs: list[str], everything: bool = False) -> Judged:
     """Store a judgement for each point of these runs. The series keep nothing of it until `remember`."""
     everything = everything or not history.follows_on(db, runs, detect.VERSION)
+    return _judge(db, runs, everything, are_over=False)
+
+
+def judge_from_checkpoint(db: Database, runs: list[str]) -> Judged:
+    """Judge the last night and the trials since then again, with the outcome of a replay of everything."""
+    checkpoints.restore(db)
+    history.delete_judgements(db, runs)
+    return _judge(db, runs, everything=False, are_over=True)
+
+
+def _judge(db: Database, runs: list[str], everything: bool, are_over: bool) -> Judged:
     series = history.judged_series(db, runs, everything)
     state = detect.SeriesState.from_bytes([None if everything else one.state for one in series])
 
@@ -90,8 +101,8 @@ def judge(db: Database, runs: list[str], everything: bool = False) -> Judged:
         if review.missing or review.notes:
             remarks[stored.night.result] = Remarks(review.missing, review.notes, review.unanswered)
 
-    table = _judge_numbers(history.points(db, runs, everything), series, state, by_pairs)
-    if fingerprints := history.fingerprints(db, runs, everything):
+    table = _judge_numbers(history.points(db, runs, everything, are_over), series, state, by_pairs)
+    if fingerprints := history.fingerprints(db, runs, everything, are_over):
         table = pd.concat([table, _judge_outputs(fingerprints)], ignore_index=True)
     # Where pairs decide a point, its verdict no longer waits for a rerun, but history still must not learn from it.
     table = table.assign(held_from_history=table["held"])
@@ -110,8 +121,12 @@ def runs_affected_by(db: Database, run: str) -> list[str] | None:
     return outcomes.runs_from(db, run) if history.follows_on(db, [], detect.VERSION) else None
 
 
-def remember(db: Database, runs: list[str], judged: Judged) -> None:
-    """Let the series keep what these runs taught them."""
+def remember(db: Database, runs: list[str], judged: Judged, checkpoint_of: str | None = None) -> None:
+    """Let the series keep what these runs taught them. What they knew before may be kept as a night's checkpoint."""
+    if checkpoint_of and not judged.everything:
+        checkpoints.save(db, checkpoint_of, list(judged.states))
+    else:
+        checkpoints.drop(db)
     history.save_series_state(db, None if judged.everything else runs, judged.states, detect.VERSION)
     save_standings(db, judged.standings, replace_all=judged.everything)
 
@@ -201,6 +216,8 @@ def _judge_outputs(fingerprints: list[FingerprintPoint]) -> pd.DataFrame:
         differs = bool(point.expected) and not _matches(point, point.expected)
         was_known = differed_before.get(point.series, point.live and point.regressed)
         differed_before[point.series] = differs
+        if point.is_context:
+            continue
         opened = differs and not was_known
         changed_again = bool(point.outputs and point.previous) and not _matches(point, point.previous or [])
         worsened = differs and was_known and changed_again

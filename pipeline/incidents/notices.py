@@ -25,6 +25,11 @@ def post(db: Database, runs: list[str], judged: Judged, quietly: bool = False) -
             messages.post(db, sentences.growth(stored, review.new_growth), quietly)
 
 
+def replay(db: Database) -> None:
+    """Work out the notices anew from all nights, and tell nobody."""
+    host_notices.save(db, spells([], host_notices.nights(db, None)), replace_all=True)
+
+
 def spells(known: list[HostNotice], nights: list[HostNight]) -> list[HostNotice]:
     """Continue the known notices through these nights: one for each spell of a slow host."""
     latest = {(notice.executor, notice.hardware): notice for notice in known}

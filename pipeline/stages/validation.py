@@ -96,7 +96,8 @@ def _make_final(db: Database, evaluation: _Evaluation, investigations: list[Inve
         runs.finish(db, [run.id])
         gating.keep_validations(db, evaluation.gate, run.id)
         if run.kind is RunKind.NIGHT:  # a trial leaves no mark
-            judging.remember(db, [run.id], judged)
+            # A night that is concluded a second time has left its mark already.
+            judging.remember(db, [run.id], judged, checkpoint_of=None if run.finished_at else run.id)
             contests = {one.suspect.key.placement: one.contest for one in investigations if one.contest}
             variants.review(db, run.id, contests)
             notices.post(db, [run.id], judged)

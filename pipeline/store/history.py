@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 # A run that is being judged counts although it has not finished.
 _COUNTS = "(run.kind <> 'trial' AND run.excluded_at IS NULL AND (run.counts OR run.id = ANY(%(runs)s)))"
 _WANTED = "(%(everything)s OR point.run = ANY(%(runs)s))"
+_IS_LIVE = "(run.id = ANY(%(runs)s) AND run.kind <> 'import' AND NOT %(are_over)s)"
 
 
 class JudgedSeries(NamedTuple):
@@ -35,6 +36,7 @@ class FingerprintPoint(NamedTuple):
     series: int
     time: datetime
     live: bool  # its night is in progress
+    is_context: bool  # it is not to be judged, and only tells whether the outputs differed already
     regressed: bool  # the series was, before the runs that are being judged
     tolerance: float
     outputs: list[float]
@@ -94,8 +96,8 @@ def judged_series(db: Database, runs: list[str], everything: bool) -> list[Judge
     )
 
 
-def points(db: Database, runs: list[str], everything: bool) -> "pd.DataFrame":
-    """The points of `judged_series`, in no order. `time` is in microseconds."""
+def points(db: Database, runs: list[str], everything: bool, are_over: bool = False) -> "pd.DataFrame":
+    """The points of `judged_series`, in no order. `time` is in microseconds. Runs that `are_over` are not live."""
     return db.frame(
         f"""
         SELECT point.series, (date_part('epoch', point.time) * 1e6)::bigint AS time, value, spread, launches,
@@ -108,23 +110,27 @@ def points(db: Database, runs: list[str], everything: bool) -> "pd.DataFrame":
                        = (point.run, series.case_name, series.executor, series.variant)) IS NOT NULL AS rerun
         FROM point
         JOIN series ON series.id = point.series AND better IS NOT NULL AND metric <> 'outputs'
-        JOIN (SELECT *, id = ANY(%(runs)s) AND kind <> 'import' AS live FROM run) run ON run.id = point.run
+        JOIN (SELECT *, {_IS_LIVE} AS live FROM run) run ON run.id = point.run
         LEFT JOIN acceptance ON (acceptance.series, acceptance.time) = (point.series, point.time)
         WHERE {_WANTED}
         """,
         runs=runs,
+        are_over=are_over,
         everything=everything,
     )
 
 
-def fingerprints(db: Database, runs: list[str], everything: bool) -> list[FingerprintPoint]:
-    """The fingerprints of these runs, or of all, in order of series and time."""
+def fingerprints(db: Database, runs: list[str], everything: bool, are_over: bool = False) -> list[FingerprintPoint]:
+    """The fingerprints of these runs, or of all, in order of series and time.
+
+    Runs that `are_over` come with the fingerprints just before theirs, as `regressed` no longer tells of those.
+    """
+    context = _runs_of_previous_fingerprints(db, runs) if are_over else []
     return db.records(
         FingerprintPoint,
         f"""
         SELECT point.series, point.time, result.outputs, again.outputs AS rerun_outputs, result.tolerance,
-               series.regressed,
-               run.id = ANY(%(runs)s) AND run.kind <> 'import' AS live,
+               series.regressed, {_IS_LIVE} AS live, NOT {_WANTED} AS is_context,
                (SELECT outputs FROM result, {nth_before("point.series", "point.time", "0")} p
                 WHERE result.id = p.result) AS previous,
                (SELECT outputs FROM result WHERE id = coalesce(
@@ -144,12 +150,23 @@ def fingerprints(db: Database, runs: list[str], everything: bool) -> list[Finger
         LATERAL (SELECT (SELECT outputs FROM result WHERE id = o.rerun) FROM outcome o
                  WHERE (o.run, o.case_name, o.executor, o.variant)
                      = (point.run, series.case_name, series.executor, series.variant) OFFSET 0) again
-        WHERE {_WANTED}
+        WHERE %(everything)s OR point.run = ANY(%(with_context)s)
         ORDER BY point.series, point.time
         """,
         runs=runs,
+        with_context=runs + context,
         everything=everything,
+        are_over=are_over,
     )
+
+
+def _runs_of_previous_fingerprints(db: Database, runs: list[str]) -> list[str]:
+    query = """
+        SELECT DISTINCT previous.run FROM point JOIN series ON series.id = point.series AND metric = 'outputs',
+        LATERAL (SELECT run FROM point p WHERE p.series = point.series AND p.time < point.time
+                 ORDER BY p.time DESC LIMIT 1) previous
+        WHERE point.run = ANY(%(runs)s)"""
+    return db.column(query, runs=runs)
 
 
 def readings(db: Database) -> "pd.DataFrame":
@@ -177,6 +194,11 @@ def save_judgements(db: Database, judgements: "pd.DataFrame", everything: bool) 
         if everything:
             db.execute("DELETE FROM judgement")
         db.copy("judgement", judgements)
+
+
+def delete_judgements(db: Database, runs: list[str]) -> None:
+    query = "DELETE FROM judgement WHERE (series, time) IN (SELECT series, time FROM point WHERE run = ANY(%(runs)s))"
+    db.execute(query, runs=runs)
 
 
 def save_states(db: Database, run: str, states: Mapping[int, CaseState]) -> None:
