@@ -6,6 +6,7 @@ All pages lie in one folder, so the same relative links work from a server and f
 import hashlib
 import re
 from enum import StrEnum, auto
+from functools import lru_cache
 from urllib.parse import urlencode, urlsplit
 
 OVERVIEW = "index.html"
@@ -17,6 +18,7 @@ MOUNT = "/nightbench"  # where Airflow's API server serves them
 
 _LONGEST_READABLE_PART = 60
 _DIGEST_LENGTH = 12
+_NAMES_KEPT = 4096  # Every point of every chart links to its night, so the same names are asked for again and again.
 
 
 class Kind(StrEnum):
@@ -35,6 +37,7 @@ class Kind(StrEnum):
 PAGE = re.compile(rf"({'|'.join(Kind)})-[\w.-]*-([0-9a-f]{{{_DIGEST_LENGTH}}})\.html", re.ASCII)
 
 
+@lru_cache(maxsize=_NAMES_KEPT)
 def page(kind: str, name: object) -> str:
     """Name a thing's page. It is readable, and safe as a file name or URL; the digest tells it from others."""
     digest = hashlib.md5(str(name).encode(), usedforsecurity=False).hexdigest()[:_DIGEST_LENGTH]

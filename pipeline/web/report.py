@@ -13,7 +13,7 @@ from pipeline.store import Database, connect
 from pipeline.store.pages import names, runs
 from pipeline.web import pages
 from pipeline.web.pages import compare
-from pipeline.web.site import Site, assets
+from pipeline.web.site import Site, assets, keep_compiled_templates
 
 MOST_RUNS = 14  # that have a page in a report
 
@@ -25,6 +25,7 @@ def write_report(folder: Path | None = None, notice: str = "") -> Path:
         if (folder / file).exists() and b'content="nightbench"' not in (folder / file).read_bytes():
             raise InputError(f"{folder / file} is not a nightbench report; choose another folder")
     folder.mkdir(parents=True, exist_ok=True)
+    keep_compiled_templates()
     with connect() as db, db.transaction():
         db.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")  # one moment, even during a night
         contents = _contents(db)

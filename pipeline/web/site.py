@@ -1,6 +1,7 @@
 """What all pages share: the store, the links between them, and the templates."""
 
 import importlib.util
+import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cache
@@ -10,7 +11,7 @@ from urllib.parse import urlencode
 
 import jinja2
 
-from pipeline import page_names
+from pipeline import page_names, paths
 from pipeline.masking import mask_text
 from pipeline.page_names import Kind
 from pipeline.results import now
@@ -88,6 +89,14 @@ def assets() -> dict[str, Path]:
     assert plotly and plotly.origin
     ours = {path.name: path for path in Path(__file__).with_name("static").iterdir()}
     return ours | {"plotly.min.js": Path(plotly.origin).parent / "package_data" / "plotly.min.js"}
+
+
+def keep_compiled_templates() -> None:
+    """Keep the templates in the cache once they are compiled, which would take a quarter of a small report's time."""
+    # Jinja notices an edited template, but not a change to the settings in this file.
+    folder = paths.cache() / "templates" / f"{zlib.crc32(Path(__file__).read_bytes()):08x}"
+    folder.mkdir(parents=True, exist_ok=True)
+    _templates().bytecode_cache = jinja2.FileSystemBytecodeCache(str(folder))
 
 
 @cache

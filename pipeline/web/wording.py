@@ -107,19 +107,15 @@ def instructions(text: str) -> list[tuple[bool, str]]:
     return [(is_code, textwrap.dedent("\n".join(lines))) for is_code, lines in parts]
 
 
-def sparkline(newest_first: list[float]) -> list[tuple[int, float]]:
-    """Points in a box of 120 by 28, from right to left."""
+def sparkline(newest_first: list[float]) -> list[str]:
+    """Points in a box of 120 by 28, from right to left, each as "x,y"."""
     low, high = min(newest_first), max(newest_first)
     span = max(high - low, abs(high) * _SPARKLINE_LEAST_SPAN) or 1
     middle = (low + high) / 2
-    return [(118 - 4 * age, round(14 - 24 * (value - middle) / span, 1)) for age, value in enumerate(newest_first)]
-
-
-def polyline(points: list[tuple[int, float]]) -> str:
-    return " ".join(f"{x},{y}" for x, y in points)
+    return [f"{118 - 4 * age},{14 - 24 * (value - middle) / span:.1f}" for age, value in enumerate(newest_first)]
 
 
 _NUMBERS: list[Callable[..., Any]] = [formatting.quantity, formatting.percent, formatting.count, loss, change, times]
 _NAMES: list[Callable[..., Any]] = [when, day, words, place, settings, toml, changed_params]
-_OTHERS: list[Callable[..., Any]] = [only_repeats, prose, instructions, sparkline, polyline]
+_OTHERS: list[Callable[..., Any]] = [only_repeats, prose, instructions, sparkline]
 FILTERS = {function.__name__: function for function in _NUMBERS + _NAMES + _OTHERS}
