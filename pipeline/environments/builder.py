@@ -46,6 +46,13 @@ class Built:
     def of_image(cls, image: Image) -> "Built":
         return cls(image.contents.python, ImageInstallation(image).key(), image=image)
 
+    @classmethod
+    def of_interpreter(cls, python: Path) -> "Built":
+        installation = Installation(python)
+        built = cls(python, installation.key())
+        vars(built)["installation"] = installation  # fills the cached property, so the interpreter starts only once
+        return built
+
     @cached_property
     def installation(self) -> Installation:
         return ImageInstallation(self.image) if self.image else Installation(self.python)
@@ -118,8 +125,7 @@ class _Builder:
         if environment.image:
             return Built.of_image(images.tonight(environment, self.root, run))
         if not self.is_managed:
-            python = self._own_interpreter()
-            return Built(python, Installation(python).key())
+            return Built.of_interpreter(self._own_interpreter())
         if not source:
             return self.resolved("", run)
         key = digest(source, self.root, run)

@@ -1,6 +1,6 @@
 """What an interpreter has installed, read from its folders: none of it is imported."""
 
-import json
+import ast
 import os
 import shutil
 from contextlib import suppress
@@ -11,7 +11,8 @@ from pipeline.environments.building import call, digest
 from pipeline.errors import SetupError
 from pipeline.worker.packages import installed
 
-_DESCRIBE = "import json, sys; print(json.dumps([sys.version.split()[0], sys.path[1:], sys.abiflags]))"
+# It prints a Python literal, as importing `json` takes about as long as starting the interpreter.
+_DESCRIBE = "import sys; print(ascii([sys.version.split()[0], sys.path[1:], sys.abiflags]))"
 
 
 class Installation:
@@ -19,8 +20,8 @@ class Installation:
         self.python = python
         answer = call(f"run the interpreter {python}", python, "-c", _DESCRIBE)
         try:
-            self.version, self.path, flags = json.loads(answer.splitlines()[-1])
-        except (ValueError, IndexError):
+            self.version, self.path, flags = ast.literal_eval(answer.splitlines()[-1])
+        except (ValueError, SyntaxError, TypeError, IndexError):
             raise SetupError(f"{python} is not a Python interpreter") from None
         free_threaded = "t" if "t" in flags else ""
         # Where a virtual environment of this interpreter keeps its packages.

@@ -136,6 +136,8 @@ def converted(software: Software, case: Case) -> Software:
 
 def suite_at(snapshot: Snapshot, path: Path) -> Suite:
     """The suite at `path` as a snapshot has it. Its paths start at the user's folder, as today's do."""
+    if snapshots.has_same_file(snapshot, path):  # as is usual; then no checkout is needed
+        return load_suite(path)
     with snapshots.restore(snapshot, path.parent) as checkout:
         return suite_in(checkout.suite_folder, path)
 

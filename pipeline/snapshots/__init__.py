@@ -19,7 +19,7 @@ from pipeline.snapshots.keeping import DAYS_BASELINE, keep, prune, read_archive,
 from pipeline.snapshots.recording import record
 from pipeline.snapshots.remotes import commit_link
 from pipeline.snapshots.revisions import at_branch_tip, at_revision
-from pipeline.snapshots.sameness import runs_the_same, same_software
+from pipeline.snapshots.sameness import has_same_file, runs_the_same, same_software
 from pipeline.snapshots.sharing import fetch, prune_shared, share
 from pipeline.snapshots.stamps import changed_stamps, stamp
 from pipeline.snapshots.store import DAYS_USED
@@ -43,6 +43,7 @@ __all__ = [
     "convert",
     "diff",
     "fetch",
+    "has_same_file",
     "keep",
     "prune",
     "prune_shared",

@@ -113,11 +113,14 @@ class Git:
 
     def find_commit(self, ref: str) -> str:
         """The commit's full hash, or "" where this repository lacks it."""
-        found = self.ask("rev-parse", "--quiet", "--verify", "--end-of-options", ref)
-        if not found.isalnum():  # nothing, or an exclusion such as "^main"
-            return ""
-        # Peeled in a second step, as a suffix would become part of a search such as ":/fix".
-        return self.ask("rev-parse", "--quiet", "--verify", f"{found}^{{commit}}")
+        if ":" in ref:  # a suffix would become part of a search such as ":/fix"
+            ref = self.find_object(ref)
+        return self.find_object(f"{ref}^{{commit}}")
+
+    def find_object(self, name: str) -> str:
+        """The hash that the name stands for, or "" if there is none."""
+        found = self.ask("rev-parse", "--quiet", "--verify", "--end-of-options", name)
+        return found if found.isalnum() else ""  # an exclusion such as "^main" names no object
 
     def has(self, name: str) -> bool:
         return bool(self.ask("cat-file", "-t", name))

@@ -14,8 +14,11 @@ from pipeline.snapshots.store import Store, list_tree
 from pipeline.snapshots.worktree import WorkTree
 
 
-def at_revision(folder: Path, ref: str) -> Snapshot:
-    """Store a branch, tag or commit of the repository that holds the folder. It needs no network."""
+def at_revision(folder: Path, ref: str, today: Recording | None = None) -> Snapshot:
+    """Store a branch, tag or commit of the repository that holds the folder. It needs no network.
+
+    A caller that has just recorded the folder can give that as `today`, so that it is not recorded again.
+    """
     work_tree = WorkTree.holding(folder)
     git = _repository(work_tree, ref)
     # A CI job's clone often has `origin/main` and no `main`.
@@ -24,7 +27,7 @@ def at_revision(folder: Path, ref: str) -> Snapshot:
         commit = remotes.fetched_commits(git).find_commit(ref)
     if not commit:
         raise SetupError(missing_revision(work_tree.root, git, ref))
-    return _at_commit(work_tree, commit)
+    return _at_commit(work_tree, today or record_tree(work_tree), commit)
 
 
 def at_branch_tip(folder: Path, branch: str) -> Snapshot:
@@ -38,7 +41,7 @@ def at_branch_tip(folder: Path, branch: str) -> Snapshot:
     commit = remotes.fetch_ref(git, address, ref) if address else git.find_commit(ref)
     if not commit:
         raise SetupError(f"{work_tree.root} has no branch {branch}, and no remote to fetch it from")
-    return _at_commit(work_tree, commit, address)
+    return _at_commit(work_tree, record_tree(work_tree), commit, address)
 
 
 def with_untracked(snapshot: Snapshot, today: Recording, wanted: Callable[[str], bool]) -> Snapshot:
@@ -59,9 +62,9 @@ def _repository(work_tree: WorkTree, ref: str) -> Git:
     return work_tree.git
 
 
-def _at_commit(work_tree: WorkTree, commit: str, address: str = "") -> Snapshot:
+def _at_commit(work_tree: WorkTree, today: Recording, commit: str, address: str = "") -> Snapshot:
     """Start from today's files, so that only those that differ are read, and the others keep their very bytes."""
-    store, today = Store(), record_tree(work_tree)
+    store = Store()
     commits = Commits(work_tree.root, work_tree.git, address)
     wanted = commits.changes("", commit)
     checked_out = Commits(work_tree.root, work_tree.git, lenient=True).changes("", today.snapshot.commit)

@@ -1,11 +1,13 @@
 """Decides whether a case would run just what it ran before. In doubt the answer is no, which costs only GPU time."""
 
 from collections.abc import Sequence
+from pathlib import Path
 
 from pipeline.errors import SetupError
-from pipeline.results.software import Reads, Software
+from pipeline.results.software import Reads, Snapshot, Software
 from pipeline.snapshots.documents import FileChange
 from pipeline.snapshots.history import diff
+from pipeline.snapshots.store import Store, blob_hash
 from pipeline.worker.own_files import PACKAGE_FOLDERS
 
 
@@ -42,3 +44,13 @@ def is_never_read(change: FileChange, reads: Reads | None) -> bool:
 def _apart_from_files(software: Software) -> tuple[object, ...]:
     suite_folder = software.used_files and software.used_files.suite_folder  # it is the working directory
     return software.but(environment="", files=None, reads=None), suite_folder
+
+
+def has_same_file(snapshot: Snapshot, file: Path) -> bool:
+    """Whether the snapshot has this file of the suite's folder with the very bytes that it has now."""
+    try:
+        content = file.read_bytes()
+    except OSError:
+        return False
+    in_tree = Path(snapshot.suite_folder, file.name)
+    return Store().git.find_object(f"{snapshot.tree}:{in_tree}") == blob_hash(content)

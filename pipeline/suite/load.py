@@ -6,6 +6,7 @@ import os
 import tomllib
 from collections import Counter
 from collections.abc import Iterator
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -75,7 +76,7 @@ def _describe(fault: Any) -> str:
 def _expand(file: SuiteFile, path: Path | None) -> Suite:
     """Turn each table under `cases` into self-contained cases."""
     root = path.parent if path else Path.cwd()
-    pinned = tomllib.loads(paths.shipped("pyproject.toml").read_text("utf-8"))["tool"]["nightbench"]["environments"]
+    pinned = _pinned_environments()
     declared = {name: Environment.model_validate(table) for name, table in pinned.items()} | file.environments
     environments = {name: _anchored(environment.but(name=name), root) for name, environment in declared.items()}
     executors = {name: executor.but(name=name) for name, executor in (file.executors or {LOCAL: Executor()}).items()}
@@ -97,6 +98,11 @@ def _expand(file: SuiteFile, path: Path | None) -> Suite:
             raise InputError(f"cases.{name}.{error}") from None
     _check_names(cases)
     return Suite(**dict(file) | {"environments": environments, "executors": executors, "cases": cases, "path": path})
+
+
+@cache
+def _pinned_environments() -> dict[str, Any]:
+    return tomllib.loads(paths.shipped("pyproject.toml").read_text("utf-8"))["tool"]["nightbench"]["environments"]
 
 
 def _anchored(environment: Environment, root: Path) -> Environment:

@@ -1,7 +1,7 @@
 import pytest
 
 from pipeline.results.software import CaseDefinition, Reads, Snapshot, Software
-from pipeline.snapshots import FileChange, runs_the_same, same_software
+from pipeline.snapshots import FileChange, has_same_file, record, runs_the_same, same_software
 
 PLAIN = Reads(files=["bench.py", "model.yaml"])
 EARLIER = Software(python="3.12.1", files=Snapshot(tree="a" * 40), definition=CaseDefinition(workload="bench.py:f"))
@@ -53,3 +53,16 @@ def test_files_do_not_matter_to_a_builtin_that_cannot_reach_them():
     builtin = CaseDefinition(workload="torch.train_step", uses_files=False)
     assert same_software(EARLIER.but(definition=builtin), TONIGHT.but(definition=builtin))
     assert not same_software(EARLIER.but(definition=builtin), TONIGHT.but(definition=builtin.but(uses_files=True)))
+
+
+@pytest.mark.parametrize("folder", [".", "perf"])
+def test_a_snapshot_has_the_same_file_only_while_its_bytes_are_the_same(project, folder):
+    suite = project.root / folder / "nightbench.toml"
+    suite.write_text("# one\n")
+    snapshot = record(suite.parent)
+    assert has_same_file(snapshot, suite)
+
+    suite.write_text("# two\n")
+    assert not has_same_file(snapshot, suite)
+    assert not has_same_file(snapshot, suite.rename(suite.with_name("other.toml")))
+    assert not has_same_file(snapshot, suite)
