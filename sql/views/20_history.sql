@@ -8,7 +8,8 @@ CREATE OR REPLACE VIEW history AS
 SELECT series.id AS series, case_name, executor, hardware, variant, metric, unit, better,
        point.time, point.run, value, launches, first_value, reference, low, high, change, detectable,
        CASE WHEN breach IS NULL THEN state ELSE 'regressed' END AS state, event,
-       NOT held AND (SELECT counts FROM run WHERE id = point.run) AS in_baseline,
+       -- The few runs that do not count are listed once, which is quicker than a look-up for each point.
+       NOT held AND point.run NOT IN (SELECT id FROM run WHERE NOT counts) AS in_baseline,
        (SELECT commit FROM result WHERE id = point.result) AS commit,
        (SELECT dirty FROM result WHERE id = point.result) AS dirty,
        CASE paired WHEN true THEN 'paired' WHEN false THEN 'history' END AS evidence,
