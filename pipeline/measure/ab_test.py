@@ -46,7 +46,8 @@ class ABTest:
                 self.pairs.start_new_round()
             started, seconds_left = time.monotonic(), limit.left
             wanted = self.evidence.doubtful | self._terms.wanted
-            request = Request(bench, limit, self._next_seconds(bench, limit), self.lengths, wanted)
+            seconds = self._next_seconds(bench, limit)
+            request = Request(bench, limit, seconds, self.lengths, wanted, only_repeats=self.evidence.is_obvious)
             try:
                 taken = self.pairs.take(request)
             except Fault as fault:

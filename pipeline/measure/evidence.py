@@ -30,6 +30,8 @@ from pipeline.results.paired import WIDEST_MARGIN
 
 # A metric other than speed points at a loss when no loss is this unlikely, on one side.
 SUSPICION_RISK = 0.05
+# A change of speed is obvious if it is this many times `min_change`, and this many of each pair's standard errors.
+_OBVIOUS_MIN_CHANGES, OBVIOUS_ERRORS = 10, 10
 # A single reading carries no error of its own, so until a night has learned its noise the default counts for little.
 _UNKNOWN_NOISE = PairNoise(degrees=0.5)
 # A metric that repeats exactly, such as an accuracy or a GPU's memory, needs no more than the fewest pairs.
@@ -96,6 +98,19 @@ class Evidence:
     def is_suspicious(self) -> bool:
         """Whether to stop now would leave a likely loss undecided."""
         return any(self._is_suspicious(name) for name in (SPEED, *self.doubtful) if name in self._tests)
+
+    @property
+    def is_obvious(self) -> bool:
+        """Whether every pair so far shows so large a change of speed that further ones only have to repeat it."""
+        if SPEED not in self._tests:
+            return False
+        test = self._tests[SPEED]
+        known = test.question.known_loss.log_ratio if test.question.known_loss else 0
+        least = math.log1p(_OBVIOUS_MIN_CHANGES * test.question.min_change)
+        return any(
+            all(sign * (pair.log_ratio - known) >= max(least, OBVIOUS_ERRORS * pair.error) for pair in test.tonight)
+            for sign in (1, -1)
+        )
 
     @property
     def doubtful(self) -> set[str]:

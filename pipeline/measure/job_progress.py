@@ -15,6 +15,7 @@ class JobProgress:
     name: str
     usual_seconds: float | None = None  # on earlier nights
     activity: Callable[[], str] | None = None  # describes what it is doing, while it runs
+    takes_turns: bool = False  # Then its length depends on what the pairs show, and earlier nights do not tell it.
     started: float | None = None  # on the monotonic clock
     ended: float | None = None
 
@@ -41,6 +42,8 @@ def sentence(jobs: Sequence[JobProgress], at_once: int) -> str:
 
 def seconds_left(jobs: Sequence[JobProgress], at_once: int) -> float:
     """A job that is new is expected to be like the others. It is 0 where nothing is known, or all are overdue."""
+    if any(job.takes_turns and not job.ended for job in jobs):
+        return 0
     known = [seconds for job in jobs if (seconds := job.seconds if job.ended else job.usual_seconds)]
     typical = statistics.median(known) if known else 0
     remaining = [max((job.usual_seconds or typical) - job.seconds, 0) for job in jobs if not job.ended]

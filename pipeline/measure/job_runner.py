@@ -86,7 +86,9 @@ class JobRunner:
         self._start_record()
         self._turns = JobTurns(self._job, self._plan, self._options, self._progress)
         opponents = map(self._turns.opponent, baselines.within_reach(self._job.case, self._job.baselines))
-        return [self._plan, *(opponent for opponent in opponents if isinstance(opponent, PreparedSide))]
+        restored = [opponent for opponent in opponents if isinstance(opponent, PreparedSide)]
+        self._progress.takes_turns = bool(restored)
+        return [self._plan, *restored]
 
     def _keep_image(self, role: str, software: Software | None) -> None:
         variant = "tuned" if self._job.tuned else "default"

@@ -43,6 +43,7 @@ class Request:
     seconds: float  # of timed steps in a short pair, for both sides together
     lengths: LengthRule
     wanted: Collection[str] = ()  # metrics that it must measure, though that costs more
+    only_repeats: bool = False  # the earlier pairs have shown an obvious change
 
     @property
     def long_seconds(self) -> float:
@@ -177,7 +178,7 @@ class PairRunner:
     def _take_turns(self, first: SideRunner, second: SideRunner, request: Request) -> tuple[Taken, str]:
         """Return the pair, and how it disagrees with its beginning if it is a long one."""
         turns = Turns(first, second, request.limit)
-        turns.run_short(request.seconds)
+        turns.run_short(request.seconds, only_repeats=request.only_repeats and not request.lengths.is_long)
         speed, disagreement = turns.ratio(self.a, self.b), ""
         if request.lengths.is_long:
             turns.run_long(request.long_seconds)

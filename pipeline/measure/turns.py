@@ -7,6 +7,7 @@ import time
 from pipeline.faults import Fault, FaultKind
 from pipeline.launchers.launch import CHECKED_STEPS
 from pipeline.launchers.warmup import LONGEST_WARMUP, settled, warmup_steps
+from pipeline.measure.evidence import OBVIOUS_ERRORS
 from pipeline.measure.side_runner import SideRunner
 from pipeline.measure.stopping import variance
 from pipeline.results import Pair
@@ -15,6 +16,7 @@ from pipeline.time_limit import TimeLimit
 TURN_SECONDS = 0.02  # long beside the cost of changing sides, and short beside the changes in a host's load
 MOST_STEPS_A_TURN = 100
 FEWEST_TURNS, MOST_TURNS = 4, 200  # of each side, in a short pair
+_TURNS_FOR_AN_ERROR = 2  # of each side, which is one ABBA
 
 
 class Turns:
@@ -34,14 +36,23 @@ class Turns:
     def seconds(self) -> float:
         return time.monotonic() - self._started
 
-    def run_short(self, seconds: float) -> None:
-        """Take turns for about that long, and until both are warm."""
+    def run_short(self, seconds: float, only_repeats: bool = False) -> None:
+        """Take turns for about that long, and until both are warm.
+
+        A pair that `only_repeats` an obvious change needs no more than one ABBA, if that shows it too.
+        """
         while len(self._first_steps) < MOST_TURNS:
             self._take_abba()
-            if len(self._first_steps) >= FEWEST_TURNS and self.seconds >= seconds:
+            has_enough_turns = len(self._first_steps) >= FEWEST_TURNS or (only_repeats and self._turns_agree())
+            if has_enough_turns and self.seconds >= seconds:
                 both_warm = all(settled(running.samples) for running in self._launches)
                 if both_warm or self.seconds >= LONGEST_WARMUP * seconds:
                     return
+
+    def _turns_agree(self) -> bool:
+        """Whether the turns so far give the same large ratio. One that was cold or disturbed would not."""
+        found = ratio_of_turns(*self._means.values())
+        return not self._throttled and abs(found.log_ratio) > OBVIOUS_ERRORS * found.error
 
     def run_long(self, seconds: float) -> None:
         """Go on until both are long launches, which takes about that long for the two together."""
@@ -55,7 +66,8 @@ class Turns:
         """Return B's mean step over A's, from the turns in which both were warm."""
         warm_from = max(warmup_steps(running.samples) for running in self._launches)
         turns = len(self._first_steps)
-        cold_turns = min(sum(first_step < warm_from for first_step in self._first_steps), turns // 2)
+        most_left_out = min(turns // 2, turns - _TURNS_FOR_AN_ERROR)
+        cold_turns = min(sum(first_step < warm_from for first_step in self._first_steps), most_left_out)
         kept = [turn for turn in range(cold_turns, turns) if turn not in self._throttled]
         if not kept:
             raise Fault("every sample was discarded, as the GPU was throttled", FaultKind.THROTTLED)

@@ -1,11 +1,13 @@
+import contextlib
 import math
 import random
+from types import SimpleNamespace
 
 import pytest
 
 from pipeline.measure.comparing import single_question
 from pipeline.measure.evidence import Evidence, MeasuredPair, Terms, log_loss, outputs_change
-from pipeline.measure.turns import ratio_of_turns
+from pipeline.measure.turns import Turns, ratio_of_turns
 from pipeline.results import METRICS, SPEED, Answer, Launch, Metric, OutputsChange, Pair, Result
 
 MEANINGS = METRICS | {"accuracy": Metric(unit="points", better="higher"), "p99": Metric(unit="s", better="lower")}
@@ -43,6 +45,39 @@ def test_a_single_question_finds_three_percent_and_clears_an_innocent_edit_quick
     innocent = [gather(single_question(0.02), 0, 0.015) for _ in range(100)]
     assert sum(len(evidence.pairs) for evidence in innocent) < 7 * 100
     assert all(evidence.speed.high <= 1.02 for evidence in innocent if answer(evidence) is Answer.CLEARED)
+
+
+def test_only_a_large_clear_and_new_change_is_obvious():
+    assert gather(NIGHT, loss=0.57).is_obvious and gather(NIGHT, loss=-0.4).is_obvious
+    known = Terms(NIGHT.min_change_of, known_losses={SPEED: gather(NIGHT, loss=0.57).speed})
+    for evidence in (Evidence(NIGHT), gather(NIGHT, loss=0.1), gather(NIGHT, 0.57, sd=0.1), gather(known, loss=0.6)):
+        assert not evidence.is_obvious
+
+
+class PretendedSide:
+    """Each of its turns has the next of these mean steps. Its warm-up reaches into the first turn."""
+
+    def __init__(self, *means):
+        samples, upcoming = [2 * means[-1]] * 3, iter(means)
+
+        def turn(steps, has_lead_in):
+            mean = next(upcoming)
+            samples.extend([2 * mean] + [mean] * (steps - 1))
+            return mean
+
+        launch = SimpleNamespace(samples=samples, turn=turn, overlaps=True, throttled=False, fewest_steps=lambda: 8)
+        self.running = self.forked = launch
+        self.resumed = contextlib.nullcontext
+
+
+@pytest.mark.parametrize(("only_repeats", "first_turn", "steps"), [(True, 1.6, 19), (True, 2.5, 37), (False, 1.6, 37)])
+def test_a_pair_that_repeats_an_obvious_change_ends_after_one_abba(only_repeats, first_turn, steps):
+    a, b = PretendedSide(1, 1, 1, 1), PretendedSide(first_turn, 1.58, 1.6, 1.58)
+    turns = Turns(a, b, limit=None)
+    turns.run_short(seconds=0, only_repeats=only_repeats)
+    found = turns.ratio(a, b)
+    assert len(a.running.samples) == len(b.running.samples) == steps
+    assert math.exp(found.log_ratio) == pytest.approx(1.59, abs=0.01) and found.error > 0
 
 
 def test_speed_is_compared_per_item():

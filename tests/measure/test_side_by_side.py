@@ -197,7 +197,9 @@ def test_the_time_left_comes_from_earlier_nights_and_else_from_tonights_other_ca
     new = JobProgress("c")
     assert job_progress.sentence([done, running, new], 1) == "b: launch 2, after 30 s; 1 of 3 done, about 5 min left"
     assert job_progress.seconds_left([done, running, new], at_once=4) == 170
-    running.usual_seconds = None
+    running.takes_turns = True
+    assert job_progress.sentence([done, running, new], 1) == "b: launch 2, after 30 s; 1 of 3 done"
+    running.takes_turns, running.usual_seconds = False, None
     assert job_progress.sentence([running], 1) == "b: launch 2, after 30 s"
 
 
