@@ -64,7 +64,7 @@ def at_revision(case: Case, ref: str, gpu: bool, keeps_environment: bool, takes_
     if not today:
         raise SetupError(f"{case.name} has no revisions: give its environment a `source`")
 
-    snapshot = snapshots.at_revision(case.root, ref)
+    snapshot = snapshots.at_revision(case.root, ref, today.today)
     if takes_untracked:
         snapshot = with_untracked(snapshot, today.today, lambda path: _is_data_or_benchmark(case, today, path))
     workspace = today.at(snapshot)
@@ -104,7 +104,7 @@ def is_of_the_source(case: Case, ref: str, gpu: bool, today: Workspace | None) -
     if not today or not today.snapshot.commit:
         return True
     try:
-        snapshots.at_revision(case.root, ref)
+        snapshots.at_revision(case.root, ref, today.today)
     except SetupError:
         return True
     usual = source.commit("HEAD" if Path(source.address, ".git").exists() else source.source.branch)
