@@ -15,7 +15,7 @@ with correlation rho. The 95% interval of mu after n launches then has the half-
 Measuring stops when h(n) is within the target, or when no affordable n would bring it there.
 
 Where the software is as on earlier nights, the only question is whether the step has become slower than its usual time.
-If the fewest launches show no sign of that, a narrower interval would change no verdict, and measuring stops there.
+Once enough launches show no sign of that, a narrower interval would change no verdict, and measuring stops there.
 """
 
 import bisect
@@ -161,7 +161,7 @@ class StoppingRule:
         """Why to stop, with `left` seconds to the time limit. It is empty where measuring should go on."""
         if self.launches >= FEWEST_LAUNCHES and self.width <= self.target:
             return self.describe("the precision asked for")
-        if self.launches == FEWEST_LAUNCHES and self._is_as_usual():
+        if self.launches >= FEWEST_LAUNCHES and self._is_as_usual():
             return self.describe("no slower than usual")
         if self.launches and _TIME_MARGIN * self.next_cost() > left:
             return self.describe("stopped by the time limit")
@@ -177,7 +177,7 @@ class StoppingRule:
         return f"±{percent(self.width, signed=False)} after {launches}: {why}"
 
     def _is_as_usual(self) -> bool:
-        if self.usual_step is None or not 0 < self.launches <= FEWEST_LAUNCHES:
+        if self.usual_step is None or not self.launches:
             return False
         return statistics.median(self.logs) <= math.log(self.usual_step * (1 + self.min_change))
 

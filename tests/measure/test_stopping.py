@@ -90,6 +90,7 @@ def rule_after(steps, usual, samples=None):
         ([1.0, 0.95, 1.05], 1.0, True),
         ([1.0, 1.0, 1.18], 1.0, True),  # one slow layout
         ([1.03, 0.98, 1.08], 1.0, False),
+        ([1.03, 0.98, 1.08, 0.99], 1.0, True),
         ([1.0, 0.95, 1.05], None, False),
         ([1.0, 0.95], 1.0, False),
     ],
