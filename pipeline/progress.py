@@ -5,7 +5,7 @@ import time
 from collections.abc import Collection, Iterator
 from typing import TypeVar
 
-from pipeline.formatting import quantity
+from pipeline.formatting import rough_time
 
 QUIET_SECONDS = 3  # before the first line, and between two lines
 
@@ -30,7 +30,7 @@ class Progress:
             return
         self._last_line = clock
         seconds_left = (clock - self._started) / self._done * (self._total - self._done)
-        left = quantity(max(round(seconds_left), 1), "s")
+        left = rough_time(seconds_left)
         log.info("%s: %s of %s, about %s left", self._what, f"{self._done:,}", f"{self._total:,}", left)
 
 

@@ -1,7 +1,6 @@
 """The second half of an import: files become series and points, all or nothing, and are judged with no alerts."""
 
 import logging
-import math
 import time
 from dataclasses import dataclass, field
 from datetime import timedelta
@@ -15,7 +14,7 @@ from pipeline.errors import InputError, nearest
 from pipeline.formats import Readings, cells
 from pipeline.formats.meaning import check_one_meaning
 from pipeline.formats.source import opened
-from pipeline.formatting import count, quantity
+from pipeline.formatting import count, rough_time
 from pipeline.history import import_runs, import_series, revising
 from pipeline.history.import_files import Files, is_ours
 from pipeline.history.import_series import Wanted
@@ -115,7 +114,7 @@ def _restore(db: Database, path: Path) -> int:
 
 
 def _announce_judging(points: int, seconds: float) -> None:
-    log.info("Judging %s, about %s left", count(points, "point"), quantity(math.ceil(seconds), "s"))
+    log.info("Judging %s, about %s left", count(points, "point"), rough_time(seconds))
 
 
 def _add_readings(db: Database, files: list[Readings], suite: Suite, replace: bool, executor: str | None) -> _Added:
