@@ -13,6 +13,7 @@ from pipeline.errors import InputError, SetupError
 from pipeline.executors import jobs, probe, slurm
 from pipeline.faults import Fault, FaultKind
 from pipeline.formatting import count, quantity
+from pipeline.globs import table_of
 from pipeline.gpus import discovery, telemetry
 from pipeline.results import now
 from pipeline.stages import notifying, waiting
@@ -63,7 +64,7 @@ def _workloads(suite: Suite) -> Iterator[Check]:
     for case in suite.cases:
         is_in_an_image = case.command and case.executor.kubernetes
         if not is_in_an_image and (problem := case.target.problem()):
-            yield Check(f"case {_table_name(case)}", "fault", problem.what, problem.fix)
+            yield Check(f"case {table_of(case.name)}", "fault", problem.what, problem.fix)
 
 
 def _environments(suite: Suite) -> Iterator[Check]:
@@ -208,17 +209,12 @@ def _notifications(suite: Suite) -> Iterator[Check]:
     targets = {f"notification target {place}": url for place, url in enumerate(suite.notify, 1)}
     for case in suite.cases:
         for place, url in enumerate(case.notify, 1):
-            targets[f"notification target {place} of {_table_name(case)}"] = url
+            targets[f"notification target {place} of {table_of(case.name)}"] = url
     for subject, url in targets.items():
         try:
             notifying.sender(url)
         except InputError as error:
             yield Check(subject, "fault", str(error), "see `notify` in the suite file")
-
-
-def _table_name(case: Case) -> str:
-    """The name of the case's table in the suite file, so that the cases of a matrix make one line."""
-    return case.name.partition("[")[0]
 
 
 def _disk() -> Iterator[Check]:

@@ -8,6 +8,7 @@ import posixpath
 import re
 from collections.abc import Iterator, Mapping
 
+from pipeline.globs import table_of
 from pipeline.states import Placement
 from pipeline.store.successions import KnownCase
 
@@ -65,8 +66,3 @@ def heirs(predecessors: Mapping[Placement, Placement]) -> dict[Placement, list[P
         for older in ancestors(placement, predecessors):
             found.setdefault(older, []).append(placement)
     return found
-
-
-def table_of(case_name: str) -> str:
-    """The name of a case's table in the suite file, which all cases of a matrix share."""
-    return case_name.partition("[")[0]

@@ -17,7 +17,7 @@ T = TypeVar("T")
 CORES_A_BUILD = 2  # With fewer, builds at the same time take as long as one after the other.
 # A build may need more memory than the steps do, and a library that finds too little may choose slower kernels.
 _MEMORY_MARGIN = 1.5
-_CONTEXT_BYTES = 2**30  # what CUDA itself takes on the card for each process
+CONTEXT_BYTES = 2**30  # what CUDA itself takes on the card for each process
 
 
 def at_once(tasks: Sequence[Callable[[], T]]) -> list[T]:
@@ -34,6 +34,12 @@ def most_builds(lease: Lease) -> int:
     return int(len(lease.cores) // CORES_A_BUILD)
 
 
+def memory_needed(peak_memory: float | None, lease: Lease) -> float:
+    """The bytes that should be free for one more launch with this peak, on the lease's card or else on the host."""
+    context = CONTEXT_BYTES if lease.cards else 0
+    return _MEMORY_MARGIN * (peak_memory or 0) + context
+
+
 def room_for(finished: ForkedLaunch, lease: Lease) -> int:
     """How many more launches like this one may be built at once, now that it has ended."""
     # Forks of one interpreter share its layout in memory, which is accepted only where a new one is slow to start.
@@ -46,6 +52,5 @@ def room_for(finished: ForkedLaunch, lease: Lease) -> int:
     share_of_host = len(lease.cards) / max(discovery.gpu_count(), len(lease.cards)) if lease.cards else 1
     limits = [most_builds(lease), share_of_host * available_memory() / (_MEMORY_MARGIN * state.peak_host_memory)]
     if lease.cards:
-        bytes_of_one = _MEMORY_MARGIN * (state.peak_memory or 0) + _CONTEXT_BYTES
-        limits.append(telemetry.memory_used(lease.cards).free / bytes_of_one)
+        limits.append(telemetry.memory_used(lease.cards).free / memory_needed(state.peak_memory, lease))
     return max(int(min(limits)), 1)

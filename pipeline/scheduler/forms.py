@@ -5,6 +5,7 @@ from typing import Any
 
 from airflow.sdk import Param
 
+from pipeline.globs import table_of
 from pipeline.scheduler.placement import executors_of
 from pipeline.suite import Case, Suite
 
@@ -20,7 +21,7 @@ _BLANK_OR_SETTING = r"^\s*([^=\s]+\s*=.*)?$"
 
 def nightly_form(suite: Suite) -> Form:
     names = _names(suite.cases)
-    matrices = list(dict.fromkeys(name.partition("[")[0] for name in names if "[" in name))
+    matrices = list(dict.fromkeys(table_of(name) for name in names if "[" in name))
     choices = sorted({*names, *matrices})
     tags = sorted({tag for case in suite.cases for tag in case.tags})
     return {

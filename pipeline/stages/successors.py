@@ -8,6 +8,7 @@ from pathlib import Path
 
 from pipeline import snapshots
 from pipeline.errors import SetupError
+from pipeline.globs import table_of
 from pipeline.incidents import succession
 from pipeline.masking import mask_params, mask_text
 from pipeline.results.software import Snapshot
@@ -71,12 +72,12 @@ def _names_of(suite: Suite, planned: Mapping[Placement, str | None]) -> set[str]
     name = runs.suite_name(suite)
     if name in planned.values():
         return {name}
-    tables = set(map(_table_of, suite.placed()))
-    alike = {Path(other) for placement, other in planned.items() if other and _table_of(placement) in tables}
+    tables = set(map(_table_and_executor, suite.placed()))
+    alike = {Path(other) for placement, other in planned.items() if other and _table_and_executor(placement) in tables}
     gone = {path for path in alike if not os.path.exists(path)}  # noqa: PTH110 (Path.exists raises without permission)
     return {name, *(str(path) for path in gone if path.name == Path(name).name)}
 
 
-def _table_of(placement: Placement) -> Placement:
+def _table_and_executor(placement: Placement) -> Placement:
     name, executor = placement
-    return succession.table_of(name), executor
+    return table_of(name), executor

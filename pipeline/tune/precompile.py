@@ -8,6 +8,7 @@ from pipeline.faults import Fault
 from pipeline.formatting import count
 from pipeline.gpus import telemetry
 from pipeline.measure import Bench
+from pipeline.measure.side_by_side import CONTEXT_BYTES
 from pipeline.results import Params, Result
 from pipeline.tune.budget import gpus_of
 from pipeline.tune.knobs import changes, describe_setting
@@ -20,7 +21,7 @@ log = logging.getLogger(__name__)
 MOST_SETTINGS = 3
 CORES_PER_SETTING = 5
 PEAKS_PER_SETTING = 4  # Each of the two launches may need twice the default's peak memory,
-CONTEXT_BYTES = 2 * 2**30  # and each has a CUDA context.
+CONTEXT_BYTES_PER_SETTING = 2 * CONTEXT_BYTES  # and each has a CUDA context.
 
 
 class Precompiler:
@@ -34,7 +35,8 @@ class Precompiler:
         if not lease.cards:
             return 0
         _, free_bytes = telemetry.memory_used(lease.cards)
-        bytes_per_setting = PEAKS_PER_SETTING * (self._reference.result.value("peak_memory") or 0) + CONTEXT_BYTES
+        peak_memory = self._reference.result.value("peak_memory") or 0
+        bytes_per_setting = PEAKS_PER_SETTING * peak_memory + CONTEXT_BYTES_PER_SETTING
         return min(len(lease.cores) // CORES_PER_SETTING, int(free_bytes // bytes_per_setting), MOST_SETTINGS)
 
     def compile(self, settings: list[Params], gpu_seconds: float) -> int:

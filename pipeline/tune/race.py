@@ -16,6 +16,7 @@ from pipeline.launchers.launch import CHECKED_STEPS, ActiveLaunch
 from pipeline.launchers.steady_state import LONG_STEPS
 from pipeline.masking import mask_text
 from pipeline.measure import Bench
+from pipeline.measure.side_by_side import memory_needed
 from pipeline.results import Params
 from pipeline.time_limit import TimeLimit
 from pipeline.tune.budget import gpus_of
@@ -31,8 +32,6 @@ MOST_STEPS_A_TURN = 100
 FEWEST_TURNS = 4
 COUNTED_SHARE = 0.75  # of a race's steps, roughly. The rest are the first of their turns.
 _SECONDS_TO_END = 2  # A race stops this long before its limit, which would otherwise fail all its launches.
-MEMORY_MARGIN = 1.5  # An allocator holds more than the peak of its tensors,
-CONTEXT_BYTES = 2**30  # and each launch on a GPU has a CUDA context.
 
 
 def race(bench: Bench, settings: Sequence[Params], seconds: float, limit: TimeLimit) -> list[list[float]]:
@@ -68,8 +67,7 @@ def cost_in_a_race(bench: Bench, trial: Trial, seconds: float) -> float:
 
 def how_many_fit(bench: Bench, trials: Sequence[Trial]) -> int:
     """How many of these trials' launches fit in memory together, counted from the first."""
-    context = CONTEXT_BYTES if bench.lease.cards else 0
-    needs = itertools.accumulate(MEMORY_MARGIN * (trial.peak_memory or 0) + context for trial in trials)
+    needs = itertools.accumulate(memory_needed(trial.peak_memory, bench.lease) for trial in trials)
     free = telemetry.memory_used(bench.lease.cards).free
     return sum(need <= free for need in needs)
 
