@@ -77,7 +77,10 @@ def from_to(metric: str, change: float | None, value: float | None, unit: str) -
     if metric in OF_SPEED or not change or value is None:
         return None
     after = quantity(value, unit)
-    if not value or change <= -1 or is_through_zero(min(max(change, 1 / (1 + change) - 1), GREATEST_LOSS)):
+    if not value or change <= -1:
+        return f"to {after}"
+    size_either_way = max(change, 1 / (1 + change) - 1)
+    if is_through_zero(min(size_either_way, GREATEST_LOSS)):
         return f"to {after}"
     before = quantity(value / (1 + change), unit)
     return f"from {before} to {after}" if before != after else None

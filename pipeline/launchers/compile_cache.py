@@ -50,7 +50,7 @@ class CompileCache:
         return any(path.is_file() for part in parts for path in part.rglob("*"))
 
     @property
-    def is_empty(self) -> bool:
+    def was_empty(self) -> bool:
         """Whether it is nightbench's own, and held nothing when this object was made."""
         return self.folder is not None and self._cold
 

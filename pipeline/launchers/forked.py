@@ -202,7 +202,7 @@ class ForkedLaunch(ActiveLaunch):
     @property
     def lacks_cached_compile_time(self) -> bool:
         """Whether it compiled, and a later launch that is built alone would be the first to find the cache full."""
-        only_captures = self._cache.is_empty and not self._cache.has_files
+        only_captures = self._cache.was_empty and not self._cache.has_files
         return self.last_state.compiles and self._compile_metric != "compile_time_cached" and not only_captures
 
     @property

@@ -88,8 +88,10 @@ class ABTest:
         change = self.evidence.speed.ratio - 1
         direction = "faster" if change < 0 else "slower"
         name, size = self.pairs.b.name, percent(abs(change), signed=False)
-        left = "" if self.evidence.is_finished or math.isinf(limit.left) else f"; at most {rough_time(limit.left)} left"
-        log.info("pair %d: %s is %s %s%s", len(self.evidence.pairs), name, size, direction, left)
+        line = f"pair {len(self.evidence.pairs)}: {name} is {size} {direction}"
+        if not self.evidence.is_finished and math.isfinite(limit.left):
+            line += f"; at most {rough_time(limit.left)} left"
+        log.info("%s", line)
 
     def _shares_less_after(self, fault: Fault) -> bool:
         if fault.kind not in (FaultKind.OUT_OF_MEMORY, FaultKind.CRASHED):

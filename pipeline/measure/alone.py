@@ -82,7 +82,7 @@ class AloneRunner:
             self._record.add(launched.result)
             rule.add(launched.mean_step, launched.short_samples, short_seconds / len(launches))
         # A metric of the workload's own, such as an accuracy, may depend on how many steps a launch has taken.
-        if not self._record.result.metrics.keys() <= METRICS.keys():
+        if any(name not in METRICS for name in self._record.result.metrics):
             rule.may_shorten = False
 
     def _reason_to_stop(self, rule: StoppingRule, exactly: int | None, limit: TimeLimit) -> str:
@@ -100,18 +100,22 @@ class AloneRunner:
         return max(int(min(wanted, in_time, side_by_side.room_for(self._first, self._bench.lease))), 1)
 
     def _take_batch(self, size: int, limit: TimeLimit, seconds: float, most_runs: int | None) -> list[_Launched]:
-        # A build may wait for ever for a lock that a frozen launch holds. Time must then be left to go on alone.
-        to_build = limit.within(min(limit.left / 2, AMPLE_TIME * size * max(self._costs))) if size > 1 else limit
+        build_limit = limit
+        if size > 1:
+            # A build may wait for ever for a lock that a frozen launch holds. Time must then be left to go on alone.
+            ample_seconds = AMPLE_TIME * size * max(self._costs)
+            build_limit = limit.within(min(limit.left / 2, ample_seconds))
         with contextlib.ExitStack() as stack:
 
             def start() -> ActiveLaunch:
-                running = stack.enter_context(self._bench.launch(self._bench.plan, to_build, self._record))
+                running = stack.enter_context(self._bench.launch(self._bench.plan, build_limit, self._record))
                 if size > 1:
                     running.steps(1)  # The first step loads kernels and compiles, and is never a steady one.
                     running.pause()
                 return running
 
-            batch, launches = side_by_side.at_once([start] * size), []
+            batch = side_by_side.at_once([start] * size)
+            launches: list[_Launched] = []
             for running in batch:
                 running.limit = limit
                 running.pause(False)

@@ -71,7 +71,8 @@ def compare(
             raise Fault("the two sides must ask for as many GPUs")
         with contextlib.ExitStack() as stack:
             if bench is None:
-                servers, plans = servers or stack.enter_context(Servers()), [side.plan for side in pairs.sides]
+                servers = servers or stack.enter_context(Servers())
+                plans = [side.plan for side in pairs.sides]
                 stack.callback(pairs.end_unshared_servers)
                 bench = stack.enter_context(leased(pairs.a.plan, servers, limit, to_import=plans))
             gpu_seconds_before = bench.lease.gpu_seconds

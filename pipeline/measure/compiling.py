@@ -33,7 +33,7 @@ def compile_side_by_side(bench: Bench, others: Iterable[Side], run: str) -> None
     own, case = bench.plan, bench.plan.side.case
     width = most_builds(bench.lease)
     has_other_cards = len(usable(case)) > case.gpus  # There, other jobs are compiling at this moment.
-    if width < 2 or has_other_cards or not _may_take_part(own.side) or not _cache_of(own, bench).is_empty:
+    if width < 2 or has_other_cards or not _may_take_part(own.side) or not _cache_of(own, bench).was_empty:
         return
     plans = _with_empty_caches(bench, others, run)
     if len(plans) < 2:
@@ -58,9 +58,10 @@ def _with_empty_caches(bench: Bench, others: Iterable[Side], run: str) -> list[P
             if not is_alike or not _may_take_part(side):
                 continue
             plan = PreparedSide.make(side, run, bench.limit)
-            cache, (recipe, _) = _cache_of(plan, bench), plan.how_to_start(lease.cores, lease.variables)
+            cache = _cache_of(plan, bench)
+            recipe, _ = plan.how_to_start(lease.cores, lease.variables)
             # With more fork servers than are kept, one would be ended in the middle of its compile.
-            if cache.is_empty and cache.folder not in by_cache and len(recipes | {recipe}) <= MOST_IDLE:
+            if cache.was_empty and cache.folder not in by_cache and len(recipes | {recipe}) <= MOST_IDLE:
                 by_cache[cache.folder] = plan
                 recipes.add(recipe)
     return list(by_cache.values())

@@ -5,12 +5,7 @@ from dataclasses import dataclass, field
 
 from pipeline.launchers.side import Side
 from pipeline.measure.lengths import LengthRule
-from pipeline.results import (
-    Baseline,
-    Params,
-    Purpose,
-    new_id,
-)
+from pipeline.results import Baseline, Params, Purpose, new_id
 from pipeline.suite import Case
 from pipeline.time_limit import TimeLimit
 
@@ -26,9 +21,8 @@ class Job:
     revision: str | None = None  # run this commit, and not the folder as it lies
     baselines: Sequence[Baseline] = ()  # at most one for each model of hardware, as only the lease tells the card
     long_launches: str = ""  # why it needs them, for a job that has no baseline to say so
-    wanted: tuple[
-        str, ...
-    ] = ()  # the metrics in question. With a start-up time among them, each launch is built alone.
+    # The metrics in question. With a start-up time among them, each launch is built alone.
+    wanted: tuple[str, ...] = ()
     usual_seconds: float | None = None  # that it took on earlier nights
 
     @property
@@ -45,9 +39,11 @@ class Job:
             return LengthRule(reason)
         case = self.case
         # A built-in on made-up data has no loader and no checkpoint. Only a change of its framework can bring a stall.
-        is_known_even = not baseline and not case.target.runs_user_code and not case.params.get("data")
-        is_checked = ((is_new and not is_known_even) or case.min_steps) and not launches
-        return LengthRule.to_find_out(case) if is_checked else LengthRule()
+        is_synthetic = not case.target.runs_user_code and not case.params.get("data")
+        may_have_new_stalls = is_new and (baseline is not None or not is_synthetic)
+        if launches or not (may_have_new_stalls or case.min_steps):
+            return LengthRule()
+        return LengthRule.to_find_out(case)
 
 
 @dataclass(frozen=True)
@@ -59,4 +55,4 @@ class Options:
     limit: TimeLimit
     launches: int | None
     trace: bool
-    neighbours: Sequence[Job]  # all of tonight's jobs on this executor, so that they can compile together
+    executors_jobs: Sequence[Job]  # all of tonight's jobs on this executor, so that they can compile together

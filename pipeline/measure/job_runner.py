@@ -20,17 +20,8 @@ from pipeline.measure.job_progress import JobProgress
 from pipeline.measure.job_turns import JobTurns
 from pipeline.measure.record import ResultBuilder
 from pipeline.measure.stopping import StoppingRule
-from pipeline.results import (
-    SPEED,
-    Baseline,
-    MeasuredAlone,
-    Result,
-    Software,
-    State,
-    Unpaired,
-    now,
-)
-from pipeline.suite import Case
+from pipeline.results import SPEED, Baseline, MeasuredAlone, Result, Software, State, Unpaired, now
+from pipeline.suite.model import DEFAULT_INTERVAL
 
 log = logging.getLogger(__name__)
 
@@ -102,7 +93,7 @@ class JobRunner:
     def _measure(self, bench: Bench, model: str) -> str:
         """Fill the record, and return why measuring stopped."""
         self._progress.now_doing("compiling")
-        compile_side_by_side(bench, (job.side() for job in self._options.neighbours), self._options.run)
+        compile_side_by_side(bench, (job.side() for job in self._options.executors_jobs), self._options.run)
         baseline = next((each for each in self._job.baselines if each.hardware == model), None)
         if baseline is None:
             return self._measure_alone(bench, None, baselines.measured_alone(Unpaired.NO_BASELINE))
@@ -135,6 +126,6 @@ class JobRunner:
     def _stopping_rule(self, bench: Bench, baseline: Baseline | None, alone: MeasuredAlone) -> StoppingRule:
         case = self._job.case
         # Whoever asks for more than the default precision wants it on every night.
-        may_be_brief = alone.why is Unpaired.SETTLED and case.interval >= Case.model_fields["interval"].default
+        may_be_brief = alone.why is Unpaired.SETTLED and case.interval >= DEFAULT_INTERVAL
         usual_step = baseline.usual_step if baseline and may_be_brief else None
         return StoppingRule(case.interval, bench.shortest, usual_step, case.min_change_of(SPEED))

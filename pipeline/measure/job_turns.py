@@ -15,13 +15,7 @@ from pipeline.measure.job_progress import JobProgress
 from pipeline.measure.pairs import PairRunner
 from pipeline.measure.record import ResultBuilder
 from pipeline.measure.side_runner import SideRunner
-from pipeline.results import (
-    Baseline,
-    MeasuredAlone,
-    OutputsChange,
-    Pairing,
-    Unpaired,
-)
+from pipeline.results import Baseline, MeasuredAlone, OutputsChange, Pairing, Unpaired
 from pipeline.suite import Case
 
 log = logging.getLogger(__name__)

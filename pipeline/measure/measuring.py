@@ -36,24 +36,25 @@ def measure_all(
     launches: int | None = None,
     deadline: datetime | None = None,
     trace: bool = False,
-    neighbours: Sequence[Job] = (),
+    executors_jobs: Sequence[Job] = (),
 ) -> Iterator[Result]:
     """Each result as it finishes. Jobs start by priority, as many at once as there are GPUs.
 
     A job whose software has changed takes turns with its baseline. `launches` is for those measured alone.
-    `neighbours` are the night's other jobs on this executor, where they are not among `jobs`.
+    A caller that measures only some of an executor's jobs gives them all as `executors_jobs`, so that they can compile
+    together.
 
     A fault of the workload, the environment or the machine is the result's state, never an exception.
     """
     ordered = sorted(jobs, key=lambda job: (-job.case.priority, bool(job.tuned)))
-    options = Options(run, Purpose(purpose), TimeLimit.at(deadline), launches, trace, [*ordered, *neighbours])
+    options = Options(run, Purpose(purpose), TimeLimit.at(deadline), launches, trace, [*ordered, *executors_jobs])
     progresses = [job_progress.JobProgress(job.name, job.usual_seconds) for job in ordered]
-    at_once = max(discovery.gpu_count(), 1)
+    jobs_at_once = max(discovery.gpu_count(), 1)
     # A job may begin once the one before it has its lease, so that leases go by priority.
     may_begin = [threading.Event() for _ in range(len(ordered) + 1)]
     may_begin[0].set()
     # The servers close first, which is what ends the threads after an interruption.
-    with ThreadPoolExecutor(at_once) as threads, Servers() as servers:
+    with ThreadPoolExecutor(jobs_at_once) as threads, Servers() as servers:
 
         def run_job(index: int) -> Result:
             try:
@@ -65,7 +66,7 @@ def measure_all(
 
         try:
             waiting = [threads.submit(run_job, index) for index in range(len(ordered))]
-            yield from _as_they_end(waiting, lambda: job_progress.sentence(progresses, at_once))
+            yield from _as_they_end(waiting, lambda: job_progress.sentence(progresses, jobs_at_once))
         finally:
             threads.shutdown(wait=False, cancel_futures=True)
 
@@ -80,4 +81,6 @@ def _as_they_end(waiting: list[Future[Result]], describe: Callable[[], str]) -> 
         waiting = [future for future in waiting if future not in ended]
         if waiting and time.monotonic() >= report_at:
             log.info("%s", describe())
-            report_at = time.monotonic() + min(max(PROGRESS_EVERY, (time.monotonic() - started) / 10), _LONGEST_SILENCE)
+            tenth_of_the_wait = (time.monotonic() - started) / 10
+            silence = min(max(PROGRESS_EVERY, tenth_of_the_wait), _LONGEST_SILENCE)
+            report_at = time.monotonic() + silence

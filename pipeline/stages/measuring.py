@@ -27,7 +27,7 @@ def measure(suite: Suite, plan: NightPlan, executor: Executor, only: Case | None
     ]
     jobs = [job for job in on_executor if only is None or job.case.name == only.name]
     # A cluster's job or pod is made for one case, and its compile cache may end with it.
-    neighbours = on_executor if only and not executor.on_cluster else []
+    executors_jobs = on_executor if only and not executor.on_cluster else []
     for job in jobs:
         for baseline in job.baselines:
             keep_restorable(job.case, baseline.software)
@@ -35,7 +35,7 @@ def measure(suite: Suite, plan: NightPlan, executor: Executor, only: Case | None
             artifacts.fetch_snapshots(suite, [baseline.software, baseline.settled, earlier])
 
     options = {"run": plan.run, "deadline": plan.deadline(executor), "trace": plan.options.profile}
-    for result in dispatch.measure_all(jobs, neighbours=neighbours, **options):
+    for result in dispatch.measure_all(jobs, executors_jobs=executors_jobs, **options):
         artifacts.share_snapshot(suite, result.software)
         yield artifacts.keep(suite, result)
     artifacts.expire_here(suite)

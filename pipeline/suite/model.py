@@ -22,6 +22,8 @@ from pipeline.suite.targets import Target, target_of
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
 _PART = r"(\d+(?:\.\d+)?)\s*(ms|s|m|h|d)\s*"
 
+DEFAULT_INTERVAL = 0.01
+
 
 def seconds(value: object) -> float:
     """A number of seconds, or text such as "90s", "10m" or "1h30m"."""
@@ -176,7 +178,7 @@ class Settings(Table):
     exclusive: bool = False
     priority: int = 0  # higher goes first
     timeout: Duration = 600
-    interval: Share = 0.01  # measuring stops once the 95% interval is this narrow on either side
+    interval: Share = DEFAULT_INTERVAL  # measuring stops once the 95% interval is this narrow on either side
     min_steps: int | None = Field(None, gt=0)  # that one launch must see
 
     min_change: Share = MIN_CHANGE  # of any metric that `min_changes` does not name

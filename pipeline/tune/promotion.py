@@ -31,8 +31,8 @@ RESERVE_MARGIN = 1.2
 MOST_PAIRS = 12  # An A/B may cost about this many trials of each side.
 # The seconds of steps in one pair of launches, in units of `Bench.shortest`.
 USUAL_STEPS_OF_A_PAIR, MOST_STEPS_OF_A_PAIR = 3, 4
-PAIRS_IF_NOISY = 2 * FEWEST_PAIRS  # that time is kept for
-LASTING_SHARE = 0.75  # A gain lasts if long launches keep this share of it, give or take `min_change`.
+PAIRS_IF_NOISY = 2 * FEWEST_PAIRS  # the pairs that time is reserved for, on a noisy case
+LASTING_SHARE = 0.75  # A gain lasts if long launches keep this share of what was proven, less `min_change`.
 MOST_FOR_THE_RACE = 0.6  # of an A/B's time. If a race would take more, the A/B's own long pair is cheaper.
 _GAIN_FADED = "the gain was smaller in a long launch"
 
@@ -150,7 +150,8 @@ class Promotion:
         # The whole of the race shows rare stalls, and its second half shows steps that grow.
         ratio = max(_mean_from(tuned_steps, start) / _mean_from(default_steps, start) for start in (0, 0.5))
         items_ratio = leader.items / self.reference.items
-        gain, proven_gain = items_ratio / ratio - 1, gain_in(short, items_ratio, lower_bound=True) or 0
+        gain = items_ratio / ratio - 1
+        proven_gain = gain_in(short, items_ratio, lower_bound=True) or 0
         log.info("in a long launch, throughput is %s against the default", percent(gain))
         return is_lasting(gain, proven_gain, self.request.case.min_change)
 

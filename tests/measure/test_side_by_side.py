@@ -180,9 +180,9 @@ def test_what_a_killed_night_compiled_beside_others_is_dropped(compiled_side, tm
         assert compile_cache.CompileCache(plan, "H200").has_files  # as the launch that compiles sees it
         shutil.copytree(cache.folder, tmp_path / "at the kill")
         cache.keep_for_later(cpu_seconds=1)
-    assert not compile_cache.CompileCache(plan, "H200").is_empty
+    assert not compile_cache.CompileCache(plan, "H200").was_empty
     shutil.copytree(tmp_path / "at the kill", cache.folder, dirs_exist_ok=True)
-    assert compile_cache.CompileCache(plan, "H200").is_empty
+    assert compile_cache.CompileCache(plan, "H200").was_empty
 
 
 def made(folder: Path):

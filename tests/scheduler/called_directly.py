@@ -69,12 +69,12 @@ def test_a_cases_baselines_go_to_its_own_task_alone(call, monkeypatch):
     assert "torch" in call.xcom["measure"]
 
 
-def test_a_cases_task_measures_it_alone_but_knows_its_neighbours(call, monkeypatch):
+def test_a_cases_task_measures_it_alone_but_knows_the_executors_other_jobs(call, monkeypatch):
     from pipeline.scheduler import tasks
 
-    def measure_all(jobs, neighbours, **_):
+    def measure_all(jobs, executors_jobs, **_):
         assert [job.case.name for job in jobs] == ["mine"]
-        assert "broken" in [job.case.name for job in neighbours]
+        assert "broken" in [job.case.name for job in executors_jobs]
         return [Result(case="mine")]
 
     monkeypatch.setattr("pipeline.executors.dispatch.measure_all", measure_all)
