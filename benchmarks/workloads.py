@@ -2,18 +2,24 @@
 
     python benchmarks/workloads.py [WORKLOAD...] [--max-autotune] [--out results.json]
 
-It takes under two minutes on a Hopper GPU with 16 cores. Without a GPU it only checks outputs, at tiny size.
-`--max-autotune` compiles our side with Inductor's max-autotune, which takes much longer.
+First all sides compile at once, which fills Inductor's cache. Then each is timed in a new process that has the card to
+itself, since a card that switches between processes replays CUDA graphs faster. Without a GPU it only checks outputs,
+at tiny size.
+
+`--max-autotune` compiles our side with Inductor's max-autotune, and keeps our side without it as one more peer.
+Inductor goes by the fastest of many runs of a kernel, so the other compiles on the card do little to its choices. All
+workloads together then need a card of 141 GB. On a smaller one, name one workload at a time.
 """
 
 import argparse
 import json
 import statistics
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from workloads_sides import Side, enter_torch_environment, run
+from workloads_sides import Side, enter_torch_environment, run, share_imports
 
 from pipeline.workloads.catalog import count_gpus
 
@@ -24,7 +30,7 @@ PEAK_TFLOPS = 989  # Dense half precision, on the H100 SXM and the H200.
 
 
 class Peer(NamedTuple):
-    function: str  # Of workloads_peers.
+    function: str  # Of workloads_peers. It is empty for the built-in.
     params: dict[str, Any]
     speedup_wanted: float | None = None
 
@@ -76,24 +82,36 @@ def sides_of(workload: str, gpu: bool, max_autotune: bool) -> list[Side]:
     """Return the sides that give our outputs and the plainest peer's, and then the timed sides with ours first."""
     goal = GOALS[workload]
 
-    def make_side(name: str, peer: str, params: dict[str, Any]) -> Side:
-        # Sides that compile for long all do so at once, before any is timed. A plain compile of `moe` is quick.
-        compiles = params.get("compile") or params.get("static_cache")
-        slow_compile = compiles and (workload != "moe" or params.get("max_autotune"))
-        early = WARMUP if slow_compile else 0
-        return Side(name, workload, goal.base | params, peer, early=early, steps=WARMUP - early + goal.steps)
+    def make_side(name: str, peer: Peer) -> Side:
+        return Side(name, workload, goal.base | peer.params, peer.function, early=WARMUP, steps=goal.steps)
 
-    ours = replace(make_side("nightbench", "", goal.ours | {"max_autotune": max_autotune}), profile=True)
-    peers = [make_side(name, peer.function, peer.params) for name, peer in goal.peers.items()]
-    smaller = {"batch_size": 16} if workload == "pretrain" else {}  # So that all sides fit on a card of 80 GB.
+    ours = replace(make_side("nightbench", Peer("", goal.ours | {"max_autotune": max_autotune})), profile=True)
+    peers = [make_side(name, peer) for name, peer in goal.peers.items()]
+    if max_autotune:
+        peers.append(make_side("ours without max-autotune", Peer("", goal.ours)))
+    smaller = {"batch_size": 16} if workload == "pretrain" else {}  # So that its sides fit on a card of 80 GB.
     checks = [
-        replace(side, params=side.params | smaller, checking=True, steps=WARMUP - side.early, profile=False)
-        for side in (ours, peers[0])
+        replace(side, params=side.params | smaller, checking=True, steps=0, profile=False) for side in (ours, peers[0])
     ]
     if gpu:
         return [*checks, ours, *peers]
     on_cpu = {"size": "tiny", "compile": False, "max_autotune": False, "cuda_graph": False}
     return [replace(side, params=side.params | on_cpu) for side in checks]
+
+
+def measure(sides: list[Side]) -> Iterator[dict[str, Any]]:
+    """Compile the sides at once, and then yield what each finds alone on the card."""
+    compiling = [side for side in sides if side.params.get("compile") or side.params.get("static_cache")]
+    print(f"compiling {len(compiling)} sides", flush=True)
+    compiled = list(run([replace(side, steps=0, profile=False) for side in compiling]))
+    for side in sides:
+        first = compiled[compiling.index(side)] if side in compiling else None
+        if first and (side.checking or "error" in first):
+            yield first
+        else:
+            print(f"running {side.workload}, {side.name}", flush=True)
+            [found] = run([side])
+            yield found | {"cold_start_s": first and first["setup_s"] + sum(first["seconds"])}
 
 
 def median_ms(found: dict[str, Any]) -> float:
@@ -132,7 +150,7 @@ def show_times(goal: Goal, timed: list[tuple[Side, dict[str, Any]]]) -> None:
     for side, theirs in peers:
         speedup = median_ms(theirs) / our_ms
         line = f"  {side.name:30} {median_ms(theirs):8.2f} ms  we are {speedup:.2f}x"
-        if wanted := goal.peers[side.name].speedup_wanted:
+        if wanted := side.peer and goal.peers[side.name].speedup_wanted:
             line += f"; the goal is {wanted}x"
             missed |= speedup < wanted
         print(line)
@@ -148,15 +166,14 @@ def main() -> None:
     parser.add_argument("--max-autotune", action="store_true", help="compile our side with Inductor's max-autotune")
     arguments = parser.parse_args()
     enter_torch_environment()
+    share_imports()
     gpu = count_gpus() > 0
     sides = [side for workload in arguments.workloads for side in sides_of(workload, gpu, arguments.max_autotune)]
-    sides.sort(key=lambda side: not side.early)  # The others are built once these have left the card.
     results = []
-    for pair in zip(sides, run(sides, one_at_a_time=arguments.max_autotune), strict=True):
+    for pair in zip(sides, measure(sides), strict=True):
         results.append(pair)
         if arguments.out:
             arguments.out.write_text(json.dumps([vars(side) | found for side, found in results]))
-    results.sort(key=lambda pair: (not pair[0].checking, bool(pair[0].peer)))
     matched = [show(name, [pair for pair in results if pair[0].workload == name]) for name in arguments.workloads]
     raise SystemExit(not all(matched))
 

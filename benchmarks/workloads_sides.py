@@ -45,20 +45,22 @@ def enter_torch_environment() -> None:
         os.execv(python, [str(python), *sys.argv])
 
 
-def run(sides: list[Side], timeout: float = 900, one_at_a_time: bool = False) -> Iterator[dict[str, Any]]:
-    """Yield each side's `setup_s`, its steps' `seconds` and `outputs`, `peak_gib`, `flops` and `kernels`, or `error`.
+def share_imports() -> None:
+    """Import torch and transformers once for all sides. A side's `env` then comes too late for those imports."""
+    builtin = BUILTINS["torch.train_step"]
+    os.environ.update(builtin.env)
+    multiprocessing.set_forkserver_preload(list(builtin.preload))
 
-    With `one_at_a_time` the sides also compile in turn. Autotuning needs that, as it times kernels on the GPU.
-    """
-    spawn = multiprocessing.get_context("spawn")
-    pipes = [spawn.Pipe() for _ in sides]
-    workers = [spawn.Process(target=_serve, args=(side, far)) for side, (_, far) in zip(sides, pipes, strict=True)]
+
+def run(sides: list[Side], timeout: float = 900) -> Iterator[dict[str, Any]]:
+    """Yield each side's `setup_s`, `peak_gib`, `flops`, `kernels` and steps' `seconds` and `outputs`, or `error`."""
+    server = multiprocessing.get_context("forkserver")
+    pipes = [server.Pipe() for _ in sides]
+    workers = [server.Process(target=_serve, args=(side, far)) for side, (_, far) in zip(sides, pipes, strict=True)]
     try:
-        for worker, (near, far) in zip(workers, pipes, strict=True):
+        for worker, (_, far) in zip(workers, pipes, strict=True):
             worker.start()
             far.close()
-            if one_at_a_time:
-                near.poll(timeout)
         for near, _ in pipes:
             if not near.poll(timeout):
                 raise TimeoutError("a side did not get ready")
