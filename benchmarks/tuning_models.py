@@ -93,6 +93,40 @@ def loader(tiny: bool = False) -> Step:
     return _training(model, loss_of_a_batch)
 
 
+class _Utterances(Dataset):
+    """Each recording is shifted, mixed with noise and turned into a log spectrogram, of which one band is masked."""
+
+    def __init__(self, samples: int, bands: int) -> None:
+        self._recordings, self._noise = torch.randn(32, samples), torch.randn(samples)
+        self._window, self._bands = torch.hann_window(512), bands
+
+    def __len__(self) -> int:
+        return 10**6
+
+    def __getitem__(self, index: int) -> tuple[Tensor, int]:
+        wave = self._recordings[index % len(self._recordings)].roll(37 * index) + 0.1 * self._noise
+        power = torch.stft(wave, 512, hop_length=160, window=self._window, return_complex=True).abs().square()
+        spectrogram = power[1:].unflatten(0, (self._bands, -1)).mean(1).log1p()
+        spectrogram[index % self._bands] = 0
+        return spectrogram - spectrogram.mean(1, keepdim=True), index % CLASSES
+
+
+def speech(tiny: bool = False) -> Step:
+    """A classifier of ten-second recordings, whose data loader works out their spectrograms."""
+    batch, samples, bands, width = (2, 1600, 8, 8) if tiny else (16, 160_000, 64, 64)
+    batches = iter(DataLoader(_Utterances(samples, bands), batch, pin_memory=_device() == "cuda"))
+    layers: list[nn.Module] = []
+    for before in (bands, width, width):
+        layers += [nn.Conv1d(before, width, 5, stride=2, padding=2), nn.GroupNorm(1, width), nn.GELU()]
+    model = nn.Sequential(*layers, nn.AdaptiveAvgPool1d(1), nn.Flatten(), nn.Linear(width, CLASSES)).to(_device())
+
+    def loss_of_a_batch() -> Tensor:
+        spectrograms, labels = (part.to(_device(), non_blocking=True) for part in next(batches))
+        return functional.cross_entropy(model(spectrograms), labels)
+
+    return _training(model, loss_of_a_batch)
+
+
 class _Block(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
@@ -112,7 +146,7 @@ class _Block(nn.Module):
 
 def gpt2(tiny: bool = False, bf16: bool = True, planted: bool = False) -> Step:
     """GPT-2 small. `planted` holds its attention to the plain back end, as a forgotten debugging line would."""
-    batch, length, width, depth, words = (1, 512, 64, 1, 64) if tiny else (8, 1024, 768, 12, 50304)
+    batch, length, width, depth, words = (1, 512, 64, 1, 64) if tiny else (16, 1024, 768, 12, 50304)
     with torch.device(_device()):
         embedding, positions = nn.Embedding(words, width), nn.Embedding(length, width)
         body = nn.Sequential(*(_Block(width) for _ in range(depth)), nn.LayerNorm(width), nn.Linear(width, words))

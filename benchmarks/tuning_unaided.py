@@ -1,7 +1,7 @@
 """Tune plain models that declare no knobs, and hold the result to an exhaustive search of the same knobs.
 
     python benchmarks/tuning_unaided.py record DIR [MODEL ...]     # on a GPU, with no database
-    python benchmarks/tuning_unaided.py retune DIR MODEL           # tune a plain model again, and keep its search
+    python benchmarks/tuning_unaided.py retune DIR MODEL           # tune again, and keep the other measurements
     python benchmarks/tuning_unaided.py report DIR                 # anywhere; it needs Optuna
 
 `record` keeps one file for each model, and writes it after every stage. It can be stopped, and goes on where it was.
@@ -46,7 +46,7 @@ from pipeline.tune import Tuning
 from pipeline.tune.knobs import changes, describe_setting, space_of
 from pipeline.tune.launching import launch
 from pipeline.tune.leads import first_settings
-from pipeline.tune.outcome import MOST_WON_BACK, throughput_to_win_back
+from pipeline.tune.outcome import MOST_WON_BACK, target_of
 from pipeline.tune.outputs import Reference, output_mismatch, run_for_outputs, run_reference
 from pipeline.tune.race import race
 from pipeline.tune.session import TuneRequest, tune
@@ -56,7 +56,7 @@ from pipeline.workloads.params import Knob
 
 log = logging.getLogger("benchmark")
 
-MODELS = ("planted", "transformer", "convolutional", "loader")
+MODELS = ("planted", "transformer", "convolutional", "loader", "speech")
 GOAL_SECONDS, GOAL_OVER_BEST, GOAL_SHARE_OF_TPE = 180, 0.03, 0.25
 SEEDS = 100
 HEAT_SIZE, QUALIFIERS = 10, 3
@@ -84,11 +84,11 @@ class Recording(Document):
     tuning: Tuning | None = None
     knobs: dict[str, list[Any]] = {}
     is_complete: bool = False
+    earlier_tries: list[EarlierTry] = []
     # Of a plain model:
     heats: list[Heat] = []
     fastest: Params = {}
     final: Heat = []  # several launches of the fastest setting and of the tuner's, if they differ
-    earlier_tries: list[EarlierTry] = []
     # Of the planted one:
     changed_operations: list[str] = []
     good_step: float | None = None
@@ -143,13 +143,14 @@ class Recorder:
     def retune(self, budget: float) -> None:
         """Tune again, and hold the result to the fastest setting that was recorded. The earlier try is kept."""
         recording = self._recording
-        if not recording.tuning or not recording.is_complete or self._is_planted:
-            raise Fault(f"{self._path} is not a plain model's whole recording")
+        if not recording.tuning or not recording.is_complete:
+            raise Fault(f"{self._path} is not a whole recording")
         tries = [*recording.earlier_tries, EarlierTry(tuning=recording.tuning, final=recording.final)]
         self._recording = recording.but(earlier_tries=tries, final=[], is_complete=False)
         tuning = self._tune(budget)
-        with self._bench() as bench:
-            self._run_final(bench, tuning.tuned)
+        if not self._is_planted:
+            with self._bench() as bench:
+                self._run_final(bench, tuning.tuned)
         self._save(is_complete=True)
 
     def _save(self, **fields: object) -> None:
@@ -184,9 +185,11 @@ class Recorder:
         operations = diff_profiles(good.profile, bad.profile).changed_operations
         log.info("a step went from %.4f s to %.4f s; changed: %s", good.mean_step, bad.mean_step, operations)
         # The change is a parameter, so there is no older software on which to try the winner.
-        request = request.but(good=good.but(software=Software()), changed_operations=operations)
-        step_to_win_back = 1 / throughput_to_win_back(request)
-        self._save(changed_operations=operations, good_step=good.mean_step, step_to_win_back=step_to_win_back)
+        good, bad_throughput = good.but(software=Software()), bad.value("throughput")
+        request = request.but(good=good, bad_throughput=bad_throughput, changed_operations=operations)
+        if not self._recording.trials:  # Recorded trials keep the finishing line that was set on their host.
+            step_to_win_back = 1 / target_of(request).throughput
+            self._save(changed_operations=operations, good_step=good.mean_step, step_to_win_back=step_to_win_back)
         return request
 
     def _record_trials(self, bench: Bench, settings: list[Params]) -> None:
@@ -290,7 +293,8 @@ def report(folder: Path) -> None:
             continue
         for earlier in recording.earlier_tries:
             _report_tuning(f"{model}, an earlier try", earlier.tuning)
-            _report_against_exhaustive_search(recording.but(final=earlier.final), earlier.tuning)
+            if model != "planted":
+                _report_against_exhaustive_search(recording.but(final=earlier.final), earlier.tuning)
         _report_tuning(model, tuning)
         if not recording.is_complete:
             print("  Its recording was cut short.")
@@ -303,7 +307,7 @@ def report(folder: Path) -> None:
 
 def _report_tuning(title: str, tuning: Tuning) -> None:
     print(f"{title}, on {tuning.hardware.model}: {len(tuning.trials)} trials, {tuning.gpu_seconds:.0f} GPU seconds")
-    print(f"  {tuning.reason}")
+    print(f"  {tuning.reason} The trials took {sum(trial.gpu_seconds for trial in tuning.trials):.1f} GPU seconds.")
 
 
 def _report_against_exhaustive_search(recording: Recording, tuning: Tuning) -> None:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from pipeline.errors import InputError
 from pipeline.explain import Explanation
 from pipeline.incidents import lifecycle, variants
-from pipeline.results import new_id
+from pipeline.results import SPEED, new_id
 from pipeline.results.metrics import START_UP_METRICS
 from pipeline.stages.documents import deadline
 from pipeline.states import UNRESOLVED, CaseState, Placement, RunKind
@@ -73,6 +73,7 @@ def request_for(suite: Suite, tuning: str) -> TuneRequest:
         budget=stored.budget,
         deadline=end,
         good=good,
+        bad_throughput=next((member.value for member in defaults if member.metric == SPEED), None),
         changed_operations=changed,
     )
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from pipeline.launchers.forked import ForkedLaunch
 from pipeline.launchers.launch import ActiveLaunch
-from pipeline.launchers.side import Side
+from pipeline.launchers.side import PreparedSide, Side
 from pipeline.measure import Bench
 from pipeline.measure.record import ResultBuilder
 from pipeline.results import Params, Result
@@ -17,9 +17,12 @@ def launch(
     bench: Bench, tuned: Params, limit: TimeLimit, record: ResultBuilder | None = None, checking: bool = False
 ) -> contextlib.AbstractContextManager[ActiveLaunch]:
     """Launch the bench's case with the changes `tuned`. `checking` switches dropout off."""
-    case = bench.plan.side.case
-    plan = replace(bench.plan, side=Side(case, tuned))
-    return bench.launch(plan, limit.within(case.timeout), record, checking)
+    return bench.launch(plan_of(bench, tuned), limit.within(bench.plan.side.case.timeout), record, checking)
+
+
+def plan_of(bench: Bench, tuned: Params) -> PreparedSide:
+    """The bench's case with the changes `tuned`, in the environment that the bench has prepared."""
+    return replace(bench.plan, side=Side(bench.plan.side.case, tuned))
 
 
 def needs_card_to_itself(finished: ActiveLaunch) -> bool:

@@ -1,6 +1,7 @@
 """What a winner's gain is, and what it means for the loss that the tuning was asked to win back."""
 
 import math
+from typing import NamedTuple
 
 from pipeline.results import Comparison, Params, Result, State
 from pipeline.tune.documents import Recovery, Trial, Tuning
@@ -22,15 +23,30 @@ def gain_in(comparison: Comparison, items_ratio: float, lower_bound: bool = Fals
     return items_ratio / time_ratio - 1
 
 
-def throughput_to_win_back(request: TuneRequest) -> float:
-    """The throughput at which an incident's loss is won back: that of the last good night, to within `min_change`.
+class Target(NamedTuple):
+    """The speed at which an incident's loss is won back, so that the search can end."""
 
-    It is infinite where there is no such level: with no incident, or where a tuned setting was already faster.
-    """
-    good_throughput = request.good.value("throughput") if request.good else None
-    if not good_throughput or request.current:
-        return math.inf
-    return good_throughput / (1 + request.case.min_change)
+    throughput: float  # that of the last good night, to within `min_change`
+    least_throughput: float  # A trial with less has not won back most of the loss.
+
+    def is_reached_by(self, trial: Trial) -> bool:
+        """Whether the trial is fast enough. If it wins back most of the loss, it may fall short by its own scatter.
+
+        On a noisy host, the setting that undoes the loss often reads a little slow. The search would then go on until
+        some useless knob beside it was lucky, and users would be told to adopt that too.
+        """
+        throughput = trial.throughput or 0
+        allowance = trial.scatter if throughput >= self.least_throughput else 0
+        return throughput * (1 + allowance) >= self.throughput
+
+
+def target_of(request: TuneRequest) -> Target | None:
+    """What a tuning must reach. It is None with no incident, or where a tuned setting was already faster."""
+    good = request.good.value("throughput") if request.good else None
+    if not good or request.current:
+        return None
+    bad = request.bad_throughput or good
+    return Target(good / (1 + request.case.min_change), least_throughput=bad * (good / bad) ** MOST_WON_BACK)
 
 
 def recovery(tuning: Tuning, good: Result, gain_before_loss: float | None, history: list[Trial]) -> Recovery:

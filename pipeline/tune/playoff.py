@@ -1,7 +1,11 @@
-"""On a noisy case, let the few fastest trials meet in a race, so that a lucky one does not go to the A/B."""
+"""On a noisy case, let the fastest trials meet in races, so that a lucky one does not go to the A/B.
+
+The method is successive halving: the faster half of each round goes on to the next, and all its launches so far count.
+"""
 
 import itertools
 import logging
+import math
 import statistics
 from dataclasses import dataclass
 
@@ -9,6 +13,7 @@ from pipeline.faults import Fault
 from pipeline.formatting import quantity
 from pipeline.masking import mask_text
 from pipeline.measure import Bench
+from pipeline.results import Params
 from pipeline.time_limit import TimeLimit
 from pipeline.tune import steps
 from pipeline.tune.budget import Budget, gpus_of
@@ -22,12 +27,12 @@ from pipeline.tune.trials import failed, held_to
 
 log = logging.getLogger(__name__)
 
-MOST_CONTENDERS = 4  # A bench keeps no more fork servers, and each contender may need its own.
-LAUNCHES_OF_A_CONTENDER = 2
+MOST_LAUNCHES_IN_A_ROUND = 8  # and so the most contenders
+MOST_LAUNCHES_OF_A_CONTENDER = 2  # in one round
 # Host-bound launches on a shared machine differed from each other by about as much as their steps did, which was 6%.
 # So a trial contends if it is within this many times the leader's scatter, up to a limit.
-SCATTERS_TO_CONTEND, WIDEST_GAP = 2, 0.15
-MOST_OF_BUDGET = 0.15
+SCATTERS_TO_CONTEND, WIDEST_GAP = 2, 0.25
+MOST_OF_BUDGET = 0.3
 
 
 def is_noisy(trial: Trial | None, min_change: float) -> bool:
@@ -43,34 +48,61 @@ class Playoff:
 
     def reserve(self, search: Search) -> float:
         """The GPU seconds that it would take, if the search ended now."""
-        return sum(map(self._cost, self._entrants(search)))
+        field = self._field(search)
+        cost = 0.0
+        while len(field) > 1:
+            cost += _launches_of_each(field) * sum(map(self._cost, field))
+            field = _faster_half(field)
+        return min(cost, self._most_seconds())
 
     def hold(self, search: Search) -> None:
-        """Race the search's contenders, if it has several, and correct their trials by the result."""
-        entrants = self._entrants(search)
-        entrants = entrants[: how_many_fit(self.bench, entrants)] if entrants else []
-        if len(entrants) < 2 or sum(map(self._cost, entrants)) > self.budget.left:
+        """Race the search's contenders in rounds, and correct their trials by the result."""
+        field = self._field(search)
+        if len(field) < 2:
             return
         log.info("the fastest settings are too close to call, so they take turns")
-        settings = [changes(trial.params, self.reference.params) for trial in entrants]
-        samples = race(self.bench, settings, self.bench.shortest, self._limit())
-        if not all(samples):  # They may be unable to run beside each other, which is not held against any of them.
-            return
-        search.trials[:] = corrected(search.trials, entrants, list(map(steps.typical, samples)))
-        for trial in search.trials:
-            if any(trial.params == entrant.params for entrant in entrants):
-                setting = mask_text(describe_setting(changes(trial.params, self.reference.params)))
+        ends_at = self.budget.spent + min(self._most_seconds(), self.budget.left)
+        step_times: dict[int, list[float]] = {}  # of each launch so far, by the index of its trial
+        while timed := self._run_round(field, ends_at - self.budget.spent):
+            for trial, step in timed:
+                step_times.setdefault(search.trials.index(trial), []).append(step)
+            raced = sorted({search.trials.index(trial) for trial, _ in timed})
+            mean_steps = {index: statistics.fmean(step_times[index]) for index in raced}
+            search.trials[:] = corrected(search.trials, mean_steps)
+            field = [search.trials[index] for index in raced]
+            for trial in field:
+                setting = mask_text(describe_setting(self._changes(trial)))
                 log.info("in turns, %s: %s", setting, quantity(trial.step_time, "s"))
-        while (leader := search.leader) and not leader.is_checked:
+            field = _faster_half(field)
+        while step_times and (leader := search.leader) and not leader.is_checked:
             search.trials[search.trials.index(leader)] = self._checked(leader)
 
-    def _entrants(self, search: Search) -> list[Trial]:
-        """A trial for each launch of the race, as far as its share of the budget goes."""
+    def _field(self, search: Search) -> list[Trial]:
+        """The contenders, as far as one launch of each fits in the playoff's share of the budget."""
         close = contenders(search.leader, search.trials, self.bench.plan.side.case.min_change)
-        wanted = close * LAUNCHES_OF_A_CONTENDER if len(close) > 1 else []
-        most = MOST_OF_BUDGET * (self.budget.spent + self.budget.left)
-        costs = itertools.accumulate(map(self._cost, wanted))
-        return [trial for trial, cost in zip(wanted, costs, strict=True) if cost <= most]
+        costs = itertools.accumulate(map(self._cost, close))
+        return [trial for trial, cost in zip(close, costs, strict=True) if cost <= self._most_seconds()]
+
+    def _run_round(self, field: list[Trial], gpu_seconds: float) -> list[tuple[Trial, float]]:
+        """Return the step time of each launch in one race. It is empty if there is no race to hold, or it failed."""
+        field = field[: how_many_fit(self.bench, field)]
+        if len(field) < 2:
+            return []
+        affordable = int(gpu_seconds / sum(map(self._cost, field)))
+        fitting = how_many_fit(self.bench, field * _launches_of_each(field)) // len(field)
+        entrants = field * min(affordable, fitting)
+        if not entrants:
+            return []
+        samples = race(self.bench, list(map(self._changes, entrants)), self.bench.shortest, self._limit())
+        if not all(samples):  # They may be unable to run beside each other, which is not held against any of them.
+            return []
+        return list(zip(entrants, map(steps.typical, samples), strict=True))
+
+    def _most_seconds(self) -> float:
+        return MOST_OF_BUDGET * (self.budget.spent + self.budget.left)
+
+    def _changes(self, trial: Trial) -> Params:
+        return changes(trial.params, self.reference.params)
 
     def _cost(self, trial: Trial) -> float:
         return cost_in_a_race(self.bench, trial, self.bench.shortest)
@@ -81,7 +113,7 @@ class Playoff:
     def _checked(self, trial: Trial) -> Trial:
         """Check the outputs of a trial that has taken the lead only now."""
         try:
-            _, result = run_for_outputs(self.bench, changes(trial.params, self.reference.params), self._limit())
+            _, result = run_for_outputs(self.bench, self._changes(trial), self._limit())
         except Fault as fault:
             return failed(trial, fault)
         return held_to(self.reference, trial, result)
@@ -94,24 +126,30 @@ def contenders(leader: Trial | None, trials: list[Trial], min_change: float) -> 
     slowest = (leader.throughput or 0) / (1 + min(SCATTERS_TO_CONTEND * leader.scatter, WIDEST_GAP))
     others = [trial for trial in trials if trial != leader and not trial.failed and trial.can_take_turns]
     close = [trial for trial in others if (trial.throughput or 0) >= slowest]
-    return [leader, *sorted(close, key=lambda trial: -(trial.throughput or 0))][:MOST_CONTENDERS]
+    return [leader, *sorted(close, key=lambda trial: -(trial.throughput or 0))][:MOST_LAUNCHES_IN_A_ROUND]
 
 
-def corrected(trials: list[Trial], entrants: list[Trial], step_times: list[float]) -> list[Trial]:
-    """Give the entrants the speeds that they had in the race, relative to each other.
+def _launches_of_each(field: list[Trial]) -> int:
+    return min(MOST_LAUNCHES_IN_A_ROUND // len(field), MOST_LAUNCHES_OF_A_CONTENDER)
 
-    The host had another speed during the race. So on average they keep the speed of their trials, and can still be
-    compared with the trials that were not in it.
+
+def _faster_half(field: list[Trial]) -> list[Trial]:
+    return sorted(field, key=lambda trial: -(trial.throughput or 0))[: math.ceil(len(field) / 2)]
+
+
+def corrected(trials: list[Trial], step_times: dict[int, float]) -> list[Trial]:
+    """Give trials the speeds that they had in the races, relative to each other. `step_times` goes by their indices.
+
+    The host had another speed during the races. So on average they keep the speed of their trials, and can still be
+    compared with the trials that were not in them.
     """
-    step_times = [max(step, SHORTEST_STEP) for step in step_times]
-    in_trials = statistics.geometric_mean(max(trial.step_time or 0, SHORTEST_STEP) for trial in entrants)
-    scale = in_trials / statistics.geometric_mean(step_times)
+    in_races = {index: max(step, SHORTEST_STEP) for index, step in step_times.items()}
+    in_trials = [max(trials[index].step_time or 0, SHORTEST_STEP) for index in in_races]
+    scale = statistics.geometric_mean(in_trials) / statistics.geometric_mean(in_races.values())
 
-    def correct(trial: Trial) -> Trial:
-        own = [step for entrant, step in zip(entrants, step_times, strict=True) if entrant == trial]
-        if not own:
-            return trial
-        step_time = scale * statistics.fmean(own)
-        return trial.but(state=TrialState.OK, reason="", step_time=step_time, throughput=trial.items / step_time)
-
-    return list(map(correct, trials))
+    after = list(trials)
+    for index, step in in_races.items():
+        trial, step_time = trials[index], scale * step
+        throughput = trial.items / step_time
+        after[index] = trial.but(state=TrialState.OK, reason="", step_time=step_time, throughput=throughput)
+    return after

@@ -2,6 +2,9 @@
 
 On a shared host, launches at different times differ by 6%, and launches that take turns by under 2%. A race only ranks
 settings. It is the A/B that proves a gain.
+
+An A/B's `measure.turns` gives both sides the same steps, so that their turns can be compared one by one. Here each
+launch gets the same time, or a slow setting would set the cost of the whole race.
 """
 
 import contextlib
@@ -13,6 +16,7 @@ from collections.abc import Sequence
 from pipeline.faults import Fault
 from pipeline.gpus import telemetry
 from pipeline.launchers.launch import CHECKED_STEPS, ActiveLaunch
+from pipeline.launchers.servers import MOST_IDLE
 from pipeline.launchers.steady_state import LONG_STEPS
 from pipeline.masking import mask_text
 from pipeline.measure import Bench
@@ -22,7 +26,7 @@ from pipeline.time_limit import TimeLimit
 from pipeline.tune.budget import gpus_of
 from pipeline.tune.documents import Trial
 from pipeline.tune.knobs import describe_setting
-from pipeline.tune.launching import launch, needs_card_to_itself
+from pipeline.tune.launching import launch, needs_card_to_itself, plan_of
 from pipeline.tune.timing import SHORTEST_STEP
 
 log = logging.getLogger(__name__)
@@ -66,10 +70,18 @@ def cost_in_a_race(bench: Bench, trial: Trial, seconds: float) -> float:
 
 
 def how_many_fit(bench: Bench, trials: Sequence[Trial]) -> int:
-    """How many of these trials' launches fit in memory together, counted from the first."""
-    needs = itertools.accumulate(memory_needed(trial.peak_memory, bench.lease) for trial in trials)
+    """How many of these trials' launches can be alive together, counted from the first.
+
+    They must fit in memory. Settings with different variables also need a fork server each, and a bench keeps few.
+    """
     free = telemetry.memory_used(bench.lease.cards).free
-    return sum(need <= free for need in needs)
+    environments = set()
+    for count, trial in enumerate(trials):
+        free -= memory_needed(trial.peak_memory, bench.lease)
+        environments.add(frozenset(plan_of(bench, trial.params).variables.items()))
+        if free < 0 or len(environments) > MOST_IDLE + 1:
+            return count
+    return len(trials)
 
 
 class _Runner:

@@ -20,4 +20,5 @@ class TuneRequest(Document):
     max_trials: int = 100
     patience: int = PATIENCE  # stop after this many trials with no gain
     good: Result | None = None  # the last good night, where an incident triggered this
+    bad_throughput: float | None = None  # on that incident's latest night
     changed_operations: list[str] = []  # of that incident, as in `KernelDiff.changed_operations`

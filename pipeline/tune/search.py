@@ -22,6 +22,7 @@ from pipeline.results import Params
 from pipeline.tune import constants
 from pipeline.tune.documents import Trial, TrialState
 from pipeline.tune.model import Model
+from pipeline.tune.outcome import Target
 from pipeline.tune.space import Point, Space
 
 # Runs a trial, given its setting, the throughput to beat (None until a trial is ok) and the GPU seconds it may spend.
@@ -52,7 +53,7 @@ class Search:
     left: Callable[[], float] = lambda: 1e9  # GPU seconds
     max_trials: float = math.inf
     patience: float = math.inf
-    target: float = math.inf  # a throughput that is enough: the search ends once its leader has it
+    target: Target | None = None  # The search ends once its leader has reached it.
     seed: int = 0
     precompile: Precompile | None = None
     ended: str = field(default="", init=False)  # why it stopped
@@ -70,7 +71,7 @@ class Search:
 
     @property
     def reached_target(self) -> bool:
-        return (self._to_beat() or 0) >= self.target
+        return bool(self.target and self.leader and self.target.is_reached_by(self.leader))
 
     def trial_of(self, params: Params) -> Trial | None:
         point = self.space.point(params)

@@ -2,7 +2,6 @@
 
 import contextlib
 import logging
-import math
 import zlib
 
 from pipeline.errors import SetupError, nearest
@@ -22,7 +21,7 @@ from pipeline.tune.forecast import predict
 from pipeline.tune.journal import Journal
 from pipeline.tune.knobs import changes, describe_setting, knobs_of, secret_knob, space_of
 from pipeline.tune.leads import first_settings
-from pipeline.tune.outcome import gain_in, recovery, throughput_to_win_back
+from pipeline.tune.outcome import Target, gain_in, recovery, target_of
 from pipeline.tune.outputs import Reference, run_reference
 from pipeline.tune.playoff import Playoff
 from pipeline.tune.precompile import Precompiler
@@ -147,24 +146,24 @@ class _Session:
         self._save(default=default, best=default | self._request.current)
 
         promotion = Promotion(self._request, bench, self._budget, reference, self._journal.run)
-        search = self._search(space, promotion, target=throughput_to_win_back(self._request))
+        search = self._search(space, promotion, target=target_of(self._request))
         decided = promotion.decide(self._tuning, search)
         if search.reached_target and not decided.promoted:
             # The host may just be faster today than on the good night, so that any setting seems to be enough.
             beaten = search.leader.params if search.leader else None
-            search = self._search(space, promotion, target=math.inf)
+            search = self._search(space, promotion, target=None)
             # A second A/B of the same setting would double its chance of a lucky win.
             if not search.leader or search.leader.params != beaten:
                 decided = promotion.decide(self._tuning, search)
         self._tuning = decided.but(trials=list(search.trials))
         return search.leader
 
-    def _search(self, space: Space, promotion: Promotion, target: float) -> Search:
+    def _search(self, space: Space, promotion: Promotion, target: Target | None) -> Search:
         request, bench, reference = self._request, promotion.bench, promotion.reference
         default, present = self._tuning.default, self._tuning.best
         leads = first_settings(space, present, request.changed_operations)
         # A lead that reaches the target meets the default in its A/B, which saves the default's trial.
-        starts = [*leads, default] if math.isfinite(target) else [present, default, *leads]
+        starts = [*leads, default] if target else [present, default, *leads]
         playoff = Playoff(bench, self._budget, reference)
 
         with self._budget.with_free_gpus(bench, most=space.size) as benches:

@@ -1,5 +1,7 @@
 """What a night passes to the tuning of a function that declares no knobs."""
 
+import pytest
+
 from pipeline.explain import Explanation, KernelDiff
 from pipeline.explain.documents import Replacement
 from pipeline.results import Hardware, Profile
@@ -24,4 +26,6 @@ def test_a_profiled_loss_orders_a_tuning_that_knows_what_changed(nights):
     nights.run(0.2, **profiled)  # A made-up night explains only a loss that is known already.
     night = nights.run(0.2, explanation=Explanation(conclusion="software", reason="", kernels=kernels), **profiled)
     [ordered] = ordering.order(nights.suite, night.run)
-    assert ordering.request_for(nights.suite, ordered).changed_operations == ["fused attention", "bmm"]
+    request = ordering.request_for(nights.suite, ordered)
+    assert request.changed_operations == ["fused attention", "bmm"]
+    assert request.bad_throughput == pytest.approx(request.good.value("throughput") / 2, rel=0.05)

@@ -10,12 +10,13 @@ import pytest
 
 from pipeline.launchers.forked import ForkedLaunch
 from pipeline.measure import Bench, measure, open_bench
-from pipeline.results import Software, now
+from pipeline.results import METRICS, Launch, Result, Software, now
 from pipeline.suite import Case
-from pipeline.tune import knobs, playoff, promotion
+from pipeline.tune import Trial, knobs, playoff, promotion
 from pipeline.tune.journal import Journal, interrupted
+from pipeline.tune.outcome import target_of
 from pipeline.tune.precompile import Precompiler
-from pipeline.tune.race import race
+from pipeline.tune.race import how_many_fit, race
 from pipeline.tune.session import TuneRequest, tunable, tune
 from pipeline.workloads.catalog import Knob
 
@@ -209,6 +210,14 @@ def test_a_setting_that_needs_the_card_to_itself_is_never_timed_in_a_race(case, 
     assert plain and not with_graph
 
 
+def test_a_race_takes_no_more_settings_than_it_can_keep_fork_servers_for(case):
+    trials = [Trial(params={"way": way}) for way in "abcdef"]
+    with open_bench(case("fast")) as bench:
+        assert how_many_fit(bench, trials) == 6
+    with open_bench(case("fast", params={"way": "slow"}, env={"WAY": "{way}"})) as bench:
+        assert how_many_fit(bench, trials) == 4
+
+
 def test_the_present_setting_goes_first_and_must_be_beaten(case):
     tuning = tuned(case("fast", "slower"), current={"way": "fast"})
     assert tuning.trials[0].params == tuning.best == {"way": "fast"}
@@ -309,6 +318,17 @@ def test_a_lead_goes_first_and_the_search_ends_once_the_loss_is_won_back(case):
     tuning = tune(request.but(case=request.case.but(min_change=0.5)))
     assert [trial.params for trial in tuning.trials] == [{"attention": "fused", "batch": 1}]
     assert tuning.tuned == {"attention": "fused"}
+
+
+@pytest.mark.parametrize(
+    ("bad", "throughput", "scatter", "reached"),
+    [(50, 99, 0, True), (50, 95, 0, False), (50, 95, 0.05, True), (95, 95, 0.05, False), (None, 95, 0.05, False)],
+)
+def test_a_noisy_trial_may_fall_short_only_if_it_wins_back_most_of_the_loss(case, bad, throughput, scatter, reached):
+    good = Result(case="mine", metrics={"throughput": METRICS["throughput"]})
+    good = good.but(launches=[Launch(metrics={"throughput": 100})])
+    target = target_of(TuneRequest(case=case("fast"), good=good, bad_throughput=bad))
+    assert target.is_reached_by(Trial(params={}, throughput=throughput, scatter=scatter)) is reached
 
 
 def test_the_search_goes_on_if_a_lead_only_seemed_to_win_the_loss_back(case):
