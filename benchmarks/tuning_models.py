@@ -127,6 +127,36 @@ def speech(tiny: bool = False) -> Step:
     return _training(model, loss_of_a_batch)
 
 
+class _Tiles(Dataset):
+    """Each tile of a satellite picture is turned, has its eight bands normalised, and is scaled down."""
+
+    BANDS = 8
+
+    def __init__(self, side: int) -> None:
+        self._tiles = torch.randint(4096, (16, self.BANDS, side, side), dtype=torch.int16)
+
+    def __len__(self) -> int:
+        return 10**6
+
+    def __getitem__(self, index: int) -> tuple[Tensor, int]:
+        tile = self._tiles[index % len(self._tiles)].float().flip(1 + index % 2).clamp(max=4000)
+        normalised = (tile - tile.mean((1, 2), keepdim=True)) / 1000
+        return functional.avg_pool2d(normalised, 6), index % CLASSES
+
+
+def satellite(tiny: bool = False) -> Step:
+    """A small network whose data loader has worker processes and pinned memory."""
+    batch, side, workers, widths = (4, 96, 1, [8]) if tiny else (32, 384, 4, [16, 32])
+    batches = iter(DataLoader(_Tiles(side), batch, num_workers=workers, pin_memory=_device() == "cuda"))
+    model = nn.Sequential(nn.Conv2d(_Tiles.BANDS, 3, 1), _resnet(widths)).to(_device())
+
+    def loss_of_a_batch() -> Tensor:
+        tiles, labels = (part.to(_device(), non_blocking=True) for part in next(batches))
+        return functional.cross_entropy(model(tiles), labels)
+
+    return _training(model, loss_of_a_batch)
+
+
 class _Block(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()

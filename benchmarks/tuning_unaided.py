@@ -56,7 +56,7 @@ from pipeline.workloads.params import Knob
 
 log = logging.getLogger("benchmark")
 
-MODELS = ("planted", "transformer", "convolutional", "loader", "speech")
+MODELS = ("planted", "transformer", "convolutional", "loader", "speech", "satellite")
 GOAL_SECONDS, GOAL_OVER_BEST, GOAL_SHARE_OF_TPE = 180, 0.03, 0.25
 SEEDS = 100
 HEAT_SIZE, QUALIFIERS = 10, 3

@@ -160,7 +160,7 @@ class PairRunner:
         if not self._may_build_both or not self.in_turns or not self._taken or request.lengths.is_long:
             return False
         has_cores = side_by_side.most_builds(request.bench.lease) >= 2
-        are_independent = all(side.forked.may_be_built_beside_others for side in self.sides)
+        are_independent = all(side_by_side.is_worth_building_together(side.forked) for side in self.sides)
         # Start-up times are true only of a launch that was built alone.
         needs_start_up_times = not START_UP_METRICS.isdisjoint(request.wanted) or any(
             side.forked.lacks_cached_compile_time for side in self.sides

@@ -15,6 +15,7 @@ from pipeline.processes.memory import available_memory
 T = TypeVar("T")
 
 CORES_A_BUILD = 2  # With fewer, builds at the same time take as long as one after the other.
+MOST_BUSY_CORES = 1.5  # One thread keeps one core busy, and a GPU driver's helpers add a little.
 # A build may need more memory than the steps do, and a library that finds too little may choose slower kernels.
 _MEMORY_MARGIN = 1.5
 CONTEXT_BYTES = 2**30  # what CUDA itself takes on the card for each process
@@ -40,12 +41,21 @@ def memory_needed(peak_memory: float | None, lease: Lease) -> float:
     return _MEMORY_MARGIN * (peak_memory or 0) + context
 
 
+def is_worth_building_together(finished: ForkedLaunch) -> bool:
+    """Whether later launches like this one come out the same, and sooner, if several are built at once.
+
+    A build ends with its first steps. Where those use a pool of threads, two pools spin on the same cores while each
+    waits for its slowest thread, and a step then takes some fifty times as long.
+    """
+    return finished.may_be_built_beside_others and finished.last_state.busy_cores <= MOST_BUSY_CORES
+
+
 def room_for(finished: ForkedLaunch, lease: Lease) -> int:
     """How many more launches like this one may be built at once, now that it has ended."""
     # Forks of one interpreter share its layout in memory, which is accepted only where a new one is slow to start.
     is_worth_it = finished.server is not None and finished.server.worth_keeping
     # A frozen loader would fill its queue while the other launches run.
-    if not is_worth_it or not finished.may_be_built_beside_others or finished.has_loader:
+    if not is_worth_it or not is_worth_building_together(finished) or finished.has_loader:
         return 1
     state = finished.last_state
     # The jobs on the host's other cards may be counting on the same free memory at this moment.

@@ -48,20 +48,20 @@ class Playoff:
 
     def reserve(self, search: Search) -> float:
         """The GPU seconds that it would take, if the search ended now."""
-        field = self._field(search)
+        field = self._field(search, self._most_seconds())
         cost = 0.0
         while len(field) > 1:
             cost += _launches_of_each(field) * sum(map(self._cost, field))
             field = _faster_half(field)
         return min(cost, self._most_seconds())
 
-    def hold(self, search: Search) -> None:
-        """Race the search's contenders in rounds, and correct their trials by the result."""
-        field = self._field(search)
+    def hold(self, search: Search, gpu_seconds: float) -> None:
+        """Race the search's contenders in rounds, for no longer than that, and correct their trials by the result."""
+        gpu_seconds = min(gpu_seconds, self._most_seconds())
+        field, ends_at = self._field(search, gpu_seconds), self.budget.spent + gpu_seconds
         if len(field) < 2:
             return
         log.info("the fastest settings are too close to call, so they take turns")
-        ends_at = self.budget.spent + min(self._most_seconds(), self.budget.left)
         step_times: dict[int, list[float]] = {}  # of each launch so far, by the index of its trial
         while timed := self._run_round(field, ends_at - self.budget.spent):
             for trial, step in timed:
@@ -77,11 +77,11 @@ class Playoff:
         while step_times and (leader := search.leader) and not leader.is_checked:
             search.trials[search.trials.index(leader)] = self._checked(leader)
 
-    def _field(self, search: Search) -> list[Trial]:
-        """The contenders, as far as one launch of each fits in the playoff's share of the budget."""
+    def _field(self, search: Search, gpu_seconds: float) -> list[Trial]:
+        """The contenders, as far as one launch of each fits in that time."""
         close = contenders(search.leader, search.trials, self.bench.plan.side.case.min_change)
         costs = itertools.accumulate(map(self._cost, close))
-        return [trial for trial, cost in zip(close, costs, strict=True) if cost <= self._most_seconds()]
+        return [trial for trial, cost in zip(close, costs, strict=True) if cost <= gpu_seconds]
 
     def _run_round(self, field: list[Trial], gpu_seconds: float) -> list[tuple[Trial, float]]:
         """Return the step time of each launch in one race. It is empty if there is no race to hold, or it failed."""

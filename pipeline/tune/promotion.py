@@ -31,7 +31,7 @@ RESERVE_MARGIN = 1.2
 MOST_PAIRS = 12  # An A/B may cost about this many trials of each side.
 # The seconds of steps in one pair of launches, in units of `Bench.shortest`.
 USUAL_STEPS_OF_A_PAIR, MOST_STEPS_OF_A_PAIR = 3, 4
-PAIRS_IF_NOISY = 2 * FEWEST_PAIRS  # the pairs that time is reserved for, on a noisy case
+PAIRS_IF_NOISY = 10  # Where pairs scatter by 15%, it takes about seven to prove a gain of 25%, and some new imports.
 LASTING_SHARE = 0.75  # A gain lasts if long launches keep this share of what was proven, less `min_change`.
 MOST_FOR_THE_RACE = 0.6  # of an A/B's time. If a race would take more, the A/B's own long pair is cheaper.
 _GAIN_FADED = "the gain was smaller in a long launch"
@@ -54,15 +54,18 @@ class Promotion:
     run: str
 
     def reserve(self, search: Search) -> float:
+        """The GPU seconds that the search must leave for the A/Bs."""
+        total = self.budget.spent + self.budget.left
+        return min(max(self.needed(search), LEAST_RESERVE * total), MOST_RESERVE * total)
+
+    def needed(self, search: Search) -> float:
         """The GPU seconds that the A/Bs will need, going by the start-ups of the first trial and of the leader."""
         startups = sum(trial.setup_time or 0 for trial in (*search.trials[:1], search.leader) if trial)
         pair = (startups + USUAL_STEPS_OF_A_PAIR * self.bench.shortest) * gpus_of(self.bench)
         # The leader meets the default, any present tuned setting, and the default on any last good software.
         comparisons = 1 + bool(self.request.current) + bool(self.request.good)
         pairs = PAIRS_IF_NOISY if is_noisy(search.leader, self.request.case.min_change) else FEWEST_PAIRS
-        needed = pairs * RESERVE_MARGIN * pair * comparisons + self._long_pair() + startups * gpus_of(self.bench)
-        total = self.budget.spent + self.budget.left
-        return min(max(needed, LEAST_RESERVE * total), MOST_RESERVE * total)
+        return pairs * RESERVE_MARGIN * pair * comparisons + self._long_pair() + startups * gpus_of(self.bench)
 
     def decide(self, tuning: Tuning, search: Search) -> Tuning:
         """Return the tuning with its winner, if it has one, and its reason."""

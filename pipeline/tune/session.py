@@ -190,7 +190,8 @@ class _Session:
                 note = trial.reason or quantity(trial.step_time, "s")
                 log.info("trial %d, %s: %s; %s", len(search.trials), setting, trial.state, note)
         if not search.reached_target:
-            playoff.hold(search)
+            # A playoff is about the last few percent, while an A/B that runs out of time loses the whole gain.
+            playoff.hold(search, self._budget.left - promotion.needed(search))
             self._save(trials=list(search.trials))
         return search
 

@@ -164,8 +164,9 @@ class LaunchHandler:
         processor_before, thread_before, started = process_time(), thread_time(), perf_counter()
         samples, drain, self._output = self._clock.run(count)
         waited = perf_counter() - started - (thread_time() - thread_before)
-        self._processor_seconds += process_time() - processor_before
-        self._wall_seconds += perf_counter() - started
+        if not is_first:  # That step loads kernels and compiles, which says nothing about the others.
+            self._processor_seconds += process_time() - processor_before
+            self._wall_seconds += perf_counter() - started
         if inspect.isawaitable(self._output) or inspect.isgenerator(self._output) or inspect.isasyncgen(self._output):
             raise TypeError("the step returned a coroutine or a generator, so timing it would do no work")
         self._samples += samples
@@ -194,6 +195,7 @@ class LaunchHandler:
             peak_host_memory=frameworks.peak_host_memory(),
             times_kernels=self._times_kernels,
             has_cuda_graphs=bool(self._context.gpus) and frameworks.has_cuda_graphs(),
+            busy_cores=self._processor_seconds / self._wall_seconds if self._wall_seconds else 0,
         )
 
     def report(self, warmup: int) -> ReportAnswer:

@@ -77,6 +77,7 @@ class StateAnswer(Answer):
     peak_host_memory: float
     times_kernels: bool  # each launch chooses some of its kernels by timing them
     has_cuda_graphs: bool
+    busy_cores: float  # how many its steps keep busy, on average
 
 
 @dataclass(frozen=True)

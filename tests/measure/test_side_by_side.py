@@ -119,6 +119,16 @@ def test_launches_with_a_loader_are_built_one_at_a_time(case, large_host):
     assert len(measure(case(NOTING.format(before=loader)), run="n", launches=3).readings("setup_time")) == 3
 
 
+def test_launches_whose_steps_keep_several_cores_busy_are_built_one_at_a_time(case, large_host, monkeypatch):
+    monkeypatch.setattr(side_by_side, "MOST_BUSY_CORES", 0.1)  # A loaded host may not give a step even one core.
+    computing = case("def make(): return lambda: sum(range(10**5))")
+    found = compare(Side(computing), Side(computing), budget=30, threshold=0.5)
+    assert len(found.b.readings("setup_time")) == len(found.b.launches) >= 3
+    assert len(measure(computing, run="n", launches=3).readings("setup_time")) == 3
+    sleeping = case("import time\ndef make(): return lambda: time.sleep(0.02)")
+    assert len(measure(sleeping, run="n", launches=3).readings("setup_time")) == 1
+
+
 def test_launches_that_would_not_fit_on_the_card_are_built_one_at_a_time(case, large_host, cards):
     cards.free = 2**30
     assert len(measure(case(NOTING.format(before="")), run="n", launches=3).readings("setup_time")) == 3

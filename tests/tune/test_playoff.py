@@ -37,7 +37,7 @@ def test_a_race_reorders_its_entrants_and_the_hosts_speed_during_it_does_not_cou
 def hold(monkeypatch):
     """Hold a playoff of the settings 0 to 7, whose trials rank them in that order. A launch costs one GPU second."""
 
-    def run(step_in_round, seconds=100, room=8):
+    def run(step_in_round, seconds=100, spare=100, room=8):
         budget, rounds = Budget(seconds, deadline=None, already_spent=0), []
 
         def race(bench, settings, *_):
@@ -56,7 +56,7 @@ def hold(monkeypatch):
         search = Search(Space([Knob("n", tuple(range(8)))]), starts=[], trials=trials)
         held = Playoff(bench, budget, SimpleNamespace(params={"n": None}))
         reserved = held.reserve(search)
-        held.hold(search)
+        held.hold(search, spare)
         return SimpleNamespace(rounds=rounds, winner=search.leader.params["n"], reserved=reserved, spent=budget.spent)
 
     return run
@@ -72,6 +72,9 @@ def test_the_faster_half_goes_on_until_the_truly_fastest_is_left(hold):
     assert held.winner == 7 and held.spent == held.reserved == 20
 
 
-@pytest.mark.parametrize(("limits", "launches"), [({"seconds": 45}, [8, 4]), ({"room": 3}, [3, 2]), ({"room": 1}, [])])
-def test_a_playoff_keeps_to_its_share_of_the_budget_and_to_the_memory(hold, limits, launches):
+@pytest.mark.parametrize(
+    ("limits", "launches"),
+    [({"seconds": 45}, [8, 4]), ({"spare": 5}, [5]), ({"spare": -9}, []), ({"room": 3}, [3, 2]), ({"room": 1}, [])],
+)
+def test_a_playoff_keeps_to_its_time_and_to_the_memory(hold, limits, launches):
     assert list(map(len, hold(lambda n, round: 100 + n, **limits).rounds)) == launches
