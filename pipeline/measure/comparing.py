@@ -1,6 +1,7 @@
 """A against B under one lease, as a single question: for `compare`, bisection and the tuner's contest."""
 
 import contextlib
+import math
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 from datetime import datetime
@@ -38,6 +39,7 @@ def compare(
     like: Result | None = None,
     all_metrics: bool = True,
     wanted: Collection[str] = (),
+    useless_ratio: float = math.inf,
 ) -> Comparison:
     """Find out whether B is slower or faster than A by more than `threshold`. A fault makes the answer undecided.
 
@@ -50,6 +52,9 @@ def compare(
     The first pair is long, unless `like` gives a result that has found out how long the launches must be. Without
     `all_metrics`, no pair is taken for the sake of any metric but speed. Start-up times and `device_time` come from the
     first pair alone, unless they look worse there or are `wanted`.
+
+    A caller that only looks for a gain can give `useless_ratio`. The A/B ends once B's step over A's is shown to be
+    above that, which may leave it undecided.
     """
     run_id = run or new_id()
     pairs = PairRunner(SideRunner("A", a, run_id), SideRunner("B", b, run_id), tells_rounds=repeat)
@@ -59,6 +64,7 @@ def compare(
         per_item=a.params == b.params,
         all_metrics=all_metrics,
         wanted=frozenset(wanted),
+        useless_ratio=useless_ratio,
     )
     test = ABTest(pairs, terms, LengthRule())
     limit, gpu_seconds = TimeLimit.at(deadline), 0.0
@@ -122,7 +128,9 @@ def _reason(test: ABTest, verdict: Verdict, gpu_seconds: float, fault: Fault | N
         return failed_sides + fault.reason
     if not test.evidence.pairs:
         return "out of time"
-    reason = test.method if verdict != "undecided" else f"not settled in {quantity(gpu_seconds, 's')}, by {test.method}"
+    reason = test.method
+    if verdict == "undecided" and not test.evidence.is_useless:
+        reason = f"not settled in {quantity(gpu_seconds, 's')}, by {test.method}"
     return f"{reason}, since {test.lengths.reason}" if test.lengths.reason else reason
 
 

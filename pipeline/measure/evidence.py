@@ -62,6 +62,7 @@ class Terms:
     all_metrics: bool = True  # a loss of any judged metric is worth further pairs
     wanted: frozenset[str] = frozenset()  # metrics that every pair must measure, though that costs more
     clears_within_min_change: bool = False  # the stated bound must be under `min_change` before speed is cleared
+    useless_ratio: float = math.inf  # once B's step is shown to be over this many times A's, nothing more is asked
     noise: Mapping[str, PairNoise] = field(default_factory=dict)
     known_losses: Mapping[str, Estimate] = field(default_factory=dict)
     carried: Mapping[str, float] = field(default_factory=dict)
@@ -88,7 +89,12 @@ class Evidence:
     def is_finished(self) -> bool:
         if len(self.pairs) < FEWEST_PAIRS:
             return False
-        return self._is_speed_settled and not self.doubtful
+        return self.is_useless or (self._is_speed_settled and not self.doubtful)
+
+    @property
+    def is_useless(self) -> bool:
+        """Whether B is too slow for whoever asked, be it slower than A or not. One round may be a freak layout."""
+        return self.speed is not None and self.speed.rounds > 1 and self.speed.low > self._terms.useless_ratio
 
     @property
     def _is_speed_settled(self) -> bool:

@@ -174,16 +174,22 @@ class Promotion:
             bench=self.bench,
             like=like,
             all_metrics=False,
+            useless_ratio=self._items_ratio(leader, rival) / (1 + case.min_change),
         )
+
+    def _items_ratio(self, leader: Trial, rival: _Rival) -> float:
+        """The items of the leader's step over those of the rival's."""
+        rival_items = rival.trial.items if rival.trial and rival.trial.throughput else self.reference.items
+        return leader.items / rival_items
 
     def _lost_the_comparison(self, leader: Trial, rival: _Rival, comparison: Comparison) -> str | None:
         """Why the A/B does not count as a win, if it does not."""
         case = self.request.case
         if broken := broken_limit(case, comparison.b):
             return f"in a fresh A/B {broken.reason}"
-        rival_items = rival.trial.items if rival.trial and rival.trial.throughput else self.reference.items
-        gain = gain_in(comparison, leader.items / rival_items)
-        least_gain = gain_in(comparison, leader.items / rival_items, lower_bound=True)
+        items_ratio = self._items_ratio(leader, rival)
+        gain = gain_in(comparison, items_ratio)
+        least_gain = gain_in(comparison, items_ratio, lower_bound=True)
         if (least_gain or 0) > 0 and (gain or 0) > case.min_change:
             return None
         seen = ", ".join(filter(None, [percent(gain), comparison.reason]))

@@ -1,6 +1,7 @@
 import contextlib
 import math
 import random
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
@@ -45,6 +46,17 @@ def test_a_single_question_finds_three_percent_and_clears_an_innocent_edit_quick
     innocent = [gather(single_question(0.02), 0, 0.015) for _ in range(100)]
     assert sum(len(evidence.pairs) for evidence in innocent) < 7 * 100
     assert all(evidence.speed.high <= 1.02 for evidence in innocent if answer(evidence) is Answer.CLEARED)
+
+
+def test_a_search_for_a_gain_gives_up_early_on_a_small_loss_but_not_on_a_gain():
+    question = single_question(0.02)
+    for_a_gain = replace(question, useless_ratio=1 / 1.02)
+
+    def mean_pairs(terms):
+        return sum(len(gather(terms, 0.015, 0.03).pairs) for _ in range(30)) / 30
+
+    assert mean_pairs(for_a_gain) < mean_pairs(question) / 3
+    assert sum(gather(for_a_gain, -0.05, 0.03).is_useless for _ in range(100)) <= 2
 
 
 def test_only_a_large_clear_and_new_change_is_obvious():
