@@ -10,6 +10,8 @@ from pipeline.tune.request import TuneRequest
 # Shares of the loss, in logarithms of the step time.
 LITTLE_WON_BACK = 0.25
 MOST_WON_BACK = 0.75
+# Launches on a shared host differ by this much. Steps scatter far more where a loader's batches arrive in bursts.
+MOST_ALLOWANCE = 0.06
 
 
 def gain_in(comparison: Comparison, items_ratio: float, lower_bound: bool = False) -> float | None:
@@ -36,7 +38,7 @@ class Target(NamedTuple):
         some useless knob beside it was lucky, and users would be told to adopt that too.
         """
         throughput = trial.throughput or 0
-        allowance = trial.scatter if throughput >= self.least_throughput else 0
+        allowance = min(trial.scatter, MOST_ALLOWANCE) if throughput >= self.least_throughput else 0
         return throughput * (1 + allowance) >= self.throughput
 
 

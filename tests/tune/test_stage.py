@@ -322,7 +322,14 @@ def test_a_lead_goes_first_and_the_search_ends_once_the_loss_is_won_back(case):
 
 @pytest.mark.parametrize(
     ("bad", "throughput", "scatter", "reached"),
-    [(50, 99, 0, True), (50, 95, 0, False), (50, 95, 0.05, True), (95, 95, 0.05, False), (None, 95, 0.05, False)],
+    [
+        (50, 99, 0, True),
+        (50, 95, 0, False),
+        (50, 95, 0.05, True),
+        (50, 90, 1, False),
+        (95, 95, 0.05, False),
+        (None, 95, 0.05, False),
+    ],
 )
 def test_a_noisy_trial_may_fall_short_only_if_it_wins_back_most_of_the_loss(case, bad, throughput, scatter, reached):
     good = Result(case="mine", metrics={"throughput": METRICS["throughput"]})
