@@ -150,7 +150,8 @@ def show_times(goal: Goal, timed: list[tuple[Side, dict[str, Any]]]) -> None:
     for side, theirs in peers:
         speedup = median_ms(theirs) / our_ms
         line = f"  {side.name:30} {median_ms(theirs):8.2f} ms  we are {speedup:.2f}x"
-        if wanted := side.peer and goal.peers[side.name].speedup_wanted:
+        wanted = goal.peers[side.name].speedup_wanted if side.name in goal.peers else None
+        if wanted:
             line += f"; the goal is {wanted}x"
             missed |= speedup < wanted
         print(line)

@@ -28,7 +28,7 @@ class Side:
     params: dict[str, Any]
     peer: str = ""  # A function of workloads_peers, in place of the built-in.
     checking: bool = False
-    early: int = 3  # Steps before its turn. With none it is not even built until then, which saves memory.
+    early: int = 3  # Steps before its turn. They compile it.
     steps: int = 10
     profile: bool = False
     env: dict[str, str] = field(default_factory=dict)
@@ -98,8 +98,6 @@ def _measure(side: Side, scratch: Path, found: dict[str, Any]) -> Iterator[None]
     import torch
     import workloads_peers
 
-    if not side.early:
-        yield
     gpus = min(1, torch.cuda.device_count())
     wait = torch.cuda.synchronize if gpus else lambda: None
     builtin = BUILTINS[f"torch.{side.workload}"]
@@ -118,10 +116,9 @@ def _measure(side: Side, scratch: Path, found: dict[str, Any]) -> Iterator[None]
             found["seconds"].append(time.perf_counter() - start)
             found["outputs"].append(fingerprint(output))
 
-    if side.early:
-        steps(side.early)
-        torch.cuda.empty_cache()
-        yield
+    steps(side.early)
+    torch.cuda.empty_cache()
+    yield
     steps(side.steps)
     found["peak_gib"] = torch.cuda.max_memory_allocated() / 2**30 if gpus else 0
     if side.profile and gpus:
