@@ -164,6 +164,8 @@ class Promotion:
         log.info("A/B of %s against %s", mask_text(describe_setting(tuned)), rival.name)
         case = self.request.case
         pair = leader.gpu_seconds + (rival.trial or leader).gpu_seconds + MOST_STEPS_OF_A_PAIR * self.bench.shortest
+        if like is None or like.long_launches:  # Every pair may then be a long one.
+            pair += self._long_pair()
         return compare(
             Side(case, rival.tuned, revision=self.request.revision),
             Side(case, tuned, revision=self.request.revision),

@@ -4,6 +4,7 @@ import textwrap
 from datetime import timedelta
 from pathlib import Path
 from types import SimpleNamespace
+from unittest import mock
 
 import pynvml
 import pytest
@@ -193,6 +194,16 @@ def test_a_gain_must_last_through_a_long_launch(case, monkeypatch, later_step, p
     monkeypatch.setenv("NIGHTBENCH_LONG_LAUNCH", "2s")
     body = f'if way == "fast" and steps > 60: time.sleep({later_step})'
     assert tuned(case("fast", body=body), budget=15).promoted == promoted
+
+
+def test_an_ab_of_long_launches_has_time_for_as_many_pairs_as_one_of_short_launches(case, monkeypatch):
+    monkeypatch.setenv("NIGHTBENCH_LONG_LAUNCH", "0.5s")
+    monkeypatch.setattr(promotion, "is_lasting", lambda *_: False)
+    compare = mock.Mock(wraps=promotion.compare)
+    monkeypatch.setattr(promotion, "compare", compare)
+    assert tuned(case("fast"), budget=600).promoted
+    short, long = (call.kwargs["budget"] for call in compare.call_args_list)
+    assert long - short == pytest.approx(0.5 * promotion.MOST_PAIRS)
 
 
 def test_a_setting_that_needs_the_card_to_itself_is_never_timed_in_a_race(case, monkeypatch, caplog):
