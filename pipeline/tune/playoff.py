@@ -1,4 +1,4 @@
-"""On a noisy case, let the fastest trials meet in races, so that a lucky one does not go to the A/B.
+"""Let the fastest trials meet in races, so that luck in one launch does not decide what goes to the A/B.
 
 The method is successive halving: the faster half of each round goes on to the next, and all its launches so far count.
 """
@@ -79,7 +79,8 @@ class Playoff:
 
     def _field(self, search: Search, gpu_seconds: float) -> list[Trial]:
         """The contenders, as far as one launch of each fits in that time."""
-        close = contenders(search.leader, search.trials, self.bench.plan.side.case.min_change)
+        default = next((trial for trial in search.trials if not self._changes(trial)), None)
+        close = contenders(search.leader, search.trials, self.bench.plan.side.case.min_change, default)
         costs = itertools.accumulate(map(self._cost, close))
         return [trial for trial, cost in zip(close, costs, strict=True) if cost <= gpu_seconds]
 
@@ -119,11 +120,20 @@ class Playoff:
         return held_to(self.reference, trial, result)
 
 
-def contenders(leader: Trial | None, trials: list[Trial], min_change: float) -> list[Trial]:
+def contenders(
+    leader: Trial | None, trials: list[Trial], min_change: float, default: Trial | None = None
+) -> list[Trial]:
     """The trials that may truly be the fastest, the leader first. Only those that can take turns are among them."""
-    if not leader or not leader.can_take_turns or not is_noisy(leader, min_change):
+    if not leader or not leader.can_take_turns:
         return []
-    slowest = (leader.throughput or 0) / (1 + min(SCATTERS_TO_CONTEND * leader.scatter, WIDEST_GAP))
+    # A default can have steady steps and still differ much from launch to launch, as where malloc keeps handing memory
+    # back to the kernel. One lucky launch of it must not be all that says that there is nothing to gain.
+    default_throughput = default.throughput if default and default.can_take_turns else None
+    default_ties = (default_throughput or 0) * (1 + min_change) >= (leader.throughput or 0)
+    if not is_noisy(leader, min_change) and not default_ties:
+        return []
+    gap = max(min(SCATTERS_TO_CONTEND * leader.scatter, WIDEST_GAP), min_change)
+    slowest = (leader.throughput or 0) / (1 + gap)
     others = [trial for trial in trials if trial != leader and not trial.failed and trial.can_take_turns]
     close = [trial for trial in others if (trial.throughput or 0) >= slowest]
     return [leader, *sorted(close, key=lambda trial: -(trial.throughput or 0))][:MOST_LAUNCHES_IN_A_ROUND]

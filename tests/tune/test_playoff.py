@@ -26,6 +26,14 @@ def test_only_close_trials_of_a_noisy_case_contend():
     assert contenders(quiet, [quiet, tried(25.1)], min_change=0.02) == []
 
 
+def test_a_quiet_case_has_contenders_only_if_the_default_ties_with_the_leader():
+    leader, close, behind = tried(25, scatter=0.005), tried(25.3), tried(26)
+    trials = [behind, close, leader]
+    assert contenders(leader, trials, min_change=0.02, default=close) == [leader, close]
+    assert contenders(leader, trials, min_change=0.02, default=leader) == [leader, close]
+    assert contenders(leader, trials, min_change=0.02, default=behind) == []
+
+
 def test_a_race_reorders_its_entrants_and_the_hosts_speed_during_it_does_not_count():
     lucky, sound, other = tried(20), tried(30, state="pruned"), tried(40)
     after = corrected([other, lucky, sound], step_times={1: 90, 2: 60})

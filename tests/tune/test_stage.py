@@ -172,6 +172,15 @@ def test_a_leader_that_was_only_lucky_loses_the_fresh_comparison(case):
     assert not tuning.promoted and "fresh A/B" in tuning.reason
 
 
+def test_one_lucky_launch_of_the_default_does_not_hide_a_gain(case):
+    body = """
+        if way == "steady": open("tried", "a").close()
+        time.sleep(0.06 if way == "fickle" and os.path.exists("tried") else 0.02)
+    """
+    tuning = tuned(case("steady", body=body, params={"way": "fickle"}, min_change=0.3))
+    assert tuning.tuned == {"way": "steady"}
+
+
 # The steps of "lucky" scatter widely, and it is faster in its first launch than it ever is again.
 LUCKY_AND_NOISY = """
     if steps == 1 and way == "lucky": open("starts", "a").write(".")
