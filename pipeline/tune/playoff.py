@@ -126,17 +126,25 @@ def contenders(
     """The trials that may truly be the fastest, the leader first. Only those that can take turns are among them."""
     if not leader or not leader.can_take_turns:
         return []
-    # A default can have steady steps and still differ much from launch to launch, as where malloc keeps handing memory
-    # back to the kernel. One lucky launch of it must not be all that says that there is nothing to gain.
-    default_throughput = default.throughput if default and default.can_take_turns else None
-    default_ties = (default_throughput or 0) * (1 + min_change) >= (leader.throughput or 0)
-    if not is_noisy(leader, min_change) and not default_ties:
+    if not is_noisy(leader, min_change) and not _default_ties(default, leader, min_change):
         return []
-    gap = max(min(SCATTERS_TO_CONTEND * leader.scatter, WIDEST_GAP), min_change)
+    gap_from_noise = min(SCATTERS_TO_CONTEND * leader.scatter, WIDEST_GAP)
+    gap = max(gap_from_noise, min_change)
     slowest = (leader.throughput or 0) / (1 + gap)
     others = [trial for trial in trials if trial != leader and not trial.failed and trial.can_take_turns]
     close = [trial for trial in others if (trial.throughput or 0) >= slowest]
     return [leader, *sorted(close, key=lambda trial: -(trial.throughput or 0))][:MOST_LAUNCHES_IN_A_ROUND]
+
+
+def _default_ties(default: Trial | None, leader: Trial, min_change: float) -> bool:
+    """Whether the default is within `min_change` of the leader, and can take turns with it.
+
+    Such a tie ends a tuning with no winner, so it should not rest on one launch. Launches can differ widely even where
+    the steps within each are steady, for instance where malloc keeps handing memory back to the kernel.
+    """
+    if default is None or not default.can_take_turns:
+        return False
+    return (default.throughput or 0) * (1 + min_change) >= (leader.throughput or 0)
 
 
 def _launches_of_each(field: list[Trial]) -> int:

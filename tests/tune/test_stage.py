@@ -173,6 +173,7 @@ def test_a_leader_that_was_only_lucky_loses_the_fresh_comparison(case):
 
 
 def test_one_lucky_launch_of_the_default_does_not_hide_a_gain(case):
+    # The default, "fickle", has its trial first and ties with "steady". Its later launches take three times as long.
     body = """
         if way == "steady": open("tried", "a").close()
         time.sleep(0.06 if way == "fickle" and os.path.exists("tried") else 0.02)
