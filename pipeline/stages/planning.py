@@ -1,14 +1,13 @@
 """The plan stage: what tonight must measure. Whatever is planned and does not arrive is `missing`."""
 
 import hashlib
-import secrets
 from collections.abc import Mapping
 from datetime import datetime, timedelta
 
 from pipeline.history import dating
 from pipeline.incidents import baselines, variants
 from pipeline.incidents.baselines import Held
-from pipeline.results import Params, now
+from pipeline.results import Params, new_id, now
 from pipeline.results.software import Snapshot
 from pipeline.stages import converting, successors
 from pipeline.stages.documents import NightOptions, NightPlan, PlannedJob
@@ -18,11 +17,17 @@ from pipeline.store.outcomes import Expected
 from pipeline.store.tunings import Winner
 from pipeline.suite import Case, Suite
 
+_SUFFIX_LENGTH = 8  # so two runs of the same second share an id once in four billion times
+
 
 def run_id(started_at: datetime, seed: str | None = None) -> str:
-    """Name a run. A scheduler gives its own name for the run as `seed`, so that a retry gets the same id."""
-    suffix = hashlib.sha256(seed.encode()).hexdigest()[:4] if seed else secrets.token_hex(2)
-    return f"{started_at:%Y%m%d-%H%M%S}-{suffix}"
+    """Name a run. A scheduler gives its own name for the run as `seed`, so that a retry gets the same id.
+
+    The store takes a known id for a retry, so the suffix must tell apart all runs that start in one second. Two
+    schedulers that share a store have the same name for a scheduled night, and only their microseconds differ.
+    """
+    digest = hashlib.sha256(f"{started_at.microsecond} {seed or new_id()}".encode()).hexdigest()
+    return f"{started_at:%Y%m%d-%H%M%S}-{digest[:_SUFFIX_LENGTH]}"
 
 
 def plan(

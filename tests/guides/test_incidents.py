@@ -56,7 +56,7 @@ def test_an_incident_is_read_and_ended_in_each_way(project, server):
         return only
 
     next_week = (now() + timedelta(weeks=1)).date()
-    stand_ins = {"20270114-020003-5d41": incident()["first_bad_run"], "2027-03-01": next_week}
+    stand_ins = {"20270114-020003-5d41e7b8": incident()["first_bad_run"], "2027-03-01": next_week}
     guide = Guide("incidents.md", project, stand_ins)
 
     listed = guide.run("nightbench incidents").out
