@@ -17,14 +17,15 @@ from pipeline.store.outcomes import Expected
 from pipeline.store.tunings import Winner
 from pipeline.suite import Case, Suite
 
-_SUFFIX_LENGTH = 8  # so two runs of the same second share an id once in four billion times
+# With this many hex digits, two runs that start in the same second have one chance in four billion of sharing an id.
+_SUFFIX_LENGTH = 8
 
 
 def run_id(started_at: datetime, seed: str | None = None) -> str:
     """Name a run. A scheduler gives its own name for the run as `seed`, so that a retry gets the same id.
 
-    The store takes a known id for a retry, so the suffix must tell apart all runs that start in one second. Two
-    schedulers that share a store have the same name for a scheduled night, and only their microseconds differ.
+    The store treats a run whose id it already has as a retry, so runs that start in the same second need different
+    suffixes. The microsecond is hashed too, because two schedulers with the same schedule give the same `seed`.
     """
     digest = hashlib.sha256(f"{started_at.microsecond} {seed or new_id()}".encode()).hexdigest()
     return f"{started_at:%Y%m%d-%H%M%S}-{digest[:_SUFFIX_LENGTH]}"
